@@ -7,11 +7,11 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
-from ..module_utils._errors import FleetError
-from ..plugin_utils._action import FleetAction, plain
-from ..plugin_utils._bench_report import FORMAT, Entry, entries_of, render
-from ..plugin_utils._output import save
-from ..plugin_utils._page import bench_page
+from ..module_utils._base.errors import FleetError
+from ..plugin_utils._ansible.action import FleetAction, plain
+from ..plugin_utils._ansible.output import save
+from ..plugin_utils._reports.bench import FORMAT, Entry, entries_of, render
+from ..plugin_utils._reports.page import bench_page
 
 
 class ActionModule(FleetAction):

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from ..module_utils._errors import FleetError
-from ..plugin_utils import _haproxy, _node_files
-from ..plugin_utils._action import FleetAction, plain
-from ..plugin_utils._gateway_plan import make_gateway_plan
-from ..plugin_utils._routes import Route, described, distinct, route_to, servers_in_run
-from ..plugin_utils._settings import NodeSettings
+from ..module_utils._base.errors import FleetError
+from ..plugin_utils._ansible.action import FleetAction, plain
+from ..plugin_utils._gateway import haproxy
+from ..plugin_utils._gateway.plan import make_gateway_plan
+from ..plugin_utils._gateway.routes import Route, described, distinct, route_to, servers_in_run
+from ..plugin_utils._plan import node_files
+from ..plugin_utils._settings.reader import NodeSettings
 
 
 class ActionModule(FleetAction):
@@ -29,7 +30,7 @@ class ActionModule(FleetAction):
         keys = (
             [] if any(x.allow_anonymous and not x.api_key for x in servers) else [k for x in servers for k in x.api_key]
         )
-        tags = sorted(set(map(_haproxy.key_tag, keys)))
+        tags = sorted(set(map(haproxy.key_tag, keys)))
         state = self.call("_gateway", {"port": settings.gateway_port}, {"key_tags": tags})
         if not keys and not any(server.allow_anonymous for server in servers):
             reader.problems.append("The gateway would have no key. Set llama_api_key, or llama_allow_anonymous=true.")
@@ -42,7 +43,7 @@ class ActionModule(FleetAction):
         self.announce(plan, "The gateway was not changed.")
 
         if "agent" in plan.work:
-            plan.work["agent"]["src"] = self.offer(_node_files.agent(state["python"]))
+            plan.work["agent"]["src"] = self.offer(node_files.agent(state["python"]))
         if "files" in plan.work:
             plan.work["files"] = {name: self.offer(text.encode()) for name, text in plan.work["files"].items()}
         checking = self._task.check_mode

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..plugin_utils._job_action import JobAction
+from ..plugin_utils._ansible.job_action import JobAction
 
 
 class ActionModule(JobAction):

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..module_utils._errors import FleetError, OutOfReachError
-from ..module_utils._source import Projector, Resolution, Source
-from ..module_utils._state import public_facts
-from ..plugin_utils import _hand_in, _node_files, _scratch, _secrets, _sharing, _stock
-from ..plugin_utils._action import FleetAction, plain
-from ..plugin_utils._plan import make_plan, read_request, unsupported
-from ..plugin_utils._report import OLD_KEYS
-from ..plugin_utils._rollback_plan import make_rollback_plan
-from ..plugin_utils._settings import NodeSettings, ServerSettings
-from ..plugin_utils._sharing import Fleet
+from ..module_utils._base.errors import FleetError, OutOfReachError
+from ..module_utils._contracts.model import Projector, Resolution, Source
+from ..module_utils._operations.state import public_facts
+from ..plugin_utils._ansible import hand_in, scratch
+from ..plugin_utils._ansible.action import FleetAction, plain
+from ..plugin_utils._plan import node_files
+from ..plugin_utils._plan.deploy import make_plan, read_request, unsupported
+from ..plugin_utils._plan.rollback import make_rollback_plan
+from ..plugin_utils._reports.deploy import OLD_KEYS
+from ..plugin_utils._settings.reader import NodeSettings, ServerSettings
+from ..plugin_utils._settings.secrets import by_instance, for_model
+from ..plugin_utils._sharing import rounds, stock
+from ..plugin_utils._sharing.rounds import Fleet
 
 
 class ActionModule(FleetAction):
@@ -24,9 +27,9 @@ class ActionModule(FleetAction):
         settings, reader = self.read_settings()
         consulting = arguments.get("consult")
         if consulting:
-            state, facts = _scratch.load("state", self.host), {}
+            state, facts = scratch.load("state", self.host), {}
         else:
-            state = self.call("_read", read_request(settings), _secrets.by_instance("release", settings))
+            state = self.call("_read", read_request(settings), by_instance("release", settings))
             facts = {**self.discovered, "llama_node": public_facts(state)}
         if arguments.get("rollback"):
             plan = make_rollback_plan(state)
@@ -40,9 +43,9 @@ class ActionModule(FleetAction):
         checking = self._task.check_mode
         if not arguments.get("rollback"):
             wants = [] if checking else [*plan.work.get("engines", []), *plan.work.get("models", [])]
-            _scratch.save("stock", self.host, _stock.stock_of(settings, state, wants))
+            scratch.save("stock", self.host, stock.stock_of(settings, state, wants))
         if "agent" in plan.work:
-            plan.work["agent"]["src"] = self.offer(_node_files.agent(state["python"]))
+            plan.work["agent"]["src"] = self.offer(node_files.agent(state["python"]))
         return {
             "changed": checking and bool(plan.work),
             "ansible_facts": facts,
@@ -60,21 +63,21 @@ class ActionModule(FleetAction):
         """Whether the plan has to wait until the other nodes have been read. If so, leave what it then needs."""
         if len(self.variables["ansible_play_hosts"]) < 2 or unsupported(state["hardware"]):
             return False
-        compiles = _stock.compiles_wanted(settings, state)
-        if not compiles and not _stock.lacks_a_pin(settings, state):
+        compiles = stock.compiles_wanted(settings, state)
+        if not compiles and not stock.lacks_a_pin(settings, state):
             return False
-        _scratch.save("state", self.host, state)
-        _scratch.save("stock", self.host, _stock.stock_of(settings, state, compiles))
+        scratch.save("state", self.host, state)
+        scratch.save("stock", self.host, stock.stock_of(settings, state, compiles))
         return True
 
     def _fleet(self) -> Fleet:
         nodes = plain(self.variables["ansible_play_hosts"])
-        pins, givers = _scratch.once([self._task._uuid], lambda: _sharing.survey(_scratch.load_all("stock", nodes)))
+        pins, givers = scratch.once([self._task._uuid], lambda: rounds.survey(scratch.load_all("stock", nodes)))
         return Fleet(pins, {engine: node for engine, node in givers.items() if node != self.host})
 
     def _resolve(self, server: ServerSettings, model: Source, mmproj: Projector) -> Resolution:
         """The first node that needs a model looks it up, so that all get the same revision for one request."""
-        sha256, secrets = server.model_sha256 or None, {**_secrets.for_model(server), "model": model, "mmproj": mmproj}
+        sha256, secrets = server.model_sha256 or None, {**for_model(server), "model": model, "mmproj": mmproj}
         key = [sha256, secrets, self.variables["ansible_play_name"]]
 
         def look_up() -> Any:
@@ -82,11 +85,11 @@ class ActionModule(FleetAction):
                 return self.call("_resolve", {"sha256": sha256}, secrets)
             except OutOfReachError as out_of_reach:
                 try:
-                    return _scratch.once(key, lambda: _hand_in.resolve(secrets, sha256, self.inventory_dir))
+                    return scratch.once(key, lambda: hand_in.resolve(secrets, sha256, self.inventory_dir))
                 except FleetError as error:
                     raise FleetError(f"On the node: {out_of_reach}\nOn the controller: {error}") from None
 
-        resolution: Resolution = _scratch.once([*key, _stock.names_a_path(server) and self.host], look_up)
+        resolution: Resolution = scratch.once([*key, stock.names_a_path(server) and self.host], look_up)
         return resolution
 
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..plugin_utils import _client_files
-from ..plugin_utils._action import FleetAction, plain
-from ..plugin_utils._client_files import Fleet, Keys
-from ..plugin_utils._clients import Route, Server, answering, gateway_of, invitation, routes_of
-from ..plugin_utils._report import HEADINGS, keeps_old_keys, rows_of, table
+from ..plugin_utils._ansible.action import FleetAction, plain
+from ..plugin_utils._reports import client_files
+from ..plugin_utils._reports.client_files import Fleet, Keys
+from ..plugin_utils._reports.clients import Route, Server, answering, gateway_of, invitation, routes_of
+from ..plugin_utils._reports.deploy import HEADINGS, keeps_old_keys, rows_of, table
 
 
 class ActionModule(FleetAction):
@@ -63,13 +63,13 @@ class ActionModule(FleetAction):
                 return None
             address = plain(self.variables["hostvars"][node].get("ansible_host", node))
             for server in settings.instances:
-                listed.append(_client_files.listed_server(node, address, server))
+                listed.append(client_files.listed_server(node, address, server))
                 first_keys[node, server.name] = next(iter(server.api_key), "")
         folder, keys = self.output_dir().absolute(), Keys(first_keys)
-        fleet = _client_files.best_known(listed, gateway_hosts, _client_files.recall(folder), now)
+        fleet = client_files.best_known(listed, gateway_hosts, client_files.recall(folder), now)
         routes = routes_of(*fleet)
         if not routes:  # a rollback of instances that the inventory no longer lists
             return None
-        _client_files.save(folder, fleet, keys)
+        client_files.save(folder, fleet, keys)
         self._display.display(f"\nSettings for OpenCode, OpenAI's SDKs and Prometheus are in {folder}")
-        return str(folder / _client_files.ENV_FILE) if keys.of(routes[0].server) == keys.of(shown.server) else None
+        return str(folder / client_files.ENV_FILE) if keys.of(routes[0].server) == keys.of(shown.server) else None

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..plugin_utils import _secrets
-from ..plugin_utils._action import FleetAction
-from ..plugin_utils._plan import read_request
-from ..plugin_utils._status import Node, status_of, with_gateway, without_servers
+from ..plugin_utils._ansible.action import FleetAction
+from ..plugin_utils._plan.deploy import read_request
+from ..plugin_utils._reports.status import Node, status_of, with_gateway, without_servers
+from ..plugin_utils._settings import secrets
 
 
 class ActionModule(FleetAction):
@@ -22,5 +22,5 @@ class ActionModule(FleetAction):
 
     def _node(self) -> Node:
         settings, reader = self.read_settings()
-        state = self.call("_status", read_request(settings), _secrets.by_instance("release", settings))
+        state = self.call("_status", read_request(settings), secrets.by_instance("release", settings))
         return status_of(self.host, settings, state, reader.problems, reader.warnings)

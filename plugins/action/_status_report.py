@@ -6,11 +6,11 @@ import json
 from datetime import datetime, timezone
 from typing import Any
 
-from ..plugin_utils._action import FleetAction, plain
-from ..plugin_utils._output import save
-from ..plugin_utils._page import status_page
-from ..plugin_utils._status import FORMAT, nodes_of
-from ..plugin_utils._status_report import render
+from ..plugin_utils._ansible.action import FleetAction, plain
+from ..plugin_utils._ansible.output import save
+from ..plugin_utils._reports.page import status_page
+from ..plugin_utils._reports.status import FORMAT, nodes_of
+from ..plugin_utils._reports.status_text import render
 
 
 class ActionModule(FleetAction):

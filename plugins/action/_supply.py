@@ -8,12 +8,14 @@ from typing import Any
 
 from ansible.errors import AnsibleError
 
-from ..module_utils._errors import FleetError
-from ..module_utils._files import digest
-from ..plugin_utils import _hand_in, _scratch, _secrets, _sharing, _stock
-from ..plugin_utils._action import ModuleCrashError, plain
-from ..plugin_utils._job_action import JobAction
-from ..plugin_utils._sharing import Route, Stock, Want
+from ..module_utils._base.errors import FleetError
+from ..module_utils._base.files import digest
+from ..plugin_utils._ansible import hand_in, scratch
+from ..plugin_utils._ansible.action import ModuleCrashError, plain
+from ..plugin_utils._ansible.job_action import JobAction
+from ..plugin_utils._settings.secrets import by_instance
+from ..plugin_utils._sharing import rounds, stock
+from ..plugin_utils._sharing.rounds import Route, Stock, Want
 
 PATIENCE_SECONDS = 60  # and a second for each node: all offers are made before the first is taken up
 
@@ -25,20 +27,20 @@ class ActionModule(JobAction):
 
     def perform(self, arguments: dict[str, Any]) -> dict[str, Any]:
         step = arguments["step"]
-        self.stock: Stock = _scratch.load("stock", self.host)
-        self.turn: dict[str, Any] = _scratch.load_all("turn", [self.host]).get(self.host, {})
+        self.stock: Stock = scratch.load("stock", self.host)
+        self.turn: dict[str, Any] = scratch.load_all("turn", [self.host]).get(self.host, {})
         try:
             result = self._choose(arguments["kind"]) if step == "choose" else getattr(self, f"_{step}")()
         finally:
-            _scratch.save("stock", self.host, self.stock)
-            _scratch.save("turn", self.host, self.turn)
+            scratch.save("stock", self.host, self.stock)
+            scratch.save("turn", self.host, self.turn)
         return {"changed": False, **result}
 
     def _choose(self, kind: str) -> dict[str, Any]:
-        before, want = self.turn, _sharing.next_want(self.stock, kind)
+        before, want = self.turn, rounds.next_want(self.stock, kind)
         if want is None:  # the role was run a second time
             return {"way": "done", "giver": self.host, "packages": [], "files": []}
-        picture, routes = _scratch.once([self._task._uuid], lambda: self._assign(kind))
+        picture, routes = scratch.once([self._task._uuid], lambda: self._assign(kind))
         route = Route(*routes[self.host])
         if route.way == "later" and picture == before.get("picture"):
             route = Route("origin")  # the node that it waits for takes no part in this role
@@ -47,7 +49,7 @@ class ActionModule(JobAction):
         self.turn = {"want": copy.deepcopy(want), "picture": picture, "giver": route.node}
         result: dict[str, Any] = {"way": route.way, "giver": route.node or self.host, "packages": [], "files": []}
         if route.way == "origin":
-            self.stock["fetching"] = [_sharing.subject_of(want)]
+            self.stock["fetching"] = [rounds.subject_of(want)]
             if want["refusal"]:
                 raise self.failure(f"No neighbour could give {want['label']}. {want['refusal']}")
             result["packages"], want["packages"] = want["packages"], []
@@ -56,20 +58,20 @@ class ActionModule(JobAction):
         return result
 
     def _assign(self, kind: str) -> tuple[str, dict[str, Route]]:
-        stocks = _scratch.load_all("stock", plain(self.variables["ansible_play_hosts_all"]))
+        stocks = scratch.load_all("stock", plain(self.variables["ansible_play_hosts_all"]))
         live = set(plain(self.variables["ansible_play_hosts"]))
-        turns = _scratch.load_all("turn", live)
+        turns = scratch.load_all("turn", live)
         picture = digest([stocks, sorted(live), sorted(node for node in turns if turns[node].get("out_of_reach"))])
-        return picture, _sharing.assign(stocks, live, kind)
+        return picture, rounds.assign(stocks, live, kind)
 
     def _pack(self, want: Want, out_of_reach: str) -> list[dict[str, str]]:
         self.say(f"cannot get at {want['label']}, so the controller hands it in. {out_of_reach.splitlines()[0]}")
-        access = _secrets.by_instance(want["kind"], self.read_settings()[0])
+        access = by_instance(want["kind"], self.read_settings()[0])
         try:
-            parcel = _hand_in.pack(want, access, self.inventory_dir, self._say_if_new)
+            parcel = hand_in.pack(want, access, self.inventory_dir, self._say_if_new)
         except FleetError as error:
             raise self.failure(f"On the node: {out_of_reach}\nOn the controller: {error}") from None
-        _stock.learn_checksums(want, parcel.checksums)
+        stock.learn_checksums(want, parcel.checksums)
         self.turn["handed_in"] = True
         return parcel.files
 
@@ -80,7 +82,7 @@ class ActionModule(JobAction):
 
     def _offer(self) -> dict[str, Any]:
         """Delegated to the giver."""
-        want, giver = self.turn["want"], _scratch.load("stock", self.turn["giver"])
+        want, giver = self.turn["want"], scratch.load("stock", self.turn["giver"])
         name, secret = secrets.token_hex(6), secrets.token_urlsafe(32)
         request = {
             "name": name,
@@ -96,7 +98,7 @@ class ActionModule(JobAction):
             self._miss(str(error) if isinstance(error, FleetError) else "It does not answer.")
             return {"open": False}
         self.turn["offer"] = {**offer, "name": name, "secret": secret, "giver": self.turn["giver"]}
-        _stock.learn_checksums(want, giver["holds"])
+        stock.learn_checksums(want, giver["holds"])
         return {"open": True}
 
     def _start(self) -> dict[str, Any]:
@@ -119,9 +121,9 @@ class ActionModule(JobAction):
             self.stock["wants"][self.stock["wants"].index(want)] = repair
         else:
             self.stock["fetching"] = []
-            self.stock["holds"].update(_stock.gained(want, outcome))
+            self.stock["holds"].update(stock.gained(want, outcome))
             self.stock["wants"].remove(want)
-        more = _sharing.next_want(self.stock, want["kind"]) is not None
+        more = rounds.next_want(self.stock, want["kind"]) is not None
         return {"changed": outcome.get("changed", False), "more": more, "visited": outcome.get("visited", False)}
 
     def _withdraw(self) -> dict[str, Any]:
@@ -135,7 +137,7 @@ class ActionModule(JobAction):
     def _miss(self, reason: str, blocked: bool = False) -> None:
         want, giver = self.turn["want"], self.turn["giver"]
         if giver:  # or it joined the job of an earlier run
-            self.stock["missed"].append((_sharing.subject_of(want), giver, blocked))
+            self.stock["missed"].append((rounds.subject_of(want), giver, blocked))
             self._display.warning(
                 f"{self.host}: could not take {want['label']} from {giver}, and tries another way. {reason}"
             )

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..module_utils._errors import FleetError
-from ..plugin_utils._action import FleetAction
+from ..module_utils._base.errors import FleetError
+from ..plugin_utils._ansible.action import FleetAction
 
 
 class ActionModule(FleetAction):

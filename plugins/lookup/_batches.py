@@ -15,7 +15,7 @@ from typing import Any
 
 from ansible.plugins.lookup import LookupBase
 
-from ..plugin_utils._rollout import batches
+from ..plugin_utils._plan.rollout import batches
 
 
 class LookupModule(LookupBase):

@@ -22,8 +22,8 @@ EXAMPLES = r"""
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._gateway import attend
-from ..module_utils._private_module import ARGUMENTS, serve
+from ..module_utils._operations.gateway import attend
+from ..module_utils._operations.module import ARGUMENTS, serve
 
 
 def main() -> None:

@@ -24,8 +24,8 @@ from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._jobs import Job, Outcome
-from ..module_utils._private_module import ARGUMENTS, serve
+from ..module_utils._operations.module import ARGUMENTS, serve
+from ..module_utils._system.jobs import Job, Outcome
 
 
 def attend(request: dict[str, Any], secrets: dict[str, Any]) -> Outcome:

@@ -22,8 +22,8 @@ EXAMPLES = r"""
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._private_module import ARGUMENTS, serve
-from ..module_utils._state import read_state
+from ..module_utils._operations.module import ARGUMENTS, serve
+from ..module_utils._operations.state import read_state
 
 
 def main() -> None:

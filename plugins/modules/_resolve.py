@@ -24,9 +24,9 @@ from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._private_module import ARGUMENTS, serve
-from ..module_utils._resolve import resolve
-from ..module_utils._source import Resolution
+from ..module_utils._contracts.model import Resolution
+from ..module_utils._models.resolve import resolve
+from ..module_utils._operations.module import ARGUMENTS, serve
 
 
 def find(request: dict[str, Any], secrets: dict[str, Any]) -> Resolution:

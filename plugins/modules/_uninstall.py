@@ -22,8 +22,8 @@ EXAMPLES = r"""
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._private_module import ARGUMENTS, serve
-from ..module_utils._uninstall import uninstall
+from ..module_utils._operations.module import ARGUMENTS, serve
+from ..module_utils._operations.uninstall import uninstall
 
 
 def main() -> None:

@@ -140,10 +140,10 @@ metadata:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._errors import FleetError
-from ..module_utils._gguf_info import gguf_info
-from ..module_utils._http import redact
-from ..module_utils._kv_cache import CACHE_TYPES
+from ..module_utils._base.errors import FleetError
+from ..module_utils._base.http import redact
+from ..module_utils._gguf.kv_cache import CACHE_TYPES
+from ..module_utils._models.info import gguf_info
 
 
 def main() -> None:

@@ -123,10 +123,10 @@ import os
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._errors import FleetError
-from ..module_utils._hardware import read_hardware
-from ..module_utils._layout import Instance
-from ..module_utils._state import public_facts, read_instance
+from ..module_utils._base.errors import FleetError
+from ..module_utils._base.layout import Instance
+from ..module_utils._hardware.detect import read_hardware
+from ..module_utils._operations.state import public_facts, read_instance
 
 
 def main() -> None:

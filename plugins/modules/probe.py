@@ -208,8 +208,8 @@ drafted:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._probe import DEFAULT_PROMPT, ProbeError, probe
-from ..module_utils._server import Server
+from ..module_utils._server.client import Server
+from ..module_utils._server.probe import DEFAULT_PROMPT, ProbeError, probe
 
 
 def main() -> None:

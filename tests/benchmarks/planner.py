@@ -2,25 +2,26 @@
 
 import time
 
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils import _rollout, _sharing, _stock
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan import make_plan
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan import rollout
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan.deploy import make_plan
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._sharing import rounds, stock
 from benchmarks.common import ratio
 from unit import nodes, states
 
 
 def plan_fleet(fleet):
     settings = {node: nodes.settings() for node in fleet}
-    wanted = {node: _stock.compiles_wanted(settings[node], state) for node, state in fleet.items()}
-    others = _sharing.survey({node: _stock.stock_of(settings[node], fleet[node], wanted[node]) for node in fleet})
+    wanted = {node: stock.compiles_wanted(settings[node], state) for node, state in fleet.items()}
+    others = rounds.survey({node: stock.stock_of(settings[node], fleet[node], wanted[node]) for node in fleet})
     stocks = {}
     for node, state in fleet.items():
         work = make_plan(settings[node], state, lambda *_: states.resolution(), others).work
-        stocks[node] = _stock.stock_of(settings[node], state, [*work["engines"], *work["models"]])
+        stocks[node] = stock.stock_of(settings[node], state, [*work["engines"], *work["models"]])
     for kind in ("engine", "model"):
-        while routes := _sharing.assign(stocks, stocks, kind):
+        while routes := rounds.assign(stocks, stocks, kind):
             for node in (node for node, route in routes.items() if route.way != "later"):
                 stocks[node]["holds"].update({need: need for need in stocks[node]["wants"].pop(0)["needs"]})
-    _rollout.batches({node: ["small"] for node in fleet}, list(fleet), ["1", "25%"])
+    rollout.batches({node: ["small"] for node in fleet}, list(fleet), ["1", "25%"])
 
 
 def milliseconds_a_host(size):

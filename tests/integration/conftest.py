@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import pytest
 
 import lab
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._server import Deadline, ProbeError, Server
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._server.client import Deadline, ProbeError, Server
 
 
 @dataclass

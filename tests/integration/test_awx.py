@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._role_data import OPTIONS
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings.role_data import OPTIONS
 from lab import awx, tools
 from lab.common import PROJECT, sh
 from lab.fleet import Run

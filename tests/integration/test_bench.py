@@ -5,9 +5,10 @@ import json
 
 import pytest
 
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils import _bench, _files, _layout, _store
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._errors import FleetError
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._server import Deadline, Server
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base import files, layout, store
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.errors import FleetError
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._operations import bench
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._server.client import Deadline, Server
 from lab import models
 
 KEY = "s3cret-key"
@@ -21,10 +22,10 @@ def tiny():
 @pytest.mark.parametrize(("context", "prompt", "generated"), [(1024, 512, 64), (256, 128, 64)])
 def test_every_repeat_computes_the_whole_prompt(start_server, tiny, context, prompt, generated):
     server = Server(start_server("-m", tiny, "-c", context, "-np", 1).url)
-    found = _bench.measure(server, tiny)
+    found = bench.measure(server, tiny)
     assert (found["prompt_tokens"], found["generated_tokens"], found["disturbed"]) == (prompt, generated, False)
-    assert len(found["samples"]) == _bench.REPEATS
-    assert int(server.counters(Deadline(10))["prompt_tokens_total"]) >= prompt * (1 + _bench.REPEATS)
+    assert len(found["samples"]) == bench.REPEATS
+    assert int(server.counters(Deadline(10))["prompt_tokens_total"]) >= prompt * (1 + bench.REPEATS)
     for sample in found["samples"]:
         assert sample["generated_tokens_per_second"] > 0
         assert sample["first_token_ms"] >= 1000 * prompt / sample["prompt_tokens_per_second"]
@@ -33,7 +34,7 @@ def test_every_repeat_computes_the_whole_prompt(start_server, tiny, context, pro
 
 def test_a_client_that_comes_and_goes_is_noticed(start_server, tiny, monkeypatch):
     server = Server(start_server("-m", tiny, "-c", 2048, "-np", 2).url)
-    sample = _bench._sample
+    sample = bench._sample
 
     def after_another_client(*arguments):
         body = {"prompt": "a b c", "n_predict": 2, "ignore_eos": True, "temperature": 0}
@@ -41,22 +42,22 @@ def test_a_client_that_comes_and_goes_is_noticed(start_server, tiny, monkeypatch
             assert call.reply().status == 200
         return sample(*arguments)
 
-    monkeypatch.setattr(_bench, "_sample", after_another_client)
-    assert _bench.measure(server, tiny)["disturbed"]
+    monkeypatch.setattr(bench, "_sample", after_another_client)
+    assert bench.measure(server, tiny)["disturbed"]
 
 
 def test_running_out_of_time(start_server, tiny, monkeypatch):
-    monkeypatch.setattr(_bench, "SECONDS", 0)
+    monkeypatch.setattr(bench, "SECONDS", 0)
     with pytest.raises(FleetError, match="did not finish a warm-up"):
-        _bench.measure(Server(start_server("-m", tiny).url), tiny)
+        bench.measure(Server(start_server("-m", tiny).url), tiny)
 
 
 def test_each_instance_gets_figures_or_a_reason(start_server, tiny, tmp_path, monkeypatch):
-    monkeypatch.setattr(_layout, "STATE", tmp_path)
+    monkeypatch.setattr(layout, "STATE", tmp_path)
 
     def deploy(name, *flags):
-        current = _layout.Instance(name).current
-        _files.link(current / "model/tiny.gguf", tiny)
+        current = layout.Instance(name).current
+        files.link(current / "model/tiny.gguf", tiny)
         running = start_server("-m", current / "model/tiny.gguf", "--api-key", KEY, *flags)
         (current / "keys").write_text(f"{KEY}\n")
         spec = {
@@ -64,7 +65,7 @@ def test_each_instance_gets_figures_or_a_reason(start_server, tiny, tmp_path, mo
             **{"engine": {"kind": "archive"}, "flags": []},
             "files": [{"role": "model", "name": "tiny.gguf", "sha256": "abc"}],
         }
-        _store.publish(current.rename(tmp_path / "draft"), current, {"spec": spec})
+        store.publish(current.rename(tmp_path / "draft"), current, {"spec": spec})
         return running.process
 
     deploy("chat")
@@ -72,9 +73,9 @@ def test_each_instance_gets_figures_or_a_reason(start_server, tiny, tmp_path, mo
     stopped = deploy("down")
     stopped.kill()
     stopped.wait()
-    _layout.Instance("new").home.mkdir()
+    layout.Instance("new").home.mkdir()
 
-    found = _bench.bench_node({}, {})
+    found = bench.bench_node({}, {})
     assert found["chat"]["measurement"]["prompt_tokens"] == 512
     assert found["chat"]["setup"]["model_sha256"] == ["abc"]
     assert "serves embedding requests" in found["embed"]["problem"]

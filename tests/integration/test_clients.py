@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._probe import probe
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._server import Server
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._server.client import Server
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._server.probe import probe
 from lab import models, prometheus
 from lab.common import PROJECT, sh
 

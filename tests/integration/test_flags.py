@@ -7,9 +7,9 @@ import subprocess
 import pytest
 
 import lab
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._flags import parse_help, spell
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._role_data import PROFILES
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._server_flags import parse, problems
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._server.flags import parse_help, spell
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings.role_data import PROFILES
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings.server_flags import parse, problems
 from unit.recipes import RESOLUTIONS
 from unit.states import bare, flags, plan
 from unit.test_profiles import HARDWARE

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._gguf_files import read_local
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._gguf_info import gguf_info
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._kv_cache import CacheOptions, cache_of
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._probe import probe
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._server import Deadline, Server
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._units import MIB
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.sizes import MIB
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._gguf.kv_cache import CacheOptions, cache_of
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._models.info import gguf_info
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._server.client import Deadline, Server
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._server.probe import probe
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._transfer.headers import read_local
 from lab import sparse
 from lab.common import PROJECT
 from unit.shapes import SHAPES

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._probe import ProbeError, probe
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._server import Deadline, Server
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._server.client import Deadline, Server
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._server.probe import ProbeError, probe
 from lab import models
 from lab.common import PROJECT, wait_until
 

@@ -7,13 +7,13 @@ from contextlib import closing
 
 import pytest
 
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils import _http
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._download import fetch
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._errors import FleetError
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._gguf_files import read_remote
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._hub import Hub, file_url
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._resolve import resolve
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._model_source import parse_model
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base import http
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.errors import FleetError
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._models.hub import Hub, file_url
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._models.resolve import resolve
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._transfer.download import fetch
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._transfer.headers import read_remote
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings.model_source import parse_model
 
 ENDPOINT = os.environ.get("HF_ENDPOINT", "https://huggingface.co")
 REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -45,7 +45,7 @@ def test_the_tree_has_checksums_for_large_files(hub, commit):
 
 def test_a_range_is_served(commit):
     url = file_url(ENDPOINT, REPO, commit, "model.safetensors")
-    with closing(_http.get(url, headers={"Range": "bytes=8-9"})) as response:
+    with closing(http.get(url, headers={"Range": "bytes=8-9"})) as response:
         assert (response.offset, response.total, response.read(10)) == (8, WEIGHTS_SIZE, b'{"')
     with pytest.raises(FleetError, match="safetensors format"):
         read_remote(url, token=None)
@@ -59,14 +59,14 @@ def test_a_download_is_verified_and_resumed(hub, commit, tmp_path, monkeypatch):
     data = partial.read_bytes()
     assert hashlib.sha1(b"blob %d\0" % size + data).hexdigest() == MERGES_GIT_ID
 
-    offsets, get = [], _http.get
+    offsets, get = [], http.get
 
     def watched_get(*arguments):
         response = get(*arguments)
         offsets.append(response.offset)
         return response
 
-    monkeypatch.setattr(_http, "get", watched_get)
+    monkeypatch.setattr(http, "get", watched_get)
     partial.write_bytes(data[:100000])
     assert fetch(url, partial, sha256=checksum, **options) == hashlib.sha256(data).hexdigest()
     assert (offsets, partial.read_bytes()) == ([100000], data)

@@ -10,8 +10,8 @@ from datetime import datetime, timezone
 
 import pytest
 
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._bench_report import entries_of
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._page import bench_page, status_page
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._reports.bench import entries_of
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._reports.page import bench_page, status_page
 from unit.statuses import down, serving, status, unreachable
 
 NOW = datetime(2026, 1, 2, 3, 4, tzinfo=timezone.utc)

@@ -158,7 +158,7 @@ class Node:
         """A failing disk changes a stored file's bytes and no time. Here the stamp is brought up to date instead."""
         script = (
             "import sys, pathlib; sys.path.insert(0, '/usr/local/sbin/llamafleet')\n"
-            "from llamafleet import _store as s\n"
+            "from llamafleet._base import store as s\n"
             f"file = pathlib.Path('{path}').resolve(); m = s.manifest(file.parent)\n"
             "data = bytearray(file.read_bytes()); data[-1] ^= 1\n"
             "file.unlink(); file.write_bytes(data); file.chmod(m['files'][file.name]['mode'])\n"

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
 
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._hardware import read_hardware
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._hardware.detect import read_hardware
 
 # name -> (id, version, glibc, CMake)
 SYSTEMS = {

@@ -1,7 +1,7 @@
 """Typed settings from a dict of variables, read as the planner reads them."""
 
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._errors import FleetError
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings import Reader
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.errors import FleetError
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings.reader import Reader
 
 MINIMAL = {"llama_model": "lab/tiny-GGUF:F16", "llama_api_key": "a-key"}
 

@@ -2,12 +2,12 @@
 
 import hashlib
 
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils import _layout
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._recipe import engine_name
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils import _node_files
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan import make_plan
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._role_data import UNITS
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._toolchain import runtime_packages
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base import layout
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.recipe import engine_name
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan import node_files
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan.deploy import make_plan
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._platforms.toolchain import runtime_packages
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings.role_data import UNITS
 from unit import boards, nodes
 
 HEADER = {
@@ -51,7 +51,7 @@ def bare(board="cpu", instances=("default",), **changes):
         "groups": None,
         "unsafe_folders": ["/var/lib/llamafleet"],
         "foreign_folders": [],
-        "installed": dict.fromkeys(_node_files.PATHS),
+        "installed": dict.fromkeys(node_files.PATHS),
         "docker": {"installed": False, "running": False, "nvidia_runtime": False},
         "engines": {},
         "models": {},
@@ -73,8 +73,8 @@ def serving(variables=None, board="cpu", found=None):
     """The state after a run with these variables."""
     state = bare(board, list((variables or {}).get("llama_instances", ["default"])))
     work = plan(variables, state, found).work
-    installed = {str(_layout.UNITS / name): text.encode() for name, text in UNITS.items()}
-    installed[str(_layout.AGENT)] = _node_files.agent(state["python"])
+    installed = {str(layout.UNITS / name): text.encode() for name, text in UNITS.items()}
+    installed[str(layout.AGENT)] = node_files.agent(state["python"])
     state.update(
         packages=" ".join([*work.get("packages", []), *runtime_packages(state["hardware"], "cuda"), "libssl3"]),
         groups=list(state["hardware"]["groups"]),

@@ -1,7 +1,7 @@
 """Nodes as status.yml sees them."""
 
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._units import GIB
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._status import nodes_of, status_of
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.sizes import GIB
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._reports.status import nodes_of, status_of
 from unit import nodes, states
 
 CRASH = "It keeps failing:\n  E cudaMalloc failed: out of memory\nThe GPU ran out of memory. Lower llama_ctx_size."

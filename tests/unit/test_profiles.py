@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._role_data import PROFILES
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings.role_data import PROFILES
 from unit import nodes
 from unit.recipes import RESOLUTIONS
 from unit.states import bare, flags, idle, plan

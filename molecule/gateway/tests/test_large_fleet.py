@@ -1,5 +1,5 @@
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._haproxy import key_tag, render
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._routes import distinct, route_to
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway.haproxy import key_tag, render
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway.routes import distinct, route_to
 from lab import run
 
 

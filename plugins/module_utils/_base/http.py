@@ -1,0 +1,227 @@
+"""HTTP GET that honours proxies, keeps credentials to one origin, and fails with messages that are safe to log."""
+
+from __future__ import annotations
+
+import base64
+import http.client
+import re
+import socket
+import ssl
+import string
+import time
+import urllib.request
+from contextlib import suppress
+from typing import Any, Callable, Mapping, TypeVar
+from urllib.parse import quote, unquote_to_bytes, urljoin, urlsplit, urlunsplit
+
+from .errors import FleetError, OutOfReachError
+
+CONNECT_TIMEOUT = 4.0  # seconds for one address of a host
+CONNECT_ADDRESSES = 3
+ANSWER_TIMEOUT = 15.0
+MAX_REDIRECTS = 10
+LOOKUP_RETRY_DELAYS = (0.5, 2.0)
+
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+_REDIRECTS = (301, 302, 303, 307, 308)
+_T = TypeVar("_T")
+
+
+class TransientError(FleetError):
+    """A failure that another try may not meet."""
+
+    def __init__(self, message: str, retry_after: float = 0) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class UnreachableError(TransientError, OutOfReachError):
+    """The host gave no answer at all."""
+
+
+class RefusedError(FleetError):
+    """The server answered, and will answer the same again."""
+
+    def __init__(self, message: str, status: int, hub_code: str) -> None:
+        super().__init__(message)
+        self.status = status
+        self.hub_code = hub_code
+
+
+class Response:
+    """A successful answer. Its body starts at `offset` in a file of `total` bytes."""
+
+    def __init__(self, url: str, raw: http.client.HTTPResponse) -> None:
+        self.headers = raw.headers
+        self.offset = 0
+        self.total = raw.length
+        self._name = redact(url)
+        self._raw = raw
+        if raw.status == 206:
+            span = re.fullmatch(r"bytes (\d{1,19})-\d+/(?:(\d{1,19})|\*)", raw.headers.get("Content-Range", "").strip())
+            if not span:
+                raw.close()
+                raise FleetError(f"{self._name} sent part of a file without saying which. Use another server.")
+            self.offset = int(span[1])
+            self.total = int(span[2]) if span[2] else None
+
+    def read_some(self, limit: int) -> bytes:
+        """Whatever has arrived, so that a cut loses nothing. Empty at the end of the body."""
+        try:
+            data = self._raw.read1(limit)
+            if not data and self._raw.length:
+                raise http.client.IncompleteRead(data)
+        except socket.timeout:
+            raise TransientError(f"The transfer from {self._name} stalled.") from None
+        except (OSError, http.client.HTTPException):
+            raise TransientError(f"The transfer from {self._name} was cut.") from None
+        return data
+
+    def read(self, size: int) -> bytes:
+        """`size` bytes, or fewer at the end of the body."""
+        data = bytearray()
+        while len(data) < size and (chunk := self.read_some(size - len(data))):
+            data += chunk
+        return bytes(data)
+
+    def close(self) -> None:
+        self._raw.close()
+
+
+def is_http_url(url: str) -> bool:
+    try:
+        return bool(_origin(url)[1])
+    except (KeyError, ValueError):
+        return False
+
+
+def redact(url: str) -> str:
+    """The URL without its user, password, query and fragment."""
+    if not is_http_url(url):
+        return "an invalid URL"  # no telling which part of it is the secret
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+def get(
+    url: str, token: str | None = None, headers: Mapping[str, str] | None = None, timeout: float | None = None
+) -> Response:
+    """Follows redirects. The token, or the URL's own user and password, goes to the URL's origin and no other."""
+    if not is_http_url(url):
+        raise FleetError("Only http:// and https:// URLs with a valid host and port can be fetched. Check the URL.")
+    credentials = _credentials(url, token)
+    target = url
+    for _hop in range(MAX_REDIRECTS + 1):
+        allowed = credentials if _origin(target) == _origin(url) else {}
+        raw = _send(target, {**(headers or {}), **allowed}, timeout or ANSWER_TIMEOUT)
+        if raw.status in (200, 206):
+            return Response(url, raw)
+        raw.close()
+        if raw.status not in _REDIRECTS or "Location" not in raw.headers:
+            raise _failure(url, raw)
+        target = _redirect_target(target, raw.headers["Location"])
+    raise FleetError(f"{redact(url)} redirects more than {MAX_REDIRECTS} times. Use a direct link to the file.")
+
+
+def retried(lookup: Callable[[], _T]) -> _T:
+    """Rides out a hiccup in a short request. A silent host is not asked twice, as the user is waiting."""
+    for delay in LOOKUP_RETRY_DELAYS:
+        try:
+            return lookup()
+        except UnreachableError:
+            raise
+        except TransientError:
+            time.sleep(delay)
+    return lookup()
+
+
+def _origin(url: str) -> tuple[str, str | None, int]:
+    parts = urlsplit(url)
+    default_port = _DEFAULT_PORTS[parts.scheme]
+    return parts.scheme, parts.hostname, parts.port or default_port
+
+
+def _credentials(url: str, token: str | None) -> dict[str, str]:
+    parts = urlsplit(url)
+    if parts.username is not None:
+        pair = unquote_to_bytes(f"{parts.username}:{parts.password or ''}")
+        return {"Authorization": f"Basic {base64.b64encode(pair).decode()}"}
+    token = (token or "").strip()
+    if not re.fullmatch(r"[!-~]*", token):
+        raise FleetError("llama_hf_token holds a space or another character that no token has. Copy it again.")
+    return {"Authorization": f"Bearer {token}"} if token else {}
+
+
+def _redirect_target(url: str, location: str) -> str:
+    with suppress(ValueError):
+        target = urljoin(url, quote(location, safe=string.punctuation, encoding="latin-1"))
+        if is_http_url(target):
+            return target
+    raise FleetError(f"{redact(url)} redirects to something that is not an http(s) URL. Use a direct link to the file.")
+
+
+def _send(url: str, headers: Mapping[str, str], timeout: float) -> http.client.HTTPResponse:
+    parts = urlsplit(url)
+    host = parts.netloc.rpartition("@")[2]
+    path, query = (quote(text, safe=string.punctuation) for text in (parts.path, parts.query))
+    request = urllib.request.Request(
+        urlunsplit((parts.scheme, host, path, query, "")), headers={"User-Agent": "llamafleet", **headers}
+    )
+    opener = urllib.request.OpenerDirector()  # a bare one: it follows no redirect and knows no other scheme
+    for handler in (urllib.request.ProxyHandler(), _Handler(), urllib.request.UnknownHandler()):
+        opener.add_handler(handler)
+    try:
+        response: http.client.HTTPResponse = opener.open(request, timeout=timeout)
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        raise _no_answer(host, getattr(error, "reason", error), by_proxy=request.host != host) from None
+    return response
+
+
+def _no_answer(host: str, cause: object, by_proxy: bool) -> FleetError:
+    if isinstance(cause, ssl.SSLCertVerificationError):
+        return FleetError(
+            f"The TLS certificate of {host} is not trusted ({cause.verify_message}). "
+            "Check this node's clock, and add a private authority with update-ca-certificates."
+        )
+    if isinstance(cause, ConnectionResetError):
+        return TransientError(f"{host} closed the connection without an answer.")
+    # Only the system's own words are repeated: the other exceptions quote URLs and headers.
+    reason = (cause.strerror or str(cause)) if isinstance(cause, OSError) else "no valid HTTP exchange"
+    return UnreachableError(
+        f"Cannot reach {host}{' through the proxy' if by_proxy else ''} ({reason}). "
+        "Check the address, this node's network, and http_proxy, https_proxy and no_proxy."
+    )
+
+
+def _failure(url: str, raw: http.client.HTTPResponse) -> FleetError:
+    message = f"{redact(url)} answered HTTP {raw.status} {http.client.responses.get(raw.status, '')}".rstrip() + "."
+    if raw.status in (408, 429) or raw.status >= 500:
+        wait = raw.headers.get("Retry-After", "")
+        return TransientError(message, float(wait) if wait.isdecimal() else 0)
+    return RefusedError(message, raw.status, raw.headers.get("X-Error-Code", ""))
+
+
+def _connect(address: tuple[str, int], timeout: float, _source: object) -> socket.socket:
+    """Tries a few addresses briefly. The default gives each of a CDN's dozen the whole timeout."""
+    found = socket.getaddrinfo(*address, type=socket.SOCK_STREAM)
+    other_family = [entry for entry in found if entry[0] != found[0][0]][:1]  # IPv6 may be dead while IPv4 works
+    failure = OSError("no address")
+    for entry in list(dict.fromkeys([found[0], *other_family, *found]))[:CONNECT_ADDRESSES]:
+        try:
+            connection = socket.create_connection((str(entry[4][0]), address[1]), CONNECT_TIMEOUT)
+        except OSError as error:
+            failure = error
+        else:
+            connection.settimeout(timeout)
+            return connection
+    raise failure
+
+
+class _Handler(urllib.request.HTTPHandler, urllib.request.HTTPSHandler):
+    def do_open(self, http_class: Any, req: urllib.request.Request, **options: Any) -> http.client.HTTPResponse:
+        def connection(host: str, **arguments: Any) -> Any:
+            made = http_class(host, **arguments)
+            made._create_connection = _connect
+            return made
+
+        return super().do_open(connection, req, **options)

@@ -1,0 +1,123 @@
+"""Engines, models and releases are entries: folders that are published whole and never changed in place.
+
+An entry's manifest holds a checksum and a stamp for each file. Stamps are compared on every run,
+and a file is rehashed only when its stamp differs or the user asks.
+"""
+
+from __future__ import annotations
+
+import os
+import uuid
+from pathlib import Path
+from typing import Any, Dict
+
+from . import files
+
+MANIFEST = "manifest.json"
+_LINK = "link to "
+Manifest = Dict[str, Any]
+
+
+def stamp(path: Path) -> list[int] | None:
+    try:
+        status = path.lstat()
+    except OSError:
+        return None
+    return [status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+
+
+def original_stamp(path: str) -> list[int] | None:
+    """Tells when a user's own file has been replaced. Its owner and mode are the user's business."""
+    found = stamp(Path(path).resolve())
+    return found[1:3] if found else None
+
+
+def manifest(entry: Path) -> Manifest | None:
+    document = files.load(entry / MANIFEST)
+    if document is None or document.pop("checksum", None) != files.digest(document):
+        return None
+    return document
+
+
+def plain_files(found: Manifest) -> list[tuple[str, dict[str, Any]]]:
+    return [(name, file) for name, file in found["files"].items() if not file["content"].startswith(_LINK)]
+
+
+def links(found: Manifest) -> list[tuple[str, str]]:
+    """Each link's name and target."""
+    contents = {name: file["content"] for name, file in found["files"].items()}
+    return [(name, content[len(_LINK) :]) for name, content in contents.items() if content.startswith(_LINK)]
+
+
+def is_untouched(entry: Path) -> bool:
+    found = manifest(entry)
+    return found is not None and all(stamp(entry / name) == file["stamp"] for name, file in found["files"].items())
+
+
+def survey(folder: Path) -> dict[str, bool]:
+    """Whether each entry in a folder is untouched."""
+    return {entry.name: is_untouched(entry) for entry in folder.glob("[!.]*")}
+
+
+def verify(entry: Path) -> bool:
+    """Rehash an entry. If it is whole, restore its permissions and renew its stamps."""
+    found = manifest(entry)
+    if found is None:
+        return False
+    for name, file in found["files"].items():
+        if _content(entry / name) != file["content"]:
+            file["stamp"] = []  # a failing disk changes no stamp, and the entry must not pass as untouched again
+            _save(entry, found)
+            return False
+    for name, file in found["files"].items():
+        if stamp(entry / name) != file["stamp"] and not (entry / name).is_symlink():
+            (entry / name).chmod(file["mode"])
+        file["stamp"] = stamp(entry / name)
+    _save(entry, found)
+    return True
+
+
+def verify_alone(entry: Path) -> bool:
+    """`verify`, for a caller that does not hold the entry's lock."""
+    with files.lock(entry.name):
+        return verify(entry)
+
+
+def draft(entry: Path) -> Path:
+    """An empty folder to fill and then `publish`. The caller holds the entry's lock."""
+    folder = entry.with_name(f".{entry.name}.draft")
+    files.remove(folder)
+    folder.mkdir(parents=True)
+    return folder
+
+
+def publish(folder: Path, entry: Path, details: Manifest, checksums: dict[str, str] | None = None) -> None:
+    """Make a draft the entry. `checksums` spares rehashing the files that it names."""
+    listed = {}
+    for path in sorted(folder.rglob("*")):
+        name = str(path.relative_to(folder))
+        if not path.is_symlink():
+            files.sync(path)
+        if name != MANIFEST and (path.is_symlink() or path.is_file()):
+            content = (checksums or {}).get(name) or _content(path)
+            listed[name] = {"content": content, "mode": path.lstat().st_mode & 0o777, "stamp": stamp(path)}
+    # The edition tells a repaired entry from the damaged one that a running server may still hold open.
+    _save(folder, {**details, "files": listed, "edition": uuid.uuid4().hex})
+    replaced = entry.with_name(f".{entry.name}.replaced")
+    files.remove(replaced)
+    if entry.exists():
+        entry.rename(replaced)
+    folder.rename(entry)
+    files.sync(entry.parent)
+    files.remove(replaced)
+
+
+def _save(entry: Path, document: Manifest) -> None:
+    files.save(entry / MANIFEST, {**document, "checksum": files.digest(document)})
+
+
+def _content(path: Path) -> str | None:
+    try:
+        return _LINK + os.readlink(path) if path.is_symlink() else files.sha256_of(path)
+    except OSError:
+        return None

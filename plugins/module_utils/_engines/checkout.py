@@ -1,0 +1,78 @@
+"""Get llama.cpp's source: from git, or from a tar archive."""
+
+from __future__ import annotations
+
+import difflib
+import os
+import re
+import subprocess
+from pathlib import Path
+from typing import Any
+
+from .._base import files
+from .._base.errors import FleetError, OutOfReachError
+from .._contracts.model import is_path, require_file
+from .._contracts.recipe import without_logins
+from .._system.process import attempt, last_lines
+from .._transfer.archive import unpack
+
+
+def handed_in(recipe: dict[str, Any], cache: Path) -> Path:
+    """Where the controller leaves the source for a node that cannot get it."""
+    return cache / f"source-{files.digest([recipe['source'], recipe['version']])}.partial"
+
+
+def check_out(url: str, version: str, source: Path) -> str | None:
+    """Make the folder `source`, and return its commit if it has one."""
+    if is_path(url):
+        require_file(url, "llama_source_url")
+        if Path(url).is_file():
+            return unpack_source(Path(url), source)
+    environment = {
+        **os.environ,
+        "GIT_TERMINAL_PROMPT": "0",
+        "GIT_HTTP_LOW_SPEED_LIMIT": "1000",
+        "GIT_HTTP_LOW_SPEED_TIME": "60",
+    }
+
+    def git(*arguments: str) -> subprocess.CompletedProcess[str]:
+        return attempt(["git", "-C", str(source), *arguments], 3600, environment)
+
+    source.mkdir()
+    git("init", "--quiet")
+    git("remote", "add", "--", "origin", url)
+    fetched, revision = git("fetch", "--quiet", "--depth=1", "origin", version), "FETCH_HEAD"
+    if fetched.returncode and re.fullmatch(r"[0-9a-f]{7,39}", version):
+        # Only a full commit id can be fetched by name.
+        fetched, revision = git("fetch", "--quiet", "--filter=blob:none", "origin"), version
+    if not fetched.returncode and not (fetched := git("checkout", "--quiet", "--detach", revision)).returncode:
+        git("remote", "remove", "origin")  # its address may hold a password
+        files.remove(source / ".git/FETCH_HEAD")
+        return _commit(source)
+
+    shown, cause = without_logins(url), last_lines(without_logins(fetched.stdout), 5)
+    failure = f"Cannot fetch llama.cpp from {shown}: {cause}\nCheck llama_source_url and the network."
+    if re.search(r"Could not resolve|Failed to connect|Connection timed out|Network is unreachable", cause):
+        raise OutOfReachError(failure)
+    listed = git("ls-remote", "--tags", "--refs", "origin")
+    tags = re.findall(r"refs/tags/(\S+)", listed.stdout)
+    if listed.returncode or version in tags:
+        raise FleetError(failure)
+    nearest = ", ".join(difflib.get_close_matches(version, tags, n=5, cutoff=0)) or "none"
+    raise FleetError(f"{shown} has no tag or commit {version}. Correct llama_version. Nearest tags: {nearest}.")
+
+
+def unpack_source(archive: Path, source: Path) -> str | None:
+    unpacked = source.with_name(f"{source.name}.unpacked")
+    unpacked.mkdir()
+    unpack(archive, unpacked, "llama_source_url")
+    projects = [*unpacked.glob("CMakeLists.txt"), *unpacked.glob("*/CMakeLists.txt")]
+    if not projects:
+        raise FleetError("The archive holds no CMakeLists.txt. Set llama_source_url to llama.cpp's source.")
+    projects[0].parent.rename(source)
+    return _commit(source)
+
+
+def _commit(source: Path) -> str | None:
+    found = attempt(["git", f"--git-dir={source}/.git", "rev-parse", "HEAD"])
+    return None if found.returncode else found.stdout.strip()

@@ -1,0 +1,119 @@
+"""The engine and image jobs: make the store hold a llama-server that runs, for each recipe."""
+
+from __future__ import annotations
+
+import re
+import resource
+import time
+from pathlib import Path
+from typing import Any
+
+from .._base import files, store
+from .._base.diagnosis import explain
+from .._base.errors import FleetError
+from .._base.layout import DataDir
+from .._contracts.recipe import engine_name
+from .._system import docker, launch
+from .._system.jobs import Outcome, Report
+from .._system.process import last_lines
+from .._transfer.archive import fetch_engine
+from .._transfer.neighbour import MissedError, Neighbour, visit
+from .compile import compile_engine
+from .existing import adopt
+
+
+def provide_engines(request: dict[str, Any], secrets: dict[str, Any], report: Report) -> Outcome:
+    data, limits = DataDir(request["data_dir"]), request.get("limits", {})
+    entries = [data.engines / engine_name(order["recipe"]) for order in request["engines"]]
+    if request.get("only_verify"):
+        return {"changed": False, "damaged": not all(map(store.verify_alone, entries))}
+    changed = False
+    try:
+        with visit(secrets.get("_offer"), limits.get("rate", 0)) as neighbour:
+            for order, entry in zip(request["engines"], entries):
+                with files.lock(entry.name):
+                    if order["recipe"]["kind"] == "image":
+                        changed |= _provide_image(order, entry, report)
+                    elif not store.verify(entry):
+                        _provide_native({**order, **limits}, secrets[order["instance"]], neighbour, data, entry, report)
+                        changed = True
+    except MissedError as error:
+        return error.outcome()
+    return {"changed": changed, "visited": neighbour is not None}
+
+
+def _provide_native(
+    order: dict[str, Any],
+    secrets: dict[str, Any],
+    neighbour: Neighbour | None,
+    data: DataDir,
+    entry: Path,
+    report: Report,
+) -> None:
+    recipe = order["recipe"]
+    details: dict[str, Any] = {"recipe": recipe}
+    folder = store.draft(entry)
+    try:
+        if neighbour:
+            details.update(neighbour.copy_entry(entry.name, folder, report), recipe=recipe, taken_from=neighbour.name)
+            details.update(_find_server(folder))
+        elif recipe["kind"] == "source":
+            started = time.monotonic()
+            details["commit"] = compile_engine(recipe, secrets["engine_url"], order["jobs"], data.cache, folder, report)
+            details["build"] = {
+                "jobs": order["jobs"],
+                "seconds": round(time.monotonic() - started),
+                "largest_process": resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024,
+            }
+            details.update(_find_server(folder))
+        elif recipe["kind"] == "archive":
+            fetch_engine(recipe, secrets["engine_url"], data.cache, folder, report, order.get("rate", 0))
+            details.update(_find_server(folder))
+        else:
+            executable = adopt(recipe["path"], folder)
+            details.update(executable=executable, libraries=[] if Path(executable).is_absolute() else ["."])
+        environment = {**order["environment"], **secrets["environment"]}
+        details["version"] = _version(launch.command(folder, details, ["--version"], environment))
+        store.publish(folder, entry, details)
+    finally:
+        files.remove(folder)
+
+
+def _provide_image(order: dict[str, Any], entry: Path, report: Report) -> bool:
+    name = order["recipe"]["image"]
+    pinned = store.manifest(entry)
+    report(f"pulling {name}")
+    image, pulled = docker.obtain(pinned["image"] if pinned else name)
+    if pinned:
+        return pulled
+    failures = []
+    for entrypoint, words in docker.entry_candidates(image):
+        details = {"recipe": order["recipe"], "image": image, "entrypoint": entrypoint, "command": words}
+        details["pulled"] = pulled  # an image that was here before is the user's, and is never removed
+        try:
+            details["version"] = _version(launch.command(entry, details, ["--version"], {}, order["docker_flags"]))
+        except FleetError as error:
+            failures.append(error)
+        else:
+            store.publish(store.draft(entry), entry, details)
+            return True
+    raise FleetError(f"The image {name} (llama_image) cannot be used. {failures[0]}")
+
+
+def _find_server(folder: Path) -> dict[str, Any]:
+    servers = [path.relative_to(folder) for path in folder.rglob("llama-server") if path.is_file()]
+    if not servers:
+        held = ", ".join(sorted(path.name for path in folder.rglob("*") if path.is_file())[:10]) or "nothing"
+        raise FleetError(f"The engine holds no llama-server, but {held}. Check llama_archive_url or llama_source_url.")
+    libraries = {str(path.parent.relative_to(folder)) for path in folder.rglob("lib*.so*")}
+    return {"executable": str(min(servers, key=lambda path: len(path.parts))), "libraries": sorted(libraries)}
+
+
+def _version(command: launch.Command) -> str:
+    result = command.attempt()
+    found = re.search(r"^version: (.+)", result.stdout, re.MULTILINE)
+    if result.returncode or not found:
+        output = last_lines(result.stdout, 4) or f"exit status {result.returncode}"
+        advice = explain(output) or "Choose another engine, or build one with llama_engine=source."
+        raise FleetError(f"Its llama-server does not run on this node: {output}\n{advice}")
+    return found[1]

@@ -1,0 +1,84 @@
+"""The bytes of KV cache and recurrent state that llama-server allocates, after src/llama-kv-cache*.cpp."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from .architectures import Layer, is_known, layers_of
+from .header import BLOCKS, Header
+
+# The server's name for a cache type -> its ggml type
+CACHE_TYPES = {
+    "f32": 0, "f16": 1, "bf16": 30, "f8_e4m3": 43, "q8_0": 8, "q5_1": 7, "q5_0": 6, "q4_1": 3, "q4_0": 2, "iq4_nl": 20,
+}  # fmt: skip
+FLOAT = 4
+_CELL_MULTIPLE = 256
+_SMALLEST_ROTATION = 64
+
+
+class CacheOptions(NamedTuple):
+    context: int  # of one slot
+    parallel: int = 1
+    type_k: str = "f16"
+    type_v: str = "f16"
+    ubatch: int = 512
+    flash_attn: bool = True
+    swa_full: bool = False
+    mtp: bool = False
+    rollback: int = 0  # drafted tokens that a recurrent state must be able to take back
+
+    def cells(self, window: int = 0) -> int:
+        """Tokens that a layer keeps for one slot."""
+        tokens = min(self.context, window + self.ubatch) if window and not self.swa_full else self.context
+        return tokens + -tokens % _CELL_MULTIPLE
+
+
+class Cache(NamedTuple):
+    by_layer: list[int]
+    checkpoint: int  # a copy of what one slot cannot rewind
+    known: bool  # or else the figures are cautious ones
+
+    @property
+    def total(self) -> int:
+        return sum(self.by_layer)
+
+
+def cache_of(header: Header, options: CacheOptions) -> Cache:
+    layers = layers_of(header)
+    # Without flash attention the values are transposed, and all as wide as the widest.
+    least_values = 0 if options.flash_attn else max(layer.heads * layer.value_size for layer in layers)
+    by_layer, irreversible, drafted = [], 0, 0
+    for layer in layers:
+        if layer.drafts:  # the draft context has cache types of its own
+            size = _kv_bytes(layer, options._replace(type_k="f16", type_v="f16"), least_values) if options.mtp else 0
+            by_layer.append(size * options.parallel)
+            drafted += size
+            continue
+        size, state = _kv_bytes(layer, options, least_values), layer.state * FLOAT
+        by_layer.append((size + state * (1 + options.rollback)) * options.parallel + _rotations(layer, options))
+        irreversible += state + (size if layer.window and not options.swa_full else 0)
+    return Cache(by_layer, irreversible + drafted if irreversible else 0, is_known(header))
+
+
+def _kv_bytes(layer: Layer, options: CacheOptions, least_values: int) -> int:
+    """For one slot."""
+    cells = options.cells(layer.window)
+    values = max(layer.heads * layer.value_size, least_values) if layer.value_size else 0
+    return _bytes(cells * layer.heads * layer.key_size, options.type_k) + _bytes(cells * values, options.type_v)
+
+
+def _bytes(numbers: int, cache_type: str) -> int:
+    block_numbers, block_bytes = BLOCKS[CACHE_TYPES[cache_type]]
+    return numbers * block_bytes // block_numbers
+
+
+def _rotations(layer: Layer, options: CacheOptions) -> int:
+    """Keys and values are rotated before they are quantized, each by a square matrix that the layer keeps."""
+
+    def matrix(side: int, head_size: int, cache_type: str) -> int:
+        quantized = BLOCKS[CACHE_TYPES[cache_type]][0] > 1
+        return side * side * FLOAT if quantized and head_size and head_size % _SMALLEST_ROTATION == 0 else 0
+
+    largest_power_of_two = layer.key_size & -layer.key_size
+    keys = matrix(largest_power_of_two, layer.key_size, options.type_k)
+    return keys + matrix(_SMALLEST_ROTATION, layer.value_size, options.type_v)

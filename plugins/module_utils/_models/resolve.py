@@ -1,0 +1,200 @@
+"""Finds out which files a model consists of, and reads its header, without downloading it."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import re
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import unquote, urlsplit
+
+from .._base.errors import FleetError, OutOfReachError
+from .._base.http import RefusedError, TransientError
+from .._contracts.model import (
+    Alternative,
+    File,
+    HubSource,
+    PathSource,
+    Projector,
+    Resolution,
+    Role,
+    Source,
+    UrlSource,
+    describe,
+)
+from .._gguf import names
+from .._gguf.header import GgufError, Header
+from .._transfer.headers import read_local, read_remote
+from . import hub_choice as choice
+from .hub import Hub, HubFile, file_url
+
+_SETTINGS = {"model": "llama_model", "mmproj": "llama_mmproj"}
+_PROJECTOR_ARCHITECTURE = "clip"
+
+
+class _Found(NamedTuple):
+    files: list[File]
+    header: Header
+    alternatives: list[Alternative]
+    projector: HubSource | None = None  # the one that the repository offers for this model
+
+
+def resolve(model: Source, mmproj: Projector, sha256: str | None, endpoint: str, token: str | None) -> Resolution:
+    finder = _Finder(endpoint, token)
+    found = finder.find(model, "model")
+    if sha256:
+        _adopt_checksum(found.files[0], sha256)
+    projector = found.projector if mmproj == "auto" else mmproj
+    files = found.files + (finder.find(projector, "mmproj").files if projector else [])
+    return {"files": files, "header": found.header, "alternatives": found.alternatives}
+
+
+def locate(source: Source, file: File, endpoint: str) -> str:
+    """The URL or the path of a resolved file. A URL holds the same secrets as its source."""
+    if source["kind"] == "hub":
+        return file_url(endpoint, source["repo"], file["revision"] or source["revision"], file["location"])
+    if source["kind"] == "url":
+        return _sibling_url(source["url"], file["location"])
+    return file["location"]
+
+
+class _Finder:
+    def __init__(self, endpoint: str, token: str | None) -> None:
+        self._endpoint = endpoint
+        self._token = token
+        self._trees: dict[tuple[str, str], tuple[str, dict[str, HubFile]]] = {}
+
+    def find(self, source: Source, role: Role) -> _Found:
+        try:
+            if source["kind"] == "hub":
+                found = self._on_hub(source, role)
+            else:
+                found = _at_url(source, role) if source["kind"] == "url" else _on_disk(source, role)
+            _check_header(found, role, describe(source))
+        except GgufError as error:
+            without = ", or to none" if role == "mmproj" else ""
+            raise FleetError(f"{error} Set {_SETTINGS[role]} to a complete GGUF file{without}.") from None
+        except TransientError as error:
+            raise error.reworded(f"{error} Run again later, or set {_SETTINGS[role]} to another source.") from None
+        return found
+
+    def _on_hub(self, source: HubSource, role: Role) -> _Found:
+        hub, repo = Hub(self._endpoint, self._token), source["repo"]
+        key = repo, source["revision"]
+        if key not in self._trees:  # a model and its projector must come from one commit
+            commit = hub.commit(*key)
+            self._trees[key] = commit, hub.files(repo, commit)
+        commit, tree = self._trees[key]
+
+        chosen = choice.choose_model(source, tree) if role == "model" else choice.choose_projector(source, tree)
+        parts = names.parts_of(chosen)
+        _require_parts(source, role, [part for part in parts if part not in tree])
+        try:
+            header = read_remote(file_url(hub.endpoint, repo, commit, chosen), hub.token)[0].header
+        except RefusedError as error:
+            raise hub.refusal(repo, error) from None
+        header["tensor_bytes"] += sum(tree[part].size for part in parts[1:])
+        files = [_file(role, part, part, tree[part].size, tree[part].sha256, commit) for part in parts]
+        offered = choice.projector_for(chosen, tree)
+        projector: HubSource | None = {**source, "file": offered, "quant": None} if offered else None
+        return _Found(files, header, choice.alternatives(chosen, tree), projector)
+
+
+def _at_url(source: UrlSource, role: Role) -> _Found:
+    parts = names.parts_of(posixpath.basename(urlsplit(source["url"]).path))
+    files, headers, missing = [], [], []
+    for part in parts:
+        try:
+            gguf, size = read_remote(_sibling_url(source["url"], part), token=None)
+        except RefusedError as error:
+            if error.status != 404 or len(parts) == 1:
+                login = error.status in (401, 403)
+                hint = " The link may have expired, or need user:password@ before its host." if login else ""
+                raise FleetError(f"{error} Check {_SETTINGS[role]}.{hint}") from None
+            missing.append(part)
+        else:
+            files.append(_file(role, unquote(part), part, size))
+            headers.append(gguf.header)
+    _require_parts(source, role, missing)
+    return _Found(files, _joined(headers), [])
+
+
+def _on_disk(source: PathSource, role: Role) -> _Found:
+    parts = names.parts_of(source["path"])
+    # Unlike Path.is_file, this does not raise in a folder that we may not enter.
+    missing = [part for part in parts if not (part.startswith("/") and os.path.isfile(part))]  # noqa: PTH113
+    if missing == parts:
+        nearby = _ggufs_near(Path(source["path"])) if source["path"].startswith("/") else []
+        examples = f", such as: {names.listing(nearby)}" if nearby else ""
+        raise OutOfReachError(f"{source['path']} is not a file here. Set {_SETTINGS[role]} to one that is{examples}.")
+    _require_parts(source, role, missing)
+    read = [read_local(Path(part)) for part in parts]
+    files = [_file(role, part, part, size) for part, (_gguf, size) in zip(parts, read)]
+    return _Found(files, _joined([gguf.header for gguf, _size in read]), [])
+
+
+def _ggufs_near(path: Path) -> list[str]:
+    """Those in the nearest folder that exists, and in the folders inside it."""
+    for folder in [path, *path.parents][:3]:
+        try:
+            if folder.is_dir() and folder != folder.parent:
+                found = [*folder.glob("*.gguf"), *folder.glob("*/*.gguf")]
+                return sorted({names.first_part(str(file)) for file in found if file.is_file()})
+        except OSError:
+            continue
+    return []
+
+
+def _file(
+    role: Role, path: str, location: str, size: int | None, sha256: str | None = None, commit: str | None = None
+) -> File:
+    name = names.safe_name(path)
+    return {"role": role, "name": name, "size": size, "sha256": sha256, "revision": commit, "location": location}
+
+
+def _joined(headers: list[Header]) -> Header:
+    return {**headers[0], "tensor_bytes": sum(header["tensor_bytes"] for header in headers)}
+
+
+def _sibling_url(url: str, segment: str) -> str:
+    link = urlsplit(url)
+    return link._replace(path=f"{link.path.rpartition('/')[0]}/{segment}").geturl()
+
+
+def _require_parts(source: Source, role: Role, missing: list[str]) -> None:
+    if missing:
+        raise FleetError(
+            f"{describe(source)} is split into parts, and these are missing: {names.listing(missing)}. "
+            f"Put all the parts in one folder, or change {_SETTINGS[role]}."
+        )
+
+
+def _check_header(found: _Found, role: Role, label: str) -> None:
+    header = found.header
+    if header["split_count"] != len(found.files):
+        raise GgufError(
+            f"{label} has {header['split_count']} part(s) by its header and {len(found.files)} by its name. "
+            "llama.cpp finds parts by names that end like -00001-of-00003.gguf."
+        )
+    if not header["architecture"] or not header["tensor_bytes"]:
+        raise GgufError(f"{label} holds no model: it lacks an architecture or weights.")
+    is_projector = header["architecture"] == _PROJECTOR_ARCHITECTURE
+    if role == "model" and is_projector:
+        raise FleetError(
+            f"{label} is a projector. Set llama_mmproj to it, and llama_model to the model that it serves."
+        )
+    if role == "mmproj" and not is_projector:
+        raise FleetError(f"{label} is not a projector. Set llama_mmproj to the model's mmproj file, or to none.")
+
+
+def _adopt_checksum(file: File, text: str) -> None:
+    match = re.fullmatch(r"(?:sha256:)?([0-9a-f]{64})", text.strip().lower())
+    if not match:
+        raise FleetError("llama_model_sha256 must be 64 hexadecimal digits, as sha256sum prints them.")
+    if file["sha256"] not in (None, match[1]):
+        raise FleetError(
+            f"llama_model_sha256 is {match[1]}, but the Hub has {file['sha256']} for {file['location']}. "
+            "Correct or remove llama_model_sha256, or name the revision that it belongs to in llama_model."
+        )
+    file["sha256"] = match[1]

@@ -1,0 +1,168 @@
+"""Measure how fast each instance on this node is, and say what it can be compared with."""
+
+from __future__ import annotations
+
+import contextlib
+import random
+import re
+import statistics
+import time
+from typing import Any, TypedDict
+
+from .._base.errors import FleetError
+from .._base.layout import Instance
+from .._base.sizes import GIB
+from .._hardware.board import JETSONS
+from .._hardware.detect import Hardware, read_hardware
+from .._releases.health import PROBE_SECONDS
+from .._releases.release import Release
+from .._server.client import Deadline, ProbeError, Server, dig, dig_list
+from .._server.probe import probe
+
+PROMPT_TOKENS = 512
+GENERATED_TOKENS = 64
+REPEATS = 5
+SECONDS = 600  # for one instance's warm-up and repeats
+
+_WORDS = "The old river carries cold water from high mountains past green fields and small towns to a quiet sea."
+# Only these are reported, since another flag may hold a secret. The context's size does not count while it is empty.
+_SPEED_FLAGS = re.compile(
+    r"--?(device|n-gpu-layers|flash-attn|parallel|threads(-batch)?|tb|u?batch-size|cache-type-[kv]|swa-full"
+    r"|spec-type|spec-draft-n-max|split-mode|sm|tensor-split|ts|main-gpu|mg|override-tensor|ot|(n-)?cpu-moe|n?cmoe"
+    r"|(no-)?(kv-offload|op-offload|repack)|nkvo|numa|cpu-(mask|range|strict))"
+)
+
+
+class Sample(TypedDict):
+    prompt_tokens_per_second: float
+    generated_tokens_per_second: float
+    first_token_ms: float
+
+
+class Measurement(TypedDict):
+    build: str
+    prompt_tokens: int
+    generated_tokens: int
+    samples: list[Sample]
+    median: dict[str, float]  # of each key of a sample
+    disturbed: bool  # other clients used the server meanwhile
+
+
+def bench_node(request: dict[str, Any], secrets: dict[str, Any]) -> dict[str, Any]:
+    """One instance at a time, as they share the hardware."""
+    hardware = read_hardware()
+    return {instance.name: _bench_instance(instance, hardware) for instance in Instance.all()}
+
+
+def _bench_instance(instance: Instance, hardware: Hardware) -> dict[str, Any]:
+    release = Release.at(instance.current)
+    if not release:
+        return {"problem": "It has no release. Run site.yml."}
+    model = release.spec["alias"]
+    try:
+        measurement = measure(release.server(), release.model_path)
+    except FleetError as error:
+        return {"model": model, "problem": release.without_secrets(str(error))}
+    return {"model": model, "setup": setup_of(hardware, release.spec), "measurement": measurement}
+
+
+def setup_of(hardware: Hardware, spec: dict[str, Any]) -> dict[str, Any]:
+    """What twins share. Nothing that a power mode or a governor changes is in it: a wrong one is what we look for."""
+    jetson = hardware["board"]["family"] in JETSONS
+    return {
+        "board": hardware["board"]["name"],
+        "cpu": hardware["cpu"]["features"],
+        # A Jetson's power mode takes cores offline. Its memory tells the modules of one name apart instead.
+        "cores": None if jetson else hardware["cpu"]["cores"],
+        "memory_gib": _nominal_gib(hardware["memory"]["total"]) if jetson else None,
+        "gpus": [gpu["name"] for gpu in hardware["gpus"]],
+        "model_sha256": [file["sha256"] for file in spec["files"] if file["role"] == "model"],
+        "engine": {"kind": spec["engine"]["kind"], "version": spec["engine"].get("version")},
+        "flags": {flag: value for flag, value in spec["flags"] if _SPEED_FLAGS.fullmatch(flag)},
+    }
+
+
+def _nominal_gib(total: int) -> int:
+    """The next power of two: the firmware keeps a share that differs between releases."""
+    return (1 << (total - 1).bit_length()) // GIB
+
+
+def measure(server: Server, model_path: str) -> Measurement:
+    found = probe(server, model_path=model_path, timeout=PROBE_SECONDS, busy_ok=True)
+    if found["kind"] in ("embedding", "rerank"):
+        raise FleetError(f"It serves {found['kind']} requests, and generates no text to measure.")
+    generated = min(GENERATED_TOKENS, found["context"] // 4)
+    deadline = Deadline(SECONDS)
+    try:
+        # The server stops generating just short of the context's end.
+        prompt = _prompt(server, min(PROMPT_TOKENS, found["context"] - 2 * generated), deadline)
+        _sample(server, prompt, generated, deadline)  # wakes the server, and pages the weights in
+        before = server.counters(deadline)
+        samples = _repeat(server, prompt, generated, deadline)
+        after = server.counters(Deadline(PROBE_SECONDS))
+    except ProbeError:
+        if deadline.left:
+            raise
+        raise FleetError(
+            f"It did not finish a warm-up and a repeat within {SECONDS} s. "
+            "Run again when it has no other clients, or choose a smaller llama_model."
+        ) from None
+    return Measurement(
+        build=found["build"],
+        prompt_tokens=len(prompt),
+        generated_tokens=generated,
+        samples=samples,
+        median=_medians(samples),
+        disturbed=served_others(before, after, generated * len(samples)),
+    )
+
+
+def _prompt(server: Server, size: int, deadline: Deadline) -> list[int]:
+    """Token ids, for an exact length. The words are shuffled, or a drafter would guess the answer from the prompt."""
+    text = " ".join(random.Random(0).choices(_WORDS.split(), k=size))
+    with contextlib.closing(server.send("/tokenize", deadline, {"content": text, "add_special": True})) as call:
+        return dig_list(server.accept(call.reply(), "/tokenize"), "tokens")[:size]
+
+
+def _repeat(server: Server, prompt: list[int], generated: int, deadline: Deadline) -> list[Sample]:
+    """A slow server gets fewer repeats rather than no result."""
+    samples: list[Sample] = []
+    while len(samples) < REPEATS:
+        left = deadline.left
+        samples.append(_sample(server, prompt, generated, deadline))
+        if deadline.left < 2 * (left - deadline.left):
+            break
+    return samples
+
+
+def _sample(server: Server, prompt: list[int], generated: int, deadline: Deadline) -> Sample:
+    options = {"stream": True, "ignore_eos": True, "cache_prompt": False, "temperature": 0}
+    sent = time.monotonic()
+    body = {"prompt": prompt, "n_predict": generated, **options}
+    with contextlib.closing(server.send("/completion", deadline, body)) as call:
+        reply = call.reply()
+    last = server.accept(reply, "/completion")
+    counts = (dig(last, "timings", "prompt_n", default=0), dig(last, "timings", "predicted_n", default=0))
+    if counts != (len(prompt), generated):
+        said = dig(last, "error", "message", default="Its log says why, and a limit in llama_args may be the cause.")
+        raise FleetError(
+            f"It read {counts[0]} of {len(prompt)} tokens and generated {counts[1]} of {generated}. {said[:300]}"
+        )
+    return Sample(
+        prompt_tokens_per_second=round(dig(last, "timings", "prompt_per_second", default=0.0), 2),
+        generated_tokens_per_second=round(dig(last, "timings", "predicted_per_second", default=0.0), 2),
+        first_token_ms=round((reply.first_event - sent) * 1000, 2),
+    )
+
+
+def _medians(samples: list[Any]) -> dict[str, float]:
+    return {key: round(statistics.median(sample[key] for sample in samples), 2) for key in samples[0]}
+
+
+def served_others(before: dict[str, str], after: dict[str, str], our_tokens: int) -> bool:
+    """A request that began and ended between the two looks still shows in the total of tokens."""
+    if any(float(each.get("requests_processing", 0)) for each in (before, after)):
+        return True
+    start, end = (float(each.get("tokens_predicted_total", 0)) for each in (before, after))
+    rounding = end / 1e5 if "e" in after.get("tokens_predicted_total", "") else 0
+    return end - start > our_tokens + rounding

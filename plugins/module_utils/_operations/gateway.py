@@ -1,0 +1,160 @@
+"""The gateway's side: what HAProxy runs now, and the health that its next process starts from."""
+
+from __future__ import annotations
+
+import contextlib
+import csv
+import re
+import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from .._base import files, layout
+from .._base.errors import FleetError
+from .._system import ports, systemd
+from .._system.process import attempt
+from .state import checksum_of, system_python
+
+UNIT = "llamafleet-gateway.service"
+HOME = layout.STATE / "gateway"
+CONFIG, CERTIFICATE, ROUTES = HOME / "haproxy.cfg", HOME / "tls.pem", HOME / "routes.json"
+SOCKET, HEALTH = Path("/run/llamafleet-gateway/socket"), Path("/run/llamafleet-gateway/health")
+READER_UNIT, READER_CONFIG = "llamafleet-gateway-reader.service", HOME / "reader.cfg"
+READER_SOCKET = Path("/run/llamafleet-gateway-reader/socket")
+NAMES_UNIT, NAMES_TIMER = "llamafleet-gateway-names.service", "llamafleet-gateway-names.timer"
+# What the plan writes, by the names that the role knows.
+FILES = {
+    "certificate": CERTIFICATE,
+    "config": CONFIG,
+    "reader_config": READER_CONFIG,
+    "routes": ROUTES,
+    **{unit: layout.UNITS / unit for unit in (UNIT, READER_UNIT, NAMES_UNIT, NAMES_TIMER)},
+}
+SETTLE_SECONDS = 10
+
+
+def attend(request: dict[str, Any], secrets: dict[str, Any]) -> dict[str, Any]:
+    if "health" in request:
+        return {"running": _running() is not None, "routes": _routes(), "statuses": _statuses()}
+    return wait_until_up(request) if "expected" in request else read_gateway(request["port"], secrets["key_tags"])
+
+
+def read_gateway(port: int, key_tags: list[str]) -> dict[str, Any]:
+    if not Path("/run/systemd/system").exists():
+        raise FleetError("A gateway needs Linux with systemd.")
+    installed = _version("version", "/usr/sbin/haproxy", "-v")
+    return {
+        "python": system_python(),
+        "haproxy": installed,
+        "haproxy_offered": None if installed else _version("Version:", "apt-cache", "show", "haproxy"),
+        "installed": {str(path): checksum_of(path) for path in [layout.AGENT, *FILES.values()]},
+        "enabled": systemd.status(UNIT)["UnitFileState"] == "enabled",
+        "running": _running(),
+        "moved": _moved(),
+        "routes": _routes(),
+        "locks_out": _locks_out(key_tags),
+        "port_owner": ports.owner_of("0.0.0.0", port),
+    }
+
+
+def wait_until_up(request: dict[str, Any]) -> dict[str, Any]:
+    """Return the expected servers that the gateway does not reach, each with what it says of them."""
+    deadline = time.monotonic() + SETTLE_SECONDS
+    while True:
+        running, statuses = _edition(), _statuses()
+        down = {
+            name: statuses.get(name, "") for name in request["expected"] if not statuses.get(name, "").startswith("UP")
+        }
+        if running == request["edition"] and not down:
+            return {}
+        if time.monotonic() > deadline:
+            if running == request["edition"]:
+                return down
+            log = attempt(["journalctl", "-qo", "cat", "-n", "8", "-u", UNIT]).stdout
+            raise FleetError(f"HAProxy did not take up its new configuration:\n{log}See `journalctl -u {UNIT}`.")
+        time.sleep(0.2)
+
+
+def hand_over_health() -> None:
+    """Run before each start and reload.
+
+    HAProxy takes a server for healthy until its first check, and would send requests to one that is draining or has
+    another model. So the next process inherits this one's verdicts, and a server that is new to it starts as down.
+    """
+    known = _servers()
+    lines = ["1"]
+    for route in _routes():
+        backend, server = route["backend"], route["server"]
+        # Columns 5 and 12 are the state and the health; the address is always taken afresh.
+        state, health = (known[server][each] for each in (5, 12)) if server in known else "00"
+        weights = f"{route['slots']} {route['slots']}"
+        lines.append(f"0 {backend} 0 {server} - {state} 0 {weights} 0 1 0 {health} 6 0 0 0 - {route['port']} -")
+    files.write(HEALTH, "\n".join(lines) + "\n")
+
+
+def follow_names() -> None:
+    """HAProxy looks a name up only when it loads, and a board that is off may have none, or come back with another."""
+    if moved := _moved():
+        systemd.log(f"reloading for the new address of {', '.join(moved)}")
+        systemd.systemctl("reload", UNIT)
+
+
+def _moved() -> list[str]:
+    """The servers that are down, and whose name now stands for another address than HAProxy has."""
+    tried = {name: row[4] for name, row in _servers().items() if row[5] == "0"}
+    down = [route for route in _routes() if route["server"] in tried]
+    with ThreadPoolExecutor(16) as pool:  # a name that is gone can take seconds
+        found = pool.map(_addresses, down)
+    return [route["server"] for route, now in zip(down, found) if now and tried[route["server"]] not in now]
+
+
+def _addresses(route: dict[str, Any]) -> list[Any]:
+    with contextlib.suppress(OSError, UnicodeError):
+        family = socket.AF_INET if route["ipv4"] else socket.AF_UNSPEC
+        return [each[4][0] for each in socket.getaddrinfo(route["address"], None, family)]
+    return []
+
+
+def _routes() -> list[dict[str, Any]]:
+    return list((files.load(ROUTES) or {}).get("routes", []))
+
+
+def _servers() -> dict[str, list[str]]:
+    return {row[3]: row for row in map(str.split, _ask("show servers state").splitlines()) if len(row) > 19}
+
+
+def _version(label: str, *command: str) -> list[int] | None:
+    """The highest that the command names."""
+    found = re.findall(rf"{label} (\d+)\.(\d+)", attempt(list(command)).stdout)
+    return max(([int(major), int(minor)] for major, minor in found), default=None)
+
+
+def _locks_out(tags: list[str]) -> bool:
+    before = (files.load(ROUTES) or {}).get("key_tags", [])
+    return bool(before and tags) and not set(before) & set(tags)
+
+
+def _running() -> str | None:
+    return _edition() if systemd.is_active(READER_UNIT) else None
+
+
+def _edition() -> str | None:
+    found = re.search(r"^description: (\S+)", _ask("show info"), re.MULTILINE)
+    return found[1] if found else None
+
+
+def _statuses() -> dict[str, str]:
+    rows = csv.DictReader(_ask("show stat -1 4 -1").splitlines())
+    return {row["svname"]: f"{row['status']}, {row['check_desc'] or 'not checked'}" for row in rows}
+
+
+def _ask(command: str) -> str:
+    """Empty if HAProxy is not running."""
+    with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(10)
+        connection.connect(str(SOCKET))
+        connection.sendall(f"{command}\n".encode())
+        return b"".join(iter(lambda: connection.recv(1 << 16), b"")).decode(errors="replace")
+    return ""

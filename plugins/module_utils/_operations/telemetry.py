@@ -1,0 +1,68 @@
+"""The gauges of a node: what changes by the minute, and so plays no part in a plan."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from pathlib import Path
+from typing import Any, TypedDict
+
+from .._base.layout import Instance
+from .._hardware.sysfs import exists, find_program, matches, read_counters, read_text, run, whole_number
+from .._releases.release import Release
+from . import tuning
+from .state import read_state
+
+
+class Telemetry(TypedDict):
+    disk_free: int
+    temperature: float | None
+    power_mode: str | None
+    memory_used: dict[str, int | None]  # by instance
+
+
+def read_status(request: dict[str, Any], secrets: dict[str, Any]) -> dict[str, Any]:
+    state = read_state(request, secrets)
+    releases = {name: Release.at(Instance(name).current) for name in state.get("instances", {})}
+    telemetry = Telemetry(
+        disk_free=disk_free(Path(request["data_dir"])),
+        temperature=temperature(),
+        power_mode=tuning.power_mode() if tuning.power_modes() else None,
+        memory_used={name: memory_used(release.model_path) for name, release in releases.items() if release},
+    )
+    return {**state, "telemetry": telemetry}
+
+
+def disk_free(folder: Path) -> int:
+    """For a folder that is yet to be made, the space where it would be."""
+    return shutil.disk_usage(next(each for each in (folder, *folder.parents) if exists(each))).free
+
+
+def temperature(root: Path = Path("/")) -> float | None:
+    """The hottest thermal zone or NVIDIA card, in degrees Celsius."""
+    zones = matches(root / "sys/class/thermal", "thermal_zone*")
+    # The power chip of older Jetsons has no sensor, and reports a constant.
+    readings = [_millidegrees(zone) / 1000 for zone in zones if read_text(zone / "type") != "PMIC-Die"]
+    if smi := find_program(root, "nvidia-smi"):
+        _status, said = run(smi, "--query-gpu=temperature.gpu", "--format=csv,noheader")
+        readings += [whole_number(line.strip()) or 0 for line in said.splitlines()]
+    return max((round(each, 1) for each in readings if each > 0), default=None)
+
+
+def memory_used(model_path: str, root: Path = Path("/")) -> int | None:
+    """The server's resident size. Under Docker, the client and an init have its arguments too, but are smaller."""
+    sizes = [
+        read_counters(process / "status").get("VmRSS", 0) * 1024
+        for process in matches(root / "proc", "[0-9]*")
+        if model_path in read_text(process / "cmdline").splitlines()
+    ]
+    return max(sizes, default=None)
+
+
+def _millidegrees(zone: Path) -> int:
+    """A zone that is powered down fails its read with EAGAIN, which only os.read turns into an error."""
+    try:
+        with (zone / "temp").open("rb") as sensor:
+            return int(os.read(sensor.fileno(), 32))
+    except (OSError, ValueError):
+        return 0

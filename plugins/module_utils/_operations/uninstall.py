@@ -1,0 +1,92 @@
+"""Remove all that the collection made on a node."""
+
+from __future__ import annotations
+
+import contextlib
+import grp
+import pwd
+from pathlib import Path
+from typing import Any, Callable, Iterator, Tuple
+
+from .._base import files, layout, store
+from .._base.layout import ACCOUNT, DataDir, Instance
+from .._releases import prune
+from .._system import systemd
+from .._system.process import attempt, run
+from . import gateway, tuning
+
+Step = Tuple[str, Callable[[], object]]
+_UNITS = (
+    layout.UNIT_TEMPLATE,
+    "llamafleet-watchdog@.service",
+    "llamafleet-watchdog@.timer",
+    tuning.UNIT,
+    gateway.NAMES_TIMER,
+    gateway.NAMES_UNIT,
+    gateway.UNIT,
+    gateway.READER_UNIT,
+)
+
+
+def uninstall(request: dict[str, Any], secrets: dict[str, Any]) -> dict[str, Any]:
+    """Return what was done, or with `preview` what would be. Listing it first refuses a newer format in time."""
+    folders = list({data.path: data for data in [*prune.data_dirs(), DataDir(request["data_dir"])]}.values())
+    models = [entry for data in folders for entry in prune.entries_in(data.models)]
+    kept = [] if request["remove_models"] else [entry for entry in models if store.manifest(entry)]
+    steps = list(_steps(folders, [entry for entry in models if entry not in kept], keep_pins=bool(kept)))
+    if steps and not request["preview"]:
+        attempt(["systemctl", "stop", "llamafleet-job-*"], timeout=None)
+        for _description, step in steps:
+            step()
+        files.remove(layout.RUN)
+        _remove_empty_folders(folders)
+        attempt(["systemctl", "daemon-reload"])
+    return {
+        "steps": [description for description, _step in steps],
+        "kept": [str(entry / "data.gguf") for entry in kept],
+    }
+
+
+def _steps(folders: list[DataDir], models: list[Path], keep_pins: bool) -> Iterator[Step]:
+    def step(description: str, function: Callable[..., object], *arguments: Any) -> Step:
+        return description, lambda: function(*arguments)
+
+    # The servers go first: Ollama may want its port back.
+    for instance in Instance.all():
+        yield step(f"stop and remove the instance {instance.name}", prune.remove_instance, instance)
+    if tuning.read_tuning(tuning.NO_WISH):
+        yield step("undo the tuning", tuning.undo)
+    for entry in [*(entry for data in folders for entry in prune.entries_in(data.engines)), *models]:
+        yield step(f"remove {entry}", prune.remove_entries, [entry])
+    for unit in filter(Path.exists, [layout.UNITS / name for name in _UNITS]):
+        yield step(f"remove {unit}", _remove_unit, unit)
+    paths = [path for data in folders for path in prune.cached_in(data)] + [
+        gateway.HOME,
+        layout.CACHE,
+        layout.AGENT,
+    ]
+    for path in filter(Path.exists, paths if keep_pins else [*paths, layout.STATE / "pins"]):
+        yield step(f"remove {path}", files.remove, path)
+    if ACCOUNT in [user.pw_name for user in pwd.getpwall()]:
+        yield step(f"remove the account {ACCOUNT}", _remove_account)
+
+
+def _remove_unit(unit: Path) -> None:
+    if "@" not in unit.name:
+        systemd.systemctl("disable", "--now", unit.name)
+    for link in layout.UNITS.glob(f"*.wants/{unit.name.replace('@', '@*')}"):
+        link.unlink()
+    unit.unlink()
+
+
+def _remove_account() -> None:
+    run("userdel", ACCOUNT)
+    if ACCOUNT in [group.gr_name for group in grp.getgrall()]:
+        run("groupdel", ACCOUNT)
+
+
+def _remove_empty_folders(folders: list[DataDir]) -> None:
+    ours = [path for data in folders for path in (data.engines, data.models, data.cache, data.path)]
+    for path in [layout.STATE / "instances", *ours, layout.STATE]:
+        with contextlib.suppress(OSError):  # it holds models or the user's files, or is a mount point
+            path.rmdir()

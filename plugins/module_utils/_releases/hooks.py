@@ -1,0 +1,148 @@
+"""The steps of llamafleet@.service, in the order that systemd runs them.
+
+`current` only ever names a release that has answered. A new release is linked as `next` and gets one start.
+Whatever goes wrong in it, and whoever is still watching, the following start is `current` again.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import time
+from pathlib import Path
+from typing import Any
+
+from .._base import files
+from .._base.errors import FleetError
+from .._base.layout import Instance
+from .._server.probe import ProbeResult, probe
+from .._system import docker, systemd
+from .._system.process import attempt, is_running
+from . import gate
+from .release import Release
+
+EXIT_SECONDS = 5
+MAX_BACKOFF_SECONDS = 30
+
+
+def pick(instance: Instance) -> None:
+    """Choose the release to start."""
+    gate.folder_of(instance).mkdir(parents=True, exist_ok=True)
+    gate.close_gate(instance)
+    failures = (files.load(instance.run / "start.json") or {}).get("failures", -1) + 1
+    if instance.next.is_symlink():
+        instance.next.replace(instance.active)
+        files.save(instance.run / "trial.json", {"invocation": os.environ["INVOCATION_ID"]})
+        failures = 0
+    elif current := files.target_of(instance.current):
+        files.link(instance.active, current)
+    else:
+        raise FleetError("No release has answered yet. Run site.yml.")
+    release = _active(instance)
+    files.save(instance.run / "start.json", {"failures": failures, "editions": release.editions()})
+    if release.spec["engine"]["kind"] == "image":
+        attempt(["systemctl", "start", "docker.service"])  # the unit cannot want it: a native node may have it off
+    _remove_container(instance, release)
+    if failures > 2:  # a board that is short of memory gains nothing from a load every other second
+        time.sleep(min(2 ** min(failures - 2, 10), MAX_BACKOFF_SECONDS))
+    _prepare_gpu(release)
+
+
+def serve(instance: Instance) -> None:
+    _active(instance).command(container=instance.container).replace_this_process()
+
+
+def commit(instance: Instance) -> None:
+    """Make the release `current`, once the process that was started has generated tokens."""
+    release, server = _active(instance), _main_process()
+    try:
+        result = probe(
+            release.server(),
+            model=release.spec["alias"],
+            timeout=release.spec["start_timeout"],
+            vision=any(file["role"] == "mmproj" for file in release.spec["files"]),
+            model_path=release.model_path,
+            wait_for_port=True,
+            busy_ok=True,  # clients that were waiting for it may take every slot at once
+            alive=lambda: is_running(server),
+        )
+        _require_as_intended(release, result)
+    except FleetError:
+        if is_running(server):
+            systemd.log("ending a server that failed its probe")
+        raise
+    current = Release.at(instance.current)
+    if current and not current.runs_as(release):  # a rotation of keys leaves the way back as it is
+        files.link(instance.previous, current.path)
+    if files.target_of(instance.current) != release.path:
+        files.link(instance.current, release.path)
+    start: dict[str, Any] = {"editions": release.editions(), "invocation": os.environ["INVOCATION_ID"], "probe": result}
+    files.save(instance.run / "start.json", start, 0o600)
+    files.remove(instance.run / "exit.json")
+    if release.spec["gated"]:
+        gate.open_gate(instance, release.spec["alias"])
+    systemd.log(f"release {release.name} answers")
+
+
+def drain(instance: Instance) -> None:
+    """Let requests finish, which SIGTERM alone does not, then end the server."""
+    gate.close_gate(instance)
+    server = _main_process()
+    release = Release.at(instance.active)
+    if release:
+        deadline = time.monotonic() + release.spec["drain_timeout"]
+        idle = 0
+        while idle < 2 and is_running(server) and (left := deadline - time.monotonic()) > 0:
+            activity = release.server().activity(min(left, 10))
+            idle = idle + 1 if activity and not activity["requests"] else 0
+            time.sleep(0.25 if idle else 2)  # faster polling keeps older builds from noticing a client that has gone
+    if is_running(server):
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(server, signal.SIGTERM)
+    deadline = time.monotonic() + EXIT_SECONDS
+    while is_running(server) and time.monotonic() < deadline:
+        time.sleep(0.05)
+
+
+def clean(instance: Instance) -> None:
+    if os.environ.get("SERVICE_RESULT") != "success":
+        files.save(instance.run / "exit.json", {"invocation": os.environ["INVOCATION_ID"]})
+    if release := Release.at(instance.active):
+        _remove_container(instance, release)
+
+
+def _active(instance: Instance) -> Release:
+    release = Release.at(instance.active)
+    if release is None:
+        raise FleetError(f"The release {files.target_of(instance.active)} is damaged. Run site.yml: it restores it.")
+    return release
+
+
+def _main_process() -> int:
+    return int(os.environ.get("MAINPID", 0))
+
+
+def _prepare_gpu(release: Release) -> None:
+    if release.spec["shared_memory"]:
+        # The GPU cannot claim pages from the page cache, which a download has just filled.
+        os.sync()
+        for control, value in (("drop_caches", "3"), ("compact_memory", "1")):
+            with contextlib.suppress(OSError):
+                Path("/proc/sys/vm", control).write_text(value)
+    if "CUDA0" in release.spec["devices"] and not Path("/dev/nvidia-uvm").exists():
+        attempt(["nvidia-modprobe", "-u", "-c=0"], 30)  # CUDA loads this module on demand, but not from a sandbox
+
+
+def _remove_container(instance: Instance, release: Release) -> None:
+    """A container belongs to Docker's daemon, and would outlive a client that was killed."""
+    if release.spec["engine"]["kind"] == "image":
+        docker.remove_container(instance.container)
+
+
+def _require_as_intended(release: Release, result: ProbeResult) -> None:
+    if release.spec["keyed"] and not result["key_enforced"]:
+        raise FleetError("The server answers without a key. Check llama_api_key.")
+    placed = [device for device in result["devices"] if device["kind"] == "device" and device["model_bytes"]]
+    if release.spec["devices"] and result["devices"] and not placed:
+        raise FleetError("The model is not on the GPU. Check llama_gpu_layers, or set llama_backend=cpu.")

@@ -1,0 +1,189 @@
+"""A release is a folder with all that one server needs. Its name derives from its spec and its secrets."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import ssl
+from pathlib import Path
+from typing import Any, TypedDict
+
+from .._base import files, store
+from .._base.diagnosis import explain
+from .._base.errors import FleetError
+from .._base.layout import DataDir, Instance
+from .._contracts.recipe import engine_name
+from .._server.client import Server
+from .._server.flags import parse_help, spell
+from .._system import launch
+from .._system.process import account_ids, last_lines
+from . import gate
+
+NOT_A_PAIR = "llama_tls_cert and llama_tls_key are not a pair. Give a PEM certificate and its unencrypted key."
+
+
+class Secrets(TypedDict):
+    keys: list[str]
+    environment: dict[str, str]
+    tls_cert: str
+    tls_key: str
+
+
+class Release:
+    def __init__(self, path: Path, manifest: store.Manifest) -> None:
+        self.path = path
+        self.name = path.name
+        self.manifest = manifest
+        self.spec: dict[str, Any] = manifest["spec"]
+        self.engine, self.models = _entries(self.spec)
+        self.model_path = str(path / "model" / self.spec["files"][0]["name"])
+
+    @staticmethod
+    def at(path: Path) -> Release | None:
+        """The release in a folder, or behind a link."""
+        path = files.target_of(path) or path
+        manifest = store.manifest(path)
+        return Release(path, manifest) if manifest else None
+
+    def secrets(self) -> Secrets:
+        def read(name: str) -> str:
+            return (self.path / name).read_text(errors="replace") if (self.path / name).exists() else ""
+
+        try:
+            environment = json.loads(read("environment.json"))
+        except ValueError:
+            environment = {}
+        return Secrets(
+            keys=read("keys").splitlines(), environment=environment, tls_cert=read("tls.crt"), tls_key=read("tls.key")
+        )
+
+    def server(self) -> Server:
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.spec["host"], self.spec["host"])
+        address = f"[{host}]" if ":" in host else host
+        url = f"{'https' if self.spec['tls'] else 'http'}://{address}:{self.spec['port']}"
+        # The certificate names the node as clients know it, not as it is reached from here.
+        return Server(url, next(iter(self.secrets()["keys"]), None), validate_certs=False)
+
+    def runs_as(self, other: Release) -> bool:
+        """Whether the two differ in nothing but keys and certificates."""
+        return (self.spec, self.secrets()["environment"]) == (other.spec, other.secrets()["environment"])
+
+    def editions(self) -> list[str | None]:
+        return [(store.manifest(entry) or {}).get("edition") for entry in [self.path, self.engine, *self.models]]
+
+    def command(self, *more: str, container: str | None = None) -> launch.Command:
+        arguments = self.manifest["arguments"]
+        own_files = [each for each in arguments if each.startswith("/") and not each.startswith(str(self.path))]
+        return launch.command(
+            self.engine,
+            _engine_manifest(self.engine),
+            [*arguments, *more],
+            {**self.spec["environment"], **self.secrets()["environment"]},
+            [*self.spec["docker_flags"], *([f"--name={container}"] if container else [])],
+            [*map(str, [self.path, *self.models]), *filter(os.path.exists, own_files)],
+        )
+
+    def without_secrets(self, text: str) -> str:
+        secrets = self.secrets()
+        for secret in [*secrets["keys"], *(value for value in secrets["environment"].values() if len(value) >= 12)]:
+            text = text.replace(secret, "****") if secret else text
+        return text
+
+
+def write(instance: Instance, spec: dict[str, Any], secrets: Secrets, notes: dict[str, Any]) -> tuple[Release, bool]:
+    """Return the release, checked against its engine, and whether it had to be written.
+
+    `notes` are kept with it, and make no new release: its pin, and the memory that was planned for it.
+    """
+    path = instance.releases / files.digest([spec, secrets])
+    existing = Release.at(path)
+    if existing and store.is_untouched(path):
+        _check(existing)
+        return existing, False
+    folder = store.draft(path)
+    try:
+        _fill(folder, spec, secrets)
+        arguments = _arguments(instance, path, spec, secrets)
+        store.publish(folder, path, {**notes, "spec": spec, "arguments": arguments})
+    finally:
+        files.remove(folder)
+    release = Release.at(path)
+    if release is None:
+        raise FleetError(f"{path} was removed while it was being written. Run the playbook again.")
+    _check(release)
+    return release, True
+
+
+def files_of(pin: dict[str, Any]) -> list[dict[str, Any]]:
+    """What a release takes from a pin. Where the bytes came from makes no new release."""
+    return [{key: file[key] for key in ("role", "name", "sha256")} for file in pin["resolution"]["files"]]
+
+
+def _entries(spec: dict[str, Any]) -> tuple[Path, list[Path]]:
+    data = DataDir(spec["data_dir"])
+    return data.engines / engine_name(spec["engine"]), [data.models / file["sha256"] for file in spec["files"]]
+
+
+def _engine_manifest(engine: Path) -> store.Manifest:
+    manifest = store.manifest(engine)
+    if manifest is None:
+        raise FleetError(f"The engine {engine} is missing. Run site.yml: it restores engines.")
+    return manifest
+
+
+def _fill(folder: Path, spec: dict[str, Any], secrets: Secrets) -> None:
+    engine, models = _entries(spec)
+    files.link(folder / "engine", engine)
+    for file, entry in zip(spec["files"], models):
+        # The server finds the parts of a split model by their names.
+        files.link(folder / file["role"] / file["name"], entry / "data.gguf")
+    files.write(folder / "environment.json", json.dumps(secrets["environment"]), 0o600)
+    keys = "".join(f"{key}\n" for key in secrets["keys"])
+    group = account_ids()[1]
+    for name, text in {"keys": keys, "tls.crt": secrets["tls_cert"], "tls.key": secrets["tls_key"]}.items():
+        if text:
+            files.write(folder / name, text, 0o640)
+            os.chown(folder / name, 0, group)
+    # The manifest's checksums would let any user test guesses at a key.
+    os.chown(folder, 0, group)
+    folder.chmod(0o750)
+    if spec["tls"] and not is_pair(folder / "tls.crt", folder / "tls.key"):
+        raise FleetError(NOT_A_PAIR)
+
+
+def is_pair(certificate: Path, key: Path) -> bool:
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, key, password=lambda: b"")
+    except ssl.SSLError:
+        return False
+    return True
+
+
+def _arguments(instance: Instance, path: Path, spec: dict[str, Any], secrets: Secrets) -> list[str]:
+    first_of = {file["role"]: str(path / file["role"] / file["name"]) for file in reversed(spec["files"])}
+    flags: list[Any] = [(f"--{role}", first_of[role]) for role in ("model", "mmproj") if role in first_of]
+    if secrets["keys"]:
+        flags.append(("--api-key-file", str(path / "keys")))
+    if spec["tls"]:
+        flags += [("--ssl-cert-file", str(path / "tls.crt")), ("--ssl-key-file", str(path / "tls.key"))]
+    if spec["gated"]:
+        flags.append(("--path", str(gate.folder_of(instance))))
+    engine = _entries(spec)[0]
+    environment = {**spec["environment"], **secrets["environment"]}
+    usage = launch.command(engine, _engine_manifest(engine), ["--help"], environment, spec["docker_flags"]).attempt()
+    if usage.returncode:
+        raise _refusal(usage.stdout)
+    return spell([*flags, *spec["flags"]], parse_help(usage.stdout))
+
+
+def _check(release: Release) -> None:
+    """With --help last, the server parses all of its command line, looks for its devices and loads nothing."""
+    result = release.command("--help").attempt()
+    if result.returncode:
+        raise _refusal(release.without_secrets(result.stdout))
+
+
+def _refusal(output: str) -> FleetError:
+    words = last_lines(re.split(r"\n+usage:", output)[0], 5)
+    return FleetError(f"llama-server refuses this command line: {words}\n{explain(words) or 'Correct llama_args.'}")

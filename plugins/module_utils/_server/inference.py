@@ -1,0 +1,141 @@
+"""Make a llama-server compute what it is there for: ranks, embeddings or text."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from typing import Any, NamedTuple
+
+from .client import Call, Deadline, ProbeError, Reply, Server, dig, dig_list
+
+PATIENCE = 0.5  # seconds between two looks at the counters, while a request waits
+NOT_OFFERED = (404, 501)
+SENTENCE = "Paris is in France."  # short, as an embedding's whole input must fit in one batch
+
+
+class Inference(NamedTuple):
+    kind: str = ""
+    content: str = ""
+    chat_content: str = ""
+    tokens: int = 0
+    tokens_per_second: float = 0.0
+    drafted: bool = False
+
+
+class Busy(Exception):
+    """The server computes for others, and the caller takes that for an answer."""
+
+
+class Examiner:
+    def __init__(self, server: Server, deadline: Deadline, busy_ok: bool) -> None:
+        self._server = server
+        self._deadline = deadline
+        self._busy_ok = busy_ok
+
+    def infer(self, prompt: str, tokens: int, *, chat: bool) -> Inference:
+        # No status route tells what a server is for, but it turns away the other kinds at once.
+        return self._rerank() or self._embed() or self._generate(prompt, tokens, chat)
+
+    def _rerank(self) -> Inference | None:
+        reply = self._post("/v1/rerank", {"query": "Paris", "documents": [SENTENCE]})
+        if reply.status in NOT_OFFERED:
+            return None
+        score = dig(self._server.accept(reply, "/v1/rerank"), "results", 0, "relevance_score", default=math.nan)
+        self._require(math.isfinite(score), "score")
+        return Inference("rerank")
+
+    def _embed(self) -> Inference | None:
+        # Unlike /v1/embeddings, this route also serves a model that does no pooling.
+        reply = self._post("/embeddings", {"content": SENTENCE})
+        if reply.status in NOT_OFFERED:
+            return None
+        answer = self._server.accept(reply, "/embeddings")
+        vector = dig_list(answer, 0, "embedding", 0) or dig_list(answer, "embedding")
+        self._require(any(vector) and None not in vector, "embedding")  # NaN arrives as null
+        return Inference("embedding")
+
+    def _generate(self, prompt: str, tokens: int, chat: bool) -> Inference:
+        options = {"temperature": 0, "cache_prompt": False}
+        while True:
+            reply = self._write("/completion", {"prompt": prompt, "n_predict": tokens, "ignore_eos": True, **options})
+            if not _exceeds_context(reply) or len(prompt) == 1:
+                break
+            prompt = prompt[len(prompt) // 2 :]
+        completion = self._server.accept(reply, "/completion")
+        generated = dig(completion, "tokens_predicted", default=0)
+        self._require(generated > 0, "tokens on /completion")
+        answer = self._chat(prompt, {"max_tokens": tokens, **options}) if chat else None
+        # One token has no speed: builds report 0 or a million.
+        speed = dig(completion, "timings", "predicted_per_second", default=0.0) if generated > 1 else 0.0
+        message = dig(answer, "choices", 0, "message", default={"content": ""})
+        return Inference(
+            kind="completion",
+            content=dig(completion, "content", default=""),
+            chat_content=dig(message, "content", default="") or dig(message, "reasoning_content", default=""),
+            tokens=generated,
+            tokens_per_second=round(speed, 1),
+            drafted=any(dig(each, "timings", "draft_n", default=0) for each in (completion, answer)),
+        )
+
+    def _chat(self, prompt: str, options: dict[str, Any]) -> Any:
+        messages = [{"role": "user", "content": prompt}]
+        reply = self._write(
+            "/v1/chat/completions",
+            {"messages": messages, "chat_template_kwargs": {"enable_thinking": False}, **options},
+        )
+        if _exceeds_context(reply):  # a template can fill a tiny context, and /completion has proved the model
+            return None
+        answer = self._server.accept(reply, "/v1/chat/completions")
+        self._require(dig(answer, "usage", "completion_tokens", default=0) > 0, "tokens in a chat")
+        return answer
+
+    def _require(self, produced: bool, what: str) -> None:
+        if not produced:
+            raise ProbeError(
+                "no_tokens",
+                f"{self._server.url} took the request but produced no {what}. "
+                "Read its log, and try another llama_version or llama_model.",
+            )
+
+    def _write(self, path: str, body: dict[str, Any]) -> Reply:
+        reply = self._post(path, body)
+        # Older builds fail a request whose tokens are not UTF-8, as those of random weights seldom are.
+        if reply.status == 500 and "Failed to parse input" in reply.text:
+            return self._post(path, {**body, "grammar": "root ::= [ -~]+"})
+        return reply
+
+    def _post(self, path: str, body: dict[str, Any]) -> Reply:
+        with contextlib.closing(self._server.send(path, self._deadline, body)) as call:
+            self._wait_for(call)
+            return call.reply()
+
+    def _wait_for(self, call: Call) -> None:
+        """Tell a slow answer from none by the decode counter.
+
+        The counter moves once a batch, a batch can take minutes on a small board, and older builds do not answer
+        /metrics meanwhile. So progress counts at once, but silence only when the whole timeout has passed.
+        """
+        deadline, previous, working = self._deadline, None, False
+        while not deadline.at_most(PATIENCE).wait(call.done):
+            if not deadline.left:
+                raise self._timed_out(working)
+            now = self._server.activity(deadline)
+            if now and previous and now["decoded"] != previous["decoded"] and not call.done.is_set():
+                if self._busy_ok and now["requests"] > 1:  # one of them is ours
+                    raise Busy
+                working = deadline.left < deadline.seconds / 2  # early progress does not excuse a later stall
+            previous = now or previous
+
+    def _timed_out(self, working: bool) -> ProbeError:
+        waited = f"{self._server.url} did not finish a short request within {self._deadline.seconds:.0f} s"
+        if working:
+            return ProbeError("busy", f"{waited}, but it is computing. Allow it a longer timeout, or set busy_ok.")
+        return ProbeError(
+            "hung",
+            f"{waited}, and shows no progress. Restart it. If it may just be slow, allow it a longer timeout, "
+            "and run it with --metrics to show progress.",
+        )
+
+
+def _exceeds_context(reply: Reply) -> bool:
+    return dig(reply.json, "error", "type", default="") == "exceed_context_size_error"

@@ -1,0 +1,63 @@
+"""Images: pulled once, and from then on named by digest."""
+
+from __future__ import annotations
+
+import json
+import shutil
+from pathlib import PurePosixPath
+from typing import Any, List, Optional, Tuple
+
+from .._base.diagnosis import explain
+from .._base.errors import FleetError
+from .process import PATH, attempt, last_lines
+
+# The image's entrypoint, and the words that it needs before the server's flags.
+Entry = Tuple[Optional[str], List[str]]
+_IS_SERVER: Entry = (None, [])
+_NAMES_SERVER: list[Entry] = [(None, ["llama-server"]), ("/app/llama-server", [])]
+
+
+def executable() -> str:
+    return shutil.which("docker", path=PATH) or "docker"
+
+
+def status() -> dict[str, bool]:
+    installed = executable() != "docker"
+    info = attempt([executable(), "info", "--format={{json .Runtimes}}"], 30) if installed else None
+    running = info is not None and info.returncode == 0 and "runc" in info.stdout
+    return {"installed": installed, "running": running, "nvidia_runtime": bool(info and '"nvidia"' in info.stdout)}
+
+
+def inspect(image: str) -> dict[str, Any] | None:
+    result = attempt([executable(), "image", "inspect", "--format={{json .}}", image], 30)
+    return None if result.returncode else dict(json.loads(result.stdout.strip().splitlines()[-1]))
+
+
+def obtain(image: str) -> tuple[str, bool]:
+    """Return the image's lasting name, and whether it had to be pulled."""
+    found = inspect(image)
+    missing = found is None
+    if found is None:
+        pull = attempt([executable(), "pull", "--quiet", image], timeout=4 * 3600)
+        found = inspect(image)
+        if found is None:
+            advice = explain(pull.stdout) or "Check llama_image, and `docker login` as root for a private registry."
+            raise FleetError(f"Cannot pull {image}: {last_lines(pull.stdout, 3)}\n{advice}")
+    # An image that was built or loaded here has no digest from a registry, but its id is one too.
+    return next(iter(found.get("RepoDigests") or []), found["Id"]), missing
+
+
+def entry_candidates(image: str) -> list[Entry]:
+    """Upstream's images run llama-server themselves; NVIDIA's take it as their command."""
+    entrypoint = ((inspect(image) or {}).get("Config") or {}).get("Entrypoint") or [""]
+    return [_IS_SERVER] if PurePosixPath(entrypoint[-1]).name == "llama-server" else list(_NAMES_SERVER)
+
+
+def remove_container(name: str) -> None:
+    attempt([executable(), "rm", "--force", name], 60)
+
+
+def remove_image(*names: str) -> None:
+    """Without --force, Docker keeps an image that any container uses."""
+    for name in names:
+        attempt([executable(), "rmi", name], 120)

@@ -1,0 +1,152 @@
+"""Slow work runs as a transient unit named after its request, so it outlives SSH and a second run rejoins it."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import re
+import time
+import traceback
+from pathlib import Path
+from typing import Any, Callable, Dict
+
+from .._base import files, layout
+from .._base.errors import FleetError, OutOfReachError
+from .._base.sizes import MIB, human_size
+from . import systemd
+from .process import attempt, last_lines, run
+
+Outcome = Dict[str, Any]
+Report = Callable[[str], None]
+Work = Callable[[Any, Dict[str, Any], Report], Outcome]
+
+KEPT_SECONDS = 86400  # an outcome is long read by then
+_INHERITED = re.compile(r"(https?|all|no)_proxy|SSL_CERT_(FILE|DIR)", re.IGNORECASE)
+_PROPERTIES = {
+    "engine": ["Nice=10", "OOMScoreAdjust=800"],  # a compile gives way to a running server
+    "offer": ["NoNewPrivileges=yes", "TasksMax=64"],
+    "switch": [f"ExecStopPost={layout.AGENT} recover", "TimeoutStopSec=1h"],
+}
+
+
+class Job:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.kind = name.partition("-")[0]
+        self.unit = f"llamafleet-job-{name}.service"
+        folder = layout.RUN / "jobs" / name
+        self._order = folder / "order.json"
+        self._progress = folder / "progress.json"
+        self._outcome = folder / "outcome.json"
+
+    @staticmethod
+    def any_running(kind: str) -> bool:
+        jobs = [Job(folder.name) for folder in layout.RUN.glob(f"jobs/{kind}-*")]
+        return any(job._is_running() for job in jobs if not job._outcome.exists())
+
+    def start(self, request: Any, secrets: dict[str, Any]) -> None:
+        """Start the job, unless it is running."""
+        with files.lock(f"job-{self.name}"):
+            while self._is_running():
+                if not self._outcome.exists():
+                    return
+                time.sleep(0.1)  # it is about to exit
+            files.remove(self._order.parent)
+            for outcome in [*layout.RUN.glob("jobs/*/outcome.json"), *layout.RUN.glob("jobs/offer-*/progress.json")]:
+                with contextlib.suppress(FileNotFoundError):
+                    if time.time() - outcome.stat().st_mtime > KEPT_SECONDS:
+                        files.remove(outcome.parent)
+            files.save(self._order, {"request": request, "secrets": secrets, "environment": proxies()}, 0o600)
+            properties = [f"--property={each}" for each in _properties(self.kind)]
+            command = [str(layout.AGENT), "job", self.name]
+            run("systemd-run", "--quiet", "--collect", f"--unit={self.unit}", *properties, *command)
+
+    def wait(self, seconds: float, seen: str | None = None) -> Outcome:
+        """The job's outcome, or else its progress, once that is not `seen` or `seconds` have passed."""
+        started = time.monotonic()
+        while True:
+            with files.lock(f"job-{self.name}"):
+                running = self._is_running()
+                outcome = files.load(self._outcome)
+            if outcome is not None:
+                return {"finished": True, **outcome}
+            if not running:
+                return {"finished": True, "error": self._loss()}
+            progress = (files.load(self._progress) or {}).get("progress")
+            # A job that ends within a few seconds needs no commentary.
+            if time.monotonic() - started >= (seconds if progress == seen else min(seconds, 3)):
+                return {"finished": False, "progress": progress}
+            time.sleep(min(seconds, 0.25))
+
+    def discard(self) -> None:
+        with files.lock(f"job-{self.name}"):
+            attempt(["systemctl", "stop", self.unit])
+            files.remove(self._order.parent)
+
+    def perform(self, work: Work) -> None:
+        """The inside of the transient unit."""
+        order = files.load(self._order)
+        if order is None:
+            raise FleetError(f"There is no job {self.name}.")
+        self._order.unlink()  # it holds secrets
+        os.environ.update(order["environment"])
+        try:
+            outcome = work(order["request"], order["secrets"], self._reporter())
+        except FleetError as error:
+            outcome = {"error": str(error), "out_of_reach": isinstance(error, OutOfReachError)}
+        except Exception as error:
+            traceback.print_exc()
+            outcome = {"error": self._explain(error)}
+        files.save(self._outcome, outcome, 0o600)
+
+    def _is_running(self) -> bool:
+        return systemd.status(self.unit)["ActiveState"] not in ("inactive", "failed")
+
+    def _reporter(self) -> Report:
+        last = ""
+
+        def report(progress: str) -> None:
+            nonlocal last
+            if progress != last:
+                last = progress
+                files.save(self._progress, {"progress": progress})
+
+        return report
+
+    def _loss(self) -> str:
+        if self._order.parent.exists():
+            cause = f"The {self.kind} job was killed on the node (see `journalctl -u {self.unit}`)."
+        else:
+            cause = f"The node restarted during the {self.kind} job."
+        return f"{cause} Run the playbook again: it carries on from there."
+
+    def _explain(self, error: Exception) -> str:
+        if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+            return "The node's disk is full. Free some space, or point llama_data_dir at a larger disk."
+        return f"The {self.kind} job failed: {last_lines(str(error))}. See `journalctl -u {self.unit}` on the node."
+
+
+def _properties(kind: str) -> list[str]:
+    """A job must outlive a compiler that is killed for memory, to say so. Before version 243, systemd lets it."""
+    has_policy = kind == "engine" and attempt(["systemctl", "show", "--property=DefaultOOMPolicy"]).stdout.strip()
+    return [*_PROPERTIES.get(kind, []), *(["OOMPolicy=continue"] if has_policy else [])]
+
+
+def transfer_reporter(report: Report, what: str) -> Callable[[int, int | None], None]:
+    """Reports a transfer in steps that are worth a line of output."""
+
+    def progress(done: int, total: int | None) -> None:
+        amount = f"{done * 20 // total * 5}% of {human_size(total)}" if total else human_size(done - done % (256 * MIB))
+        report(f"fetching {what}: {amount}")
+
+    return progress
+
+
+def proxies(system_file: Path = Path("/etc/environment")) -> dict[str, str]:
+    """The node's proxy settings. sudo and systemd both drop them, so they are read and handed on."""
+    found = {}
+    for line in system_file.read_text(errors="replace").splitlines() if system_file.is_file() else []:
+        name, _equals, value = re.sub(r"^export\s+", "", line.strip()).partition("=")
+        found[name] = value.strip().strip("\"'")
+    return {name: value for name, value in {**found, **os.environ}.items() if _INHERITED.fullmatch(name)}

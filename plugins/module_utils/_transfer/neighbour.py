@@ -1,0 +1,89 @@
+"""Take files from a neighbour's offer. Their checksums came over SSH, so the network in between need not be trusted."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from pathlib import Path
+from typing import Any, Iterator
+
+from .._base import http, store
+from .._base.errors import FleetError, NoSpaceError
+from .._system.jobs import Outcome, Report, transfer_reporter
+from .archive import inside
+from .download import Progress, fetch
+from .offer import own_addresses
+
+ADDRESSES_TRIED = 4
+
+
+class MissedError(Exception):
+    """The neighbour was of no use. That fails no run: another way will be tried."""
+
+    def outcome(self) -> Outcome:
+        return {
+            "changed": False,
+            "missed": re.split(r"(?<=\.)\s", str(self))[0],
+            "blocked": isinstance(self, BlockedError),
+        }
+
+
+class BlockedError(MissedError):
+    """It made its offer, and yet cannot be reached."""
+
+
+class Neighbour:
+    def __init__(self, url: str, offer: dict[str, Any], rate: int) -> None:
+        self.name = offer["giver"]
+        self._url, self._offer, self._rate = url, offer, rate
+
+    def offers(self, entry: str | None) -> bool:
+        return entry in self._offer["manifests"]
+
+    def fetch(self, sha256: str, size: int | None, partial: Path, progress: Progress, gguf: bool) -> str:
+        url, secret = f"{self._url}/{sha256}", self._offer["secret"]
+        how: dict[str, Any] = {"gguf": gguf, "rate": self._rate, "neighbour": True}
+        return fetch(url, partial, size=size, sha256=sha256, token=secret, progress=progress, **how)
+
+    def copy_entry(self, name: str, folder: Path, report: Report) -> dict[str, Any]:
+        """Fill a draft with the files of the neighbour's entry, and return what else its manifest says."""
+        manifest = self._offer["manifests"][name]
+        for path, file in store.plain_files(manifest):
+            copy = inside(folder, path)
+            self.fetch(file["content"], None, copy, transfer_reporter(report, f"{path} from {self.name}"), gguf=False)
+            copy.chmod(0o755 if file["mode"] & 0o100 else 0o644)
+        for path, target in store.links(manifest):
+            inside(folder, path).parent.mkdir(parents=True, exist_ok=True)
+            (folder / path).symlink_to(target)
+        for path in manifest["files"]:
+            inside(folder, path)
+        return {key: value for key, value in manifest.items() if key not in ("files", "edition")}
+
+
+@contextlib.contextmanager
+def visit(offer: dict[str, Any] | None, rate: int) -> Iterator[Neighbour | None]:
+    """The neighbour, if there is an offer. Leaving the block ends the offer, and a failure in it is a miss."""
+    if offer is None:
+        yield None
+        return
+    try:
+        url, presence = _arrive(offer)
+        with contextlib.closing(presence):
+            yield Neighbour(url, offer, rate)
+    except NoSpaceError:
+        raise
+    except FleetError as error:
+        raise MissedError(str(error)) from None
+
+
+def _arrive(offer: dict[str, Any]) -> tuple[str, http.Response]:
+    own = own_addresses()  # Docker's bridge and a Jetson's USB link have one address on every board
+    addresses = [address for address in offer["addresses"] if address not in own][:ADDRESSES_TRIED]
+    for host in (f"[{address}]" if ":" in address else address for address in addresses):
+        url = f"http://{host}:{offer['port']}"
+        os.environ["no_proxy"] = host  # this job talks to no one else
+        with contextlib.suppress(FleetError):
+            return url, http.get(f"{url}/", offer["secret"])
+    where = f"port {offer['port']} of {', '.join(addresses)}" if addresses else "any address"
+    raise BlockedError(f"It cannot be reached at {where}: is a firewall in the way?")

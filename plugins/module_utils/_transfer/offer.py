@@ -1,0 +1,140 @@
+"""Offer entries of the store to one neighbour, over plain HTTP.
+
+Each offer is a job with a secret and a port of its own. It serves the offered files by checksum, and ends when the
+neighbour hangs up or fails to come, so it needs no controller to end it.
+"""
+
+from __future__ import annotations
+
+import hmac
+import re
+import socket
+import socketserver
+import threading
+from http.server import BaseHTTPRequestHandler
+from pathlib import Path
+from typing import Any, Iterable, NoReturn
+
+from .._base import store
+from .._base.errors import FleetError
+from .._base.layout import DataDir
+from .._system.jobs import Job, Report
+from .._system.process import attempt, drop_privileges
+
+PORTS = range(28080, 28096)  # few and fixed, for a firewall's sake
+STALL_SECONDS = 60
+
+
+def attend(request: dict[str, Any], secrets: dict[str, Any]) -> dict[str, Any]:
+    """Open an offer and return all that the neighbour needs but the secret, or withdraw one."""
+    job = Job(f"offer-{request['name']}")
+    if request.get("withdraw"):
+        job.discard()
+        return {}
+    folder = DataDir(request["data_dir"]).folder_for(request["kind"])
+    manifests, paths = {}, {}
+    for name in request["entries"]:
+        manifest = store.manifest(folder / name)
+        if manifest is None:
+            raise FleetError("Its copy is gone.")
+        manifests[name] = manifest
+        paths.update({file["content"]: str(folder / name / path) for path, file in store.plain_files(manifest)})
+    job.start({"paths": paths, "patience": request["patience"]}, secrets)
+    while not (outcome := job.wait(0.1))["finished"]:
+        if outcome["progress"]:
+            return {"addresses": own_addresses(), "port": int(outcome["progress"]), "manifests": manifests}
+    raise FleetError(outcome["error"])
+
+
+def own_addresses() -> list[str]:
+    listed = attempt(["hostname", "-I"])
+    return [] if listed.returncode else listed.stdout.split()
+
+
+def serve(request: dict[str, Any], secrets: dict[str, Any], report: Report) -> NoReturn:
+    """The job. Without root it can leave no outcome, and nobody waits for one."""
+    server = Server(request["paths"], secrets["secret"], PORTS)
+    report(str(server.port))
+    drop_privileges()
+    server.serve_one_visit(request["patience"])
+    raise SystemExit
+
+
+class Server(socketserver.ThreadingTCPServer):
+    allow_reuse_address = True
+    daemon_threads = True
+
+    def __init__(self, paths: dict[str, str], secret: str, ports: Iterable[int], host: str = "") -> None:
+        super().__init__((host, 0), _Handler, bind_and_activate=False)
+        self.paths, self.secret = paths, secret
+        self.arrived, self.left = threading.Event(), threading.Event()
+        self.socket.close()
+        self.socket = _listen(host, ports)
+        self.port: int = self.socket.getsockname()[1]
+
+    def serve_one_visit(self, patience: float) -> None:
+        with self:
+            threading.Thread(target=self.serve_forever, args=(0.1,), daemon=True).start()
+            if self.arrived.wait(patience):
+                self.left.wait()
+            self.shutdown()
+
+    def handle_error(self, *_: Any) -> None:
+        """A connection that breaks is the neighbour's to report."""
+
+
+def _listen(host: str, ports: Iterable[int]) -> socket.socket:
+    both = not host and socket.has_dualstack_ipv6()
+    for port in ports:
+        try:
+            family = socket.AF_INET6 if both else socket.AF_INET
+            return socket.create_server((host, port), family=family, dualstack_ipv6=both)
+        except OSError:
+            continue
+    raise FleetError(f"None of its ports from {PORTS[0]} to {PORTS[-1]} is free.")
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: Server
+    timeout = STALL_SECONDS
+
+    def do_GET(self) -> None:
+        given = self.headers.get("Authorization", "").encode(errors="replace")
+        if not hmac.compare_digest(given, f"Bearer {self.server.secret}".encode()):
+            self.send_error(401)
+        elif self.path == "/":
+            self._stay()
+        elif self.path[1:] in self.server.paths:
+            self._send(Path(self.server.paths[self.path[1:]]))
+        else:
+            self.send_error(404)
+
+    def log_message(self, *_: Any) -> None:
+        """Strangers do not get to write to the journal."""
+
+    def _stay(self) -> None:
+        """The neighbour holds this request open for as long as it needs the offer."""
+        self.server.arrived.set()
+        try:
+            # A neighbour that loses power never hangs up.
+            self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            for option, value in ((socket.TCP_KEEPIDLE, 15), (socket.TCP_KEEPINTVL, 5), (socket.TCP_KEEPCNT, 6)):
+                self.connection.setsockopt(socket.IPPROTO_TCP, option, value)
+            self.send_response(200)
+            self.end_headers()
+            self.connection.settimeout(None)
+            self.connection.recv(1)
+        finally:
+            self.server.left.set()
+
+    def _send(self, path: Path) -> None:
+        size = path.stat().st_size
+        rest = re.fullmatch(r"bytes=(\d{1,19})-", self.headers.get("Range", ""))
+        start = int(rest[1]) if rest and int(rest[1]) < size else 0
+        with path.open("rb") as stream:
+            self.send_response(206 if start else 200)
+            self.send_header("Content-Length", str(size - start))
+            if start:
+                self.send_header("Content-Range", f"bytes {start}-{size - 1}/{size}")
+            self.end_headers()
+            self.connection.sendfile(stream, start)

@@ -1,0 +1,257 @@
+"""The gateway's configuration. Users' text enters it only as hexadecimal digits or escapes.
+
+A request takes two hops. The first reads the body for its model and conversation, and the second chooses a node.
+HAProxy 2.6 does not retry a request whose connection times out, as when a node loses power, but it does retry a 502,
+and the second hop turns the one into the other.
+
+A body must fit in one buffer, since its model may come last, and each hop copies that whole buffer for a retry, however
+little is in it. So the first hop of a large body is in a second process, the reader, which alone has large buffers.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import json
+import re
+from collections.abc import Sequence
+
+from ...module_utils._base.errors import FleetError
+from ...module_utils._base.files import digest
+from ...module_utils._base.sizes import MIB
+from ...module_utils._operations import gateway
+from ...module_utils._releases.gate import sign
+from .routes import Route
+
+MAX_BODY = 16 * MIB
+SMALL_BODY = MIB // 2
+MAX_CLIENTS = 512
+MAX_LARGE_BODIES = 32  # at once; more of them wait
+HEADROOM = 128 * 1024  # for the headers
+
+_SECOND_HOP_SOCKET = gateway.SOCKET.with_name("second-hop")
+_GLOBAL = f"""\
+global
+  user haproxy
+  group haproxy
+  stats socket {gateway.SOCKET} mode 600 level admin expose-fd listeners
+  server-state-file {gateway.HEALTH}
+  maxconn {2 * MAX_CLIENTS + 64}
+  tune.bufsize {SMALL_BODY + HEADROOM}
+  ssl-default-bind-options ssl-min-ver TLSv1.2
+"""
+_DEFAULTS = """\
+defaults
+  mode http
+  option http-no-delay  # or tokens arrive in bursts
+  option http-server-close  # older servers drop a connection after a stream
+  option abortonclose
+  timeout http-request 2m
+  timeout connect 2s
+  timeout check 2s
+  timeout queue 1h
+  timeout client 1h
+  timeout server 1h
+  retries 3
+"""
+_SECOND_HOP = f"""\
+frontend second-hop
+  bind unix@{_SECOND_HOP_SOCKET} user haproxy mode 600
+  http-request wait-for-body time 2m
+  http-request set-var(txn.chat) req.hdr(x-llamafleet-chat) if {{ req.hdr(x-llamafleet-chat) -m len 16 }}
+  use_backend %[req.hdr(x-llamafleet-backend)]
+"""
+_TO_NODES = """\
+  balance leastconn
+  option redispatch 1
+  retry-on conn-failure empty-response 503
+  # A node that loses power sends no reset.
+  option srvtcpka
+  srvtcpka-idle 5s
+  srvtcpka-intvl 2s
+  srvtcpka-cnt 3
+  load-server-state-from-file global
+  default-server check inter 1s fall 2 rise 1 observe layer4 error-limit 1 on-error mark-down tcp-ut 11s
+  default-server init-addr libc,none
+  option httpchk
+  http-check send meth GET uri /
+"""
+
+
+def key_tag(key: str) -> str:
+    return hashlib.sha256(key.encode()).hexdigest().upper()
+
+
+def render(routes: Sequence[Route], port: int, certificate: str, key_tags: Sequence[str]) -> tuple[str, str]:
+    """The configuration, and its edition: a name by which a running HAProxy tells which one it has."""
+    backends = {name: list(group) for name, group in itertools.groupby(routes, lambda route: route["backend"])}
+    models = _models(routes)
+    sections = [
+        _defaults(),
+        _frontend(models, port, bool(certificate), key_tags),
+        _section("backend reader", [f"server reader unix@{gateway.READER_SOCKET} maxconn {MAX_LARGE_BODIES}"]),
+        _first_hop(models),
+        _SECOND_HOP,
+        *(_backend(name, servers) for name, servers in backends.items()),
+    ]
+    edition = digest([_GLOBAL, sections, certificate])
+    return "\n".join([f"# Managed by llamafleet.llamacpp.\n{_GLOBAL}  description {edition}\n", *sections]), edition
+
+
+def render_reader(routes: Sequence[Route]) -> str:
+    process = [
+        "user haproxy",
+        "group haproxy",
+        f"stats socket {gateway.READER_SOCKET.with_name('admin')} mode 600 level admin expose-fd listeners",
+        f"maxconn {4 * MAX_LARGE_BODIES}",
+        f"tune.bufsize {MAX_BODY + HEADROOM}",
+    ]
+    entry = [
+        f"bind unix@{gateway.READER_SOCKET} user haproxy mode 600",
+        "http-request wait-for-body time 2m",
+        _too_large(),  # a chunked body tells its size only now
+        "default_backend first-hop",
+    ]
+    sections = [
+        _section("global", process),
+        _defaults(),
+        _section("frontend reader", entry),
+        _first_hop(_models(routes)),
+    ]
+    return "# Managed by llamafleet.llamacpp.\n" + "\n".join(sections)
+
+
+def _models(routes: Sequence[Route]) -> dict[str, str]:
+    """By backend."""
+    return {route["backend"]: route["model"] for route in routes}
+
+
+def _section(heading: str, lines: Sequence[str]) -> str:
+    return f"{heading}\n" + "".join(f"  {line}\n" for line in lines)
+
+
+def _defaults() -> str:
+    errors = {
+        502: "The node failed while it answered. Try again.",
+        503: "No node that serves this model is healthy.",
+        504: "The node did not answer in time.",
+    }
+    return _DEFAULTS + "".join(f"  http-error {_error(status, text)}\n" for status, text in errors.items())
+
+
+def _too_large() -> str:
+    return f"{_refusal(413, f'The body is larger than {MAX_BODY // MIB} MiB.')} if {{ req.body_size gt {MAX_BODY} }}"
+
+
+def _frontend(models: dict[str, str], port: int, tls: bool, key_tags: Sequence[str]) -> str:
+    listing = [{"id": model, "object": "model", "created": 0, "owned_by": "llamacpp"} for model in models.values()]
+    lines = [
+        f"bind :{port}" + (f" ssl crt {gateway.CERTIFICATE}" if tls else ""),
+        f"maxconn {MAX_CLIENTS}",
+        *(f"acl healthy nbsrv({name}) gt 0" for name in models),
+        f"http-request return status 200 {_json({'status': 'ok'})} if {{ path /health }} healthy",
+        f"{_refusal(503, 'No node is healthy.')} if {{ path /health }}",
+        *_require_key(key_tags),
+        "http-request use-service prometheus-exporter if { path /metrics }",
+        f"http-request return status 200 {_json({'object': 'list', 'data': listing})} if {{ path /v1/models /models }}",
+        _too_large(),
+        "http-request wait-for-body time 2m",  # or until the buffer is full
+        f"use_backend reader if {{ req.body_size gt {SMALL_BODY} }}",
+        "default_backend first-hop",
+    ]
+    return _section("frontend fleet", lines)
+
+
+def _first_hop(models: dict[str, str]) -> str:
+    onward = ["retry-on 502 empty-response", f"server second-hop unix@{_SECOND_HOP_SOCKET}"]
+    return _section("backend first-hop", [*_name_the_conversation(), *_route(models), *onward])
+
+
+def _require_key(key_tags: Sequence[str]) -> list[str]:
+    """Each node checks the key again."""
+    if not key_tags:
+        return []
+    return [
+        "http-request set-var(txn.key) req.fhdr(x-api-key),sha2(256),hex",
+        "http-request set-var(txn.key) req.fhdr(authorization),bytes(7),sha2(256),hex",
+        *(f"acl keyed var(txn.key) -m str {tag}" for tag in key_tags),
+        f"{_refusal(401, 'Invalid API Key')} if !keyed",
+    ]
+
+
+def _name_the_conversation() -> list[str]:
+    """By its first message that is not a system prompt, which many conversations may share."""
+    lines = [
+        "http-request set-var(txn.role) req.body,json_query('$.messages[0].role')",
+        "acl instructed var(txn.role) -m str system developer",
+    ]
+    for index, when in enumerate(["{ var(txn.role) -m found } !instructed", "instructed"]):
+        for path in (f"$.messages[{index}].content", f"$.messages[{index}].content[0].text"):
+            lines.append(f"http-request set-var(txn.chat) req.body,json_query('{path}'),xxh64,hex if {when}")
+    return [*lines, "http-request set-header x-llamafleet-chat %[var(txn.chat)]"]
+
+
+def _route(models: dict[str, str]) -> list[str]:
+    digits = {name: model.encode().hex().upper() for name, model in models.items()}
+    # With one model in the fleet a request need not name it, unless it is a form, which may name another unseen.
+    ambiguous = "!named { req.hdr(content-type) -m beg multipart }" if len(models) == 1 else "!named"
+    return [
+        "http-request set-var(txn.model) url_param(model),url_dec,hex",
+        "http-request set-var(txn.model) req.body,json_query('$.model'),hex",
+        "acl named var(txn.model) -m found",
+        *(f"acl known var(txn.model) -m str {each}" for each in digits.values()),
+        f"{_refusal(404, 'No such model. GET /v1/models lists them.', 'model_not_found')} if named !known",
+        f"{_refusal(400, 'Name a model in a JSON body. GET /v1/models lists them.')} if {ambiguous}",
+        *(
+            f"http-request set-header x-llamafleet-backend {name} if {{ var(txn.model) -m str {each} }} || !named"
+            for name, each in digits.items()
+        ),
+    ]
+
+
+def _backend(name: str, servers: list[Route]) -> str:
+    lines = [
+        f"http-check expect string {sign(servers[0]['model'])}",
+        # A conversation returns to the node that holds its cache, unless that node is full.
+        "stick-table type string len 16 size 100k expire 1h",
+        "stick store-request var(txn.chat)",
+        *(
+            f"http-request set-var(txn.spill) bool(1) if {{ var(txn.chat),table_server_id({name}) eq {number} }} "
+            f"{{ srv_conn_free({name}/{route['server']}) le 0 }}"
+            for number, route in enumerate(servers, start=1)
+        ),
+        "stick match var(txn.chat) unless { var(txn.spill) -m found }",
+        *(_server(route, number) for number, route in enumerate(servers, start=1)),
+    ]
+    return f"backend {name}\n{_TO_NODES}" + "".join(f"  {line}\n" for line in lines)
+
+
+def _server(route: Route, number: int) -> str:
+    if not re.fullmatch(r"[\w.:-]+", route["address"], re.ASCII):
+        raise FleetError(f"{route['address']!r} is no address for the gateway. Set ansible_host for {route['node']}.")
+    address = f"[{route['address']}]" if ":" in route["address"] else route["address"]
+    family = "ipv4@" if route["ipv4"] else ""  # or HAProxy takes the first address of a name, which may be IPv6
+    tls = " ssl verify none" if route["tls"] else ""
+    slots = f"maxconn {route['slots']} weight {route['slots']}"
+    return f"server {route['server']} {family}{address}:{route['port']} id {number} {slots}{tls}"
+
+
+def _refusal(status: int, message: str, code: str | None = None) -> str:
+    return f"http-request return {_error(status, message, code)}"
+
+
+def _error(status: int, message: str, code: str | None = None) -> str:
+    """In OpenAI's shape, with llama-server's types."""
+    kinds = {401: "authentication_error", 502: "server_error", 503: "unavailable_error", 504: "server_error"}
+    error = {
+        "message": message,
+        "type": kinds.get(status, "invalid_request_error"),
+        "param": None,
+        "code": code or status,
+    }
+    return f"status {status} {_json({'error': error})}"
+
+
+def _json(document: object) -> str:
+    escaped = re.sub(r"[^\w .,:{}\[\]/-]", lambda found: f"\\x{ord(found[0]):02x}", json.dumps(document))
+    return f'content-type application/json string "{escaped}"'

@@ -1,0 +1,89 @@
+"""What to tell the user about the sizes that were reached."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from ...module_utils._base.sizes import GIB, human_size
+from .footprint import layer_count
+from .sizing import STEP, Room, Tenant, largest
+
+
+def refusal(tenants: Sequence[Tenant], room: Room) -> str:
+    """The figures of the largest instance, and each change that would make it fit."""
+    short_of = "main" if room.without([each.memory for each in tenants]).main < 0 else "gpu"
+    tenant = max(tenants, key=lambda each: each.memory[short_of])
+    left = room.without([each.memory for each in tenants if each is not tenant])
+    need, load = tenant.footprint, tenant.load
+    requests = f"{load.parallel} requests of " if load.parallel > 1 else ""
+    weights = need.weights + need.projector
+    offer = human_size(max(left.main, 0))
+    if tenant.on_card:
+        offer = f"{human_size(max(left.gpu, 0))} on the GPU and {offer} of main memory"
+    remedies = ", or ".join(_remedies(tenant, left)) or "a smaller model in llama_model"
+    return (
+        f"{tenant.server.alias} does not fit. It needs {human_size(need.total)} (weights {weights / GIB:.1f}, "
+        f"context {need.context / GIB:.1f} for {requests}{load.context} tokens, "
+        f"buffers and caches {(need.total - weights - need.context) / GIB:.1f}) and this node can give {offer}"
+        f"{' beside its other instances' if len(tenants) > 1 else ''}. "
+        f"Set {remedies}. llama_memory_check=false overrules this check."
+    )
+
+
+def warnings(tenant: Tenant) -> Iterator[str]:
+    server, header = tenant.server, tenant.resolution["header"]
+    if not tenant.footprint.known:
+        yield (
+            f"The memory that the architecture {header['architecture']} needs is not known, so {server.alias} got a "
+            "cautious estimate. If that is too tight, set llama_ctx_size and llama_memory_check=false."
+        )
+    if server.gpu_layers == "auto" and tenant.load.gpu_layers != "all":
+        yield (
+            f"The GPU is too small for all of {server.alias}: {tenant.load.gpu_layers} of {layer_count(header)} layers "
+            "go there, and the rest run on the CPU, which is slower. A smaller quant or context would help."
+        )
+    if tenant.load.context > tenant.trained_context + 255:
+        yield (
+            f"llama_ctx_size is {tenant.load.context}, and {server.alias} was trained on {tenant.trained_context} "
+            "tokens. The server may cap it there."
+        )
+
+
+def crowding(tenants: Sequence[Tenant], free: int) -> Iterator[str]:
+    """`free` includes what the servers that are to be replaced may hold."""
+    need = sum(tenant.memory["main"] for tenant in tenants)
+    if need > free:
+        yield (
+            f"Serving may take {human_size(need)}, and other programs leave {human_size(free)} at present. Stop them "
+            "(Ollama with llama_stop_ollama=true, a desktop with `sudo systemctl set-default multi-user.target` and "
+            "a reboot), or lower llama_ctx_size."
+        )
+
+
+def _remedies(tenant: Tenant, room: Room) -> Iterator[str]:
+    load = tenant.load
+    contexts = range(STEP, load.context, STEP)
+    if context := largest(contexts, lambda each: room.holds([tenant.resized(context=each)])):
+        yield f"llama_ctx_size to {context} or less"
+    if parallel := largest(range(1, load.parallel), lambda each: room.holds([tenant.resized(parallel=each)])):
+        yield f"llama_parallel to {parallel}"
+    quantised = {**load.flags, "--cache-type-k": "q8_0", "--cache-type-v": "q8_0"}
+    if load.flash_attn != "off" and room.holds([tenant.resized(flags=quantised)]):
+        yield "--cache-type-k q8_0 --cache-type-v q8_0 in llama_args"
+    if tenant.on_card and tenant.server.gpu_layers != "auto":
+        yield "llama_gpu_layers to auto"
+    resolution = tenant.resolution
+    weights = [file for file in resolution["files"] if file["role"] == "model"]
+    if weights != resolution["files"] and room.holds([tenant._replace(resolution={**resolution, "files": weights})]):
+        yield "llama_mmproj to none"
+    for other in reversed(resolution["alternatives"]):
+        if room.holds([_with_weights(tenant, other["size"])]):
+            yield f"the quant {other['quant']} ({human_size(other['size'])}) in llama_model"
+            break
+
+
+def _with_weights(tenant: Tenant, size: int) -> Tenant:
+    resolution = tenant.resolution
+    header = resolution["header"].copy()
+    header["tensor_bytes"] = size
+    return tenant._replace(resolution={**resolution, "header": header})

@@ -1,0 +1,183 @@
+"""How large each instance of a node may be.
+
+Only totals are used, never the memory that happens to be free, so every run reaches the same sizes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Callable, NamedTuple
+
+from ...module_utils._base.errors import FleetError
+from ...module_utils._base.sizes import GIB, MIB, human_size
+from ...module_utils._contracts.model import Resolution
+from ...module_utils._hardware.detect import Hardware
+from .._platforms.backends import used_gpus
+from .._settings.reader import ServerSettings
+from .footprint import Footprint, Load, footprint, layer_count
+
+AUTO_CONTEXT = 32768
+LEAST_CONTEXT = 2048  # below this, `auto` refuses rather than serve something useless
+OFFLOAD_CONTEXT = 4096  # below this, `auto` moves layers off a small GPU rather than shrink further
+STEP = 1024
+GPU_RESERVE = 384 * MIB  # for each card's display
+DESKTOP_MEMORY = 800 * MIB  # what a Jetson gains by going headless
+COMPILE_JOB_MEMORY = GIB  # docs/hardware.md has the measurement
+
+
+class Tenant(NamedTuple):
+    """An instance, with the size that is being tried for it."""
+
+    server: ServerSettings
+    resolution: Resolution
+    load: Load
+    on_card: bool  # whether its GPU has memory of its own
+
+    @property
+    def footprint(self) -> Footprint:
+        return footprint(self.resolution, self.load)
+
+    @property
+    def memory(self) -> dict[str, int]:
+        found = self.footprint
+        on_card = found.on_gpu if self.on_card else 0
+        return {"main": found.total - on_card, "gpu": on_card}
+
+    @property
+    def trained_context(self) -> int:
+        trained = self.resolution["header"]["metadata"].get("context_length")
+        return trained if isinstance(trained, int) and trained > 0 else OFFLOAD_CONTEXT
+
+    def resized(self, **changes: Any) -> Tenant:
+        return self._replace(load=replace(self.load, **changes))
+
+
+@dataclass(frozen=True)
+class Room:
+    """What a node can give its servers."""
+
+    main: int
+    gpu: int
+
+    def holds(self, tenants: Sequence[Tenant]) -> bool:
+        left = self.without([tenant.memory for tenant in tenants])
+        return left.main >= 0 and (left.gpu >= 0 or not any(tenant.on_card for tenant in tenants))
+
+    def without(self, taken: Sequence[dict[str, int]]) -> Room:
+        return Room(self.main - sum(each["main"] for each in taken), self.gpu - sum(each["gpu"] for each in taken))
+
+
+def room_of(hardware: Hardware) -> Room:
+    total = _total(hardware)
+    cards = [gpu["memory"] for gpu in hardware["gpus"] if gpu["memory"] and not gpu["integrated"]]
+    return Room(total - min(max(total // 8, 256 * MIB), 8 * GIB), sum(cards) - GPU_RESERVE * len(cards))
+
+
+def beside_desktop(room: Room, hardware: Hardware) -> Room:
+    """What automatic sizes may fill. A desktop can be stopped or swapped out, so it is no reason to refuse."""
+    return Room(room.main - DESKTOP_MEMORY, room.gpu) if hardware["desktop"] else room
+
+
+def tenant_of(server: ServerSettings, resolution: Resolution, backend: str, hardware: Hardware, count: int) -> Tenant:
+    """The instance at the largest size that its settings ask for. `count` instances share the node."""
+    total = _total(hardware)
+    load = Load(
+        context=0,
+        parallel=server.parallel,
+        backend=backend,
+        gpu_layers="all" if server.gpu_layers == "auto" else server.gpu_layers,
+        flash_attn=server.flash_attn,
+        flags=server.args,
+        # Upstream's 8 GiB and 32 checkpoints grow with use, and get a small board killed after a day.
+        cache_ram=_own(server, "--cache-ram", total // 32 // count // MIB),
+        checkpoints=_own(server, "--ctx-checkpoints", 2 if total < 24 * GIB else 8),
+    )
+    gpus = used_gpus(hardware, backend)
+    tenant = Tenant(
+        server, resolution, load, bool(gpus) and all(gpu["memory"] and not gpu["integrated"] for gpu in gpus)
+    )
+    automatic = {"auto": min(tenant.trained_context, AUTO_CONTEXT), "max": tenant.trained_context}
+    return tenant.resized(context=automatic.get(str(server.ctx_size), server.ctx_size))
+
+
+def fit(tenants: Sequence[Tenant], room: Room) -> list[Tenant]:
+    """Shrink what the user left to us until the node holds it all. If it never does, return the smallest sizes."""
+    for candidates in (list(tenants), [without_caches(tenant) for tenant in tenants]):
+        fitted = _fit_contexts(candidates, room, OFFLOAD_CONTEXT)
+        if not room.holds(fitted):
+            fitted = _fit_contexts(_fit_layers(fitted, room), room, LEAST_CONTEXT)
+        if room.holds(fitted):
+            break
+    return fitted
+
+
+def without_caches(tenant: Tenant) -> Tenant:
+    server = tenant.server
+    return tenant.resized(cache_ram=_own(server, "--cache-ram", 0), checkpoints=_own(server, "--ctx-checkpoints", 0))
+
+
+def largest(values: Sequence[int], holds: Callable[[int], bool]) -> int | None:
+    """The largest of the ascending values that holds, given that all below it do."""
+    low, high = 0, len(values)
+    if values and holds(values[-1]):
+        return values[-1]
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if holds(values[middle]) else (low, middle)
+    return values[low - 1] if low else None
+
+
+def compile_jobs(hardware: Hardware, serving: Sequence[dict[str, int]], already_compiling: bool) -> int:
+    """How many compilers fit beside the servers, at the size to which those may grow."""
+    spare = room_of(hardware).without(serving).main
+    if not already_compiling:  # or that compile, which this run will join, would count against itself
+        spare = min(spare, hardware["memory"]["available"])
+    if spare < COMPILE_JOB_MEMORY:
+        fix = "Stop it first (`sudo systemctl stop 'llamafleet@*'`)" if serving else "Stop other programs"
+        raise FleetError(
+            f"Compiling llama.cpp needs {human_size(COMPILE_JOB_MEMORY)}, and this node has {human_size(max(spare, 0))}"
+            f"{' beside its running server' if serving else ' to spare'}. {fix}, use llama_engine=archive, "
+            "or risk it with llama_memory_check=false."
+        )
+    return min(hardware["cpu"]["cores"], spare // COMPILE_JOB_MEMORY)
+
+
+def _fit_contexts(tenants: list[Tenant], room: Room, least: int) -> list[Tenant]:
+    """Every automatic context gets the same cap."""
+
+    def capped(cap: int) -> list[Tenant]:
+        return [
+            tenant.resized(context=min(tenant.load.context, cap)) if isinstance(tenant.server.ctx_size, str) else tenant
+            for tenant in tenants
+        ]
+
+    caps = range(least, max(tenant.load.context for tenant in tenants) + STEP, STEP)
+    return capped(largest(caps, lambda cap: room.holds(capped(cap))) or least)
+
+
+def _fit_layers(tenants: list[Tenant], room: Room) -> list[Tenant]:
+    """Every automatic offload keeps the same share of its layers on the cards, and at least one."""
+
+    def offloaded(percent: int) -> list[Tenant]:
+        return [
+            tenant.resized(gpu_layers=max(1, layer_count(tenant.resolution["header"]) * percent // 100))
+            if tenant.on_card and tenant.server.gpu_layers == "auto" and percent < 100
+            else tenant
+            for tenant in tenants
+        ]
+
+    def cards_hold(percent: int) -> bool:
+        return sum(tenant.memory["gpu"] for tenant in offloaded(percent)) <= room.gpu
+
+    return offloaded(largest(range(101), cards_hold) or 0)
+
+
+def _total(hardware: Hardware) -> int:
+    """MemTotal moves by a few pages from one boot to the next."""
+    return hardware["memory"]["total"] // (32 * MIB) * (32 * MIB)
+
+
+def _own(server: ServerSettings, flag: str, default: int) -> int:
+    given = str(server.args.get(flag))
+    return int(given) if given.isdigit() else default

@@ -1,0 +1,95 @@
+"""A spec describes a release completely, secrets aside. Two equal specs are one release."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from ...module_utils._contracts.recipe import engine_name
+from ...module_utils._hardware.detect import Hardware
+from ...module_utils._releases.release import files_of
+from ...module_utils._server.flags import LOAD_FLAGS
+from .._memory.sizing import Tenant
+from .._platforms import backends, engine
+from .._platforms.engine import Engine
+from .._settings.reader import NodeSettings
+from .._sharing.pins import Pin
+
+Spec = dict[str, Any]
+
+
+def make_spec(tenant: Tenant, engine: Engine, pin: Pin, hardware: Hardware, settings: NodeSettings) -> Spec:
+    server, size = tenant.server, tenant.load
+    devices = backends.devices(hardware, engine.backend)
+    flags = {
+        "--alias": server.alias,
+        "--host": server.host,
+        "--port": str(server.port),
+        # Given a number of slots, the server divides the context among them.
+        "--ctx-size": str(size.context * server.parallel),
+        "--parallel": str(server.parallel),
+        # A named device that is missing fails the start. Otherwise the server would quietly use the CPU.
+        "--device": ",".join(devices) or "none",
+        **({"--n-gpu-layers": str(size.gpu_layers)} if devices else {}),
+        "--flash-attn": server.flash_attn,
+        **({} if server.threads == "auto" else {"--threads": str(server.threads)}),
+        "--fit": "off",  # it would resize by the memory that happens to be free at each start
+        # A CPU repacks most quants, and a mapped file would stay in memory beside that copy.
+        **({} if devices or LOAD_FLAGS & set(server.args) else {"--load-mode": "none"}),
+        "--cache-ram": str(size.cache_ram),
+        "--ctx-checkpoints": str(size.checkpoints),
+        "--metrics": None,  # tells a busy server from an idle or a stuck one
+        # Behind a gateway, the gate takes the place of the web UI.
+        **({} if server.web_ui or settings.gated else {"--no-webui": None}),
+        **server.args,
+    }
+    return {
+        "alias": server.alias,
+        "host": server.host,
+        "port": server.port,
+        "keyed": bool(server.api_key),
+        "tls": bool(server.tls_cert),
+        "parallel": server.parallel,
+        "gated": settings.gated,
+        "data_dir": settings.data_dir,
+        "engine": engine.recipe,
+        "files": files_of(pin),
+        "flags": [[flag, value] for flag, value in flags.items()],
+        "environment": engine.environment,
+        "docker_flags": engine.docker_flags,
+        "devices": devices if size.gpu_layers != 0 else [],
+        "shared_memory": hardware["memory"]["shared_with_gpu"],
+        "start_timeout": server.start_timeout,
+        "stall_timeout": server.stall_timeout,
+        "drain_timeout": server.drain_timeout,
+    }
+
+
+def outline(spec: Spec) -> dict[str, str]:
+    """A spec as people compare it: one line for each thing that can change."""
+    recipe = spec["engine"]
+    lines = {"engine": f"{engine.describe(recipe)} ({engine_name(recipe)})"}
+    for file in spec["files"]:
+        known = f"{file['name']} ({(file['sha256'] or 'not fetched yet')[:16]})"
+        lines[file["role"]] = f"{lines[file['role']]}, {known}" if file["role"] in lines else known
+    lines.update({flag: "" if value is None else _shown(value) for flag, value in spec["flags"]})
+    rest = {
+        key: value for key, value in spec.items() if key not in ("engine", "files", "flags") and f"--{key}" not in lines
+    }
+    return {**lines, **{key: _shown(value) for key, value in rest.items()}}
+
+
+def differences(old: Spec, new: Spec) -> list[str]:
+    before, after = outline(old), outline(new)
+    changed = [key for key in {**after, **before} if before.get(key) != after.get(key)]
+    return changed or ([] if old == new else ["the order of the flags"])
+
+
+def diff(name: str, old: Spec | None, new: Spec) -> dict[str, str]:
+    """For --diff."""
+    before, after = ("".join(f"{k} {v}\n" for k, v in outline(spec).items()) if spec else "" for spec in (old, new))
+    return {"before_header": name, "after_header": name, "before": before, "after": after}
+
+
+def _shown(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value)

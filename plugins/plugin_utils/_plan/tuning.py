@@ -1,0 +1,64 @@
+"""Whether a node's tuning is as its settings ask."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ...module_utils._base.errors import FleetError
+from ...module_utils._operations.tuning import OLLAMA_PORT, Wish
+from .._settings.reader import NodeSettings
+
+
+def wish_of(settings: NodeSettings) -> Wish:
+    return Wish(
+        power_mode=settings.power_mode,
+        cpu_governor=settings.cpu_governor,
+        jetson_clocks=settings.jetson_clocks,
+        stop_ollama=settings.stop_ollama,
+    )
+
+
+def tuning_work(settings: NodeSettings, found: dict[str, Any] | None) -> dict[str, Any] | None:
+    if found is None:
+        return None
+    wish = _checked(wish_of(settings), found)
+    if found["ollama_was_on"] and not wish["stop_ollama"] and any(x.port == OLLAMA_PORT for x in settings.instances):
+        raise FleetError(f"Ollama would return to port {OLLAMA_PORT}. Keep llama_stop_ollama=true, or move llama_port.")
+    at_boot = bool(wish["cpu_governor"] or wish["jetson_clocks"])
+    drifted = (
+        wish["power_mode"] not in ("", found["power_mode"])
+        or (wish["cpu_governor"] and found["governors"] != [wish["cpu_governor"]])
+        or wish["jetson_clocks"] != found["clocks_pinned"]
+        or (wish["stop_ollama"] and found["ollama_runs"])
+        or at_boot != found["at_boot"]
+    )
+    if wish == found["applied"] and not drifted:
+        return None
+    return {"request": {"wish": wish, "allow_reboot": settings.allow_reboot}, "at_boot": at_boot}
+
+
+def describe(wish: Wish) -> str:
+    parts = [f"{name.replace('_', ' ')}{'' if value is True else f' {value}'}" for name, value in wish.items() if value]
+    return f"tune: {', '.join(parts)}" if parts else "undo the tuning"
+
+
+def _checked(wish: Wish, found: dict[str, Any]) -> Wish:
+    """The wish, with the power mode spelt as the board spells it."""
+    problems = []
+    modes = {_plain(name): name for name in found["power_modes"]}
+    if wish["power_mode"] and _plain(wish["power_mode"]) not in modes:
+        offer = f"Choose by name from {', '.join(modes.values())}" if modes else "It has no nvpmodel, so unset it"
+        problems.append(f"llama_power_mode is {wish['power_mode']}, which this node does not have. {offer}.")
+    if wish["cpu_governor"] and wish["cpu_governor"] not in found["available_governors"]:
+        offer = ", ".join(found["available_governors"]) or "none"
+        problems.append(f"llama_cpu_governor is {wish['cpu_governor']}, and this node's governors are: {offer}.")
+    if wish["jetson_clocks"] and not found["has_jetson_clocks"]:
+        problems.append("llama_jetson_clocks is true, and this node has no jetson_clocks. Set it for Jetsons only.")
+    if problems:
+        raise FleetError("\n".join(problems))
+    return {**wish, "power_mode": modes.get(_plain(wish["power_mode"]), "")}
+
+
+def _plain(mode: str) -> str:
+    """One board's 15W is another's MODE_15W."""
+    return mode.upper().replace(" ", "_").replace("-", "_").removeprefix("MODE_")

@@ -1,0 +1,228 @@
+"""What follows from a node's hardware: the backend, its devices and environment, and which prebuilt engine fits."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+
+from ...module_utils._base.errors import FleetError
+from ...module_utils._hardware.board import JETSONS, NVIDIA_BOARDS
+from ...module_utils._hardware.detect import ONEAPI_ROOT, ROCM_ROOT, Hardware
+from ...module_utils._hardware.gpus import Gpu
+from ...module_utils._hardware.sysfs import version_tuple
+
+_UNIFIED_MEMORY = "GGML_CUDA_ENABLE_UNIFIED_MEMORY"
+_DEVICE_PREFIXES = {"cuda": "CUDA", "rocm": "ROCm", "vulkan": "Vulkan", "sycl": "SYCL"}
+_VENDORS = {"cuda": ("nvidia",), "rocm": ("amd",), "sycl": ("intel",), "vulkan": ("nvidia", "amd", "intel"), "cpu": ()}
+# Radeon 680M, 780M, 890M and 8060S, with their siblings. Other integrated GPUs gain little over their CPU.
+_STRONG_APUS = ("gfx1035", "gfx1103", "gfx1150", "gfx1151")
+_ONEAPI_LIBRARIES = ("compiler", "mkl", "dnnl", "tbb", "umf", "tcm")
+
+# L4T release with the NvMap bug -> the way out.
+_NVMAP_FIXES = {
+    "35.6.3": "L4T 35.6.4 (JetPack 5.1.6) fixes it",
+    "36.4.7": "L4T 36.5 (JetPack 6.2.2) fixes it",
+    "38.2.2": "No fix is confirmed for Thor; try L4T 38.4 (JetPack 7.1) or later",
+}
+
+_UPSTREAM_IMAGE = "ghcr.io/ggml-org/llama.cpp"
+_IMAGE_VARIANTS = {"cpu": "", "cuda": "-cuda", "vulkan": "-vulkan", "rocm": "-rocm", "sycl": "-intel"}
+_NEEDS_CUDA_13_IMAGE = ("10.3", "12.1")
+_JETSON_IMAGE = "ghcr.io/nvidia-ai-iot/llama_cpp"
+_ORIN_CUDA_12_TAG = "b8708-r36.4-tegra-aarch64-cu126-22.04"
+_THOR_TAG = "b10373-r38.2.arm64-sbsa-cp312-cu130-24.04"
+# (family, start of the L4T release) -> tag. latest-jetson-orin needs CUDA 13, so JetPack 6 would run it on the CPU.
+_JETSON_TAGS = {
+    ("orin", "36.4."): _ORIN_CUDA_12_TAG,
+    ("orin", "36.5."): _ORIN_CUDA_12_TAG,
+    ("orin", "39."): "latest-jetson-orin",
+    ("thor", "38."): _THOR_TAG,
+    ("thor", "39."): _THOR_TAG,
+}
+
+# (build, architecture) -> upstream's name for the archive, and the glibc of the system that built it.
+_ARCHIVES = {
+    ("cpu", "x86_64"): ("ubuntu-x64", "2.35"),
+    ("cpu", "aarch64"): ("ubuntu-arm64", "2.39"),
+    ("vulkan", "x86_64"): ("ubuntu-vulkan-x64", "2.35"),
+    ("vulkan", "aarch64"): ("ubuntu-vulkan-arm64", "2.39"),
+    ("CUDA 12", "x86_64"): ("ubuntu-cuda-12.8-x64", "2.39"),
+    ("CUDA 13", "x86_64"): ("ubuntu-cuda-13.5-x64", "2.39"),
+    ("CUDA 13", "aarch64"): ("ubuntu-cuda-13.5-arm64", "2.39"),
+    ("ROCm 10", "x86_64"): ("ubuntu-rocm-10.0-x64", "2.39"),
+    ("sycl", "x86_64"): ("ubuntu-sycl-fp16-x64", "2.39"),
+}
+
+
+def is_jetson(hardware: Hardware) -> bool:
+    return hardware["board"]["family"] in JETSONS
+
+
+def has_usable_rocm(hardware: Hardware) -> bool:
+    return version_tuple(hardware["rocm"]) >= (6, 3)
+
+
+def choose_backend(hardware: Hardware, requested: str) -> str:
+    """An explicit backend needs no detected GPU, since the first start proves it."""
+    if requested == "cpu":
+        return "cpu"
+    if hardware["board"]["family"] == "nano" or hardware["jetpack"] == 4:
+        raise FleetError(
+            "llama.cpp needs CUDA 11 or later, and JetPack 4, the last one for the original Jetson Nano, has 10.2. "
+            "Flash JetPack 5 if the board can take it, or set llama_backend=cpu to serve without the GPU."
+        )
+    wants_nvidia = requested in ("auto", "cuda") or hardware["board"]["family"] in NVIDIA_BOARDS
+    if hardware["gpu_problem"] and wants_nvidia:
+        raise FleetError(
+            f"The NVIDIA GPU cannot be used: {hardware['gpu_problem']}. Install or repair its driver and reboot "
+            "(`sudo dmesg | grep -iE 'nvrm|nvgpu'` shows its errors), or set llama_backend=cpu to serve without it."
+        )
+    return _best_backend(hardware) if requested == "auto" else requested
+
+
+def _best_backend(hardware: Hardware) -> str:
+    if used_gpus(hardware, "cuda"):
+        return "cuda"
+    cards = [gpu for gpu in hardware["gpus"] if not gpu["integrated"]]
+    if has_usable_rocm(hardware) and any(gpu["gfx_target"] for gpu in cards):
+        return "rocm"
+    if hardware["oneapi"] and any(gpu["vendor"] == "intel" for gpu in cards):
+        return "sycl"
+    if cards or any(gpu["gfx_target"] in _STRONG_APUS for gpu in hardware["gpus"]):
+        return "vulkan"
+    return "cpu"
+
+
+def used_gpus(hardware: Hardware, backend: str) -> list[Gpu]:
+    """The GPUs that will hold the model. An integrated one would only slow a card down."""
+    gpus = [gpu for gpu in hardware["gpus"] if gpu["vendor"] in _VENDORS[backend]]
+    return [gpu for gpu in gpus if not gpu["integrated"]] or gpus
+
+
+def devices(hardware: Hardware, backend: str) -> list[str]:
+    """The names for --device. Backends number cards before integrated GPUs."""
+    if backend == "cpu":
+        return []
+    return [f"{_DEVICE_PREFIXES[backend]}{index}" for index in range(len(used_gpus(hardware, backend)) or 1)]
+
+
+def hardware_warnings(hardware: Hardware) -> list[str]:
+    fix = _NVMAP_FIXES.get(hardware["l4t"] or "")
+    if not fix:
+        return []
+    return [
+        f"L4T {hardware['l4t']} has a kernel bug that refuses large GPU allocations while memory is free "
+        f"(NvMapMemAllocInternalTagged error 12), so only small models may load. {fix}."
+    ]
+
+
+def gpu_environment(hardware: Hardware, backend: str, unified_memory: bool | None, docker: bool) -> dict[str, str]:
+    on_orin = backend == "cuda" and hardware["board"]["family"] == "orin"
+    environment = {}
+    # Older builds test only that the variable exists, so "0" would turn it on.
+    if backend in ("cuda", "rocm") and (on_orin if unified_memory is None else unified_memory):
+        environment[_UNIFIED_MEMORY] = "1"
+    if backend == "sycl":
+        environment["ZES_ENABLE_SYSMAN"] = "1"  # lets the server see how much GPU memory is free
+    if docker and on_orin:
+        environment["CUDA_SCALE_LAUNCH_QUEUES"] = "1x"  # some images set 4x, which hangs MoE models
+    if docker and _uses_nvidia_runtime(hardware, backend):
+        environment["NVIDIA_VISIBLE_DEVICES"] = "all"
+        environment["NVIDIA_DRIVER_CAPABILITIES"] = "all" if backend == "vulkan" else "compute,utility"
+    if not docker and backend == "rocm":
+        environment["LD_LIBRARY_PATH"] = f"{ROCM_ROOT}/lib"
+    if not docker and backend == "sycl":
+        environment["LD_LIBRARY_PATH"] = ":".join(f"{ONEAPI_ROOT}/{name}/latest/lib" for name in _ONEAPI_LIBRARIES)
+    return environment
+
+
+def default_image(hardware: Hardware, backend: str, version: str) -> str:
+    """NVIDIA's Jetson images carry their own version of llama.cpp."""
+    if is_jetson(hardware) and backend != "cpu":
+        return _jetson_image(hardware, backend)
+    architectures = ("x86_64",) if backend in ("rocm", "sycl") else ("x86_64", "aarch64")
+    if hardware["architecture"] not in architectures:
+        raise _no_image(f"llama.cpp publishes no {backend} image for {hardware['architecture']}")
+    if not re.fullmatch(r"v[0-9]+\.[0-9]+\.[0-9]+|b[0-9]{1,5}", version):
+        raise _no_image(f"llama.cpp publishes images for tags such as v1.0.0, and llama_version is {version}")
+    variant = _IMAGE_VARIANTS[backend]
+    if backend == "cuda" and any(gpu["compute_capability"] in _NEEDS_CUDA_13_IMAGE for gpu in hardware["gpus"]):
+        variant = "-cuda13"
+    return f"{_UPSTREAM_IMAGE}:server{variant}-{version}"
+
+
+def _jetson_image(hardware: Hardware, backend: str) -> str:
+    l4t = hardware["l4t"] or "unknown"
+    for (family, release), tag in _JETSON_TAGS.items():
+        if backend == "cuda" and family == hardware["board"]["family"] and f"{l4t}.".startswith(release):
+            return f"{_JETSON_IMAGE}:{tag}"
+    raise _no_image(f"No {backend} image is known to work on this Jetson (L4T {l4t})")
+
+
+def _no_image(reason: str) -> FleetError:
+    return FleetError(f"{reason}. Name one in llama_image, or set llama_runtime=native.")
+
+
+def _uses_nvidia_runtime(hardware: Hardware, backend: str) -> bool:
+    return backend == "cuda" or any(gpu["vendor"] == "nvidia" for gpu in used_gpus(hardware, backend))
+
+
+def docker_gpu_flags(hardware: Hardware, backend: str) -> list[str]:
+    if backend == "cpu":
+        return []
+    access = []
+    if _uses_nvidia_runtime(hardware, backend):
+        access.append("--runtime=nvidia" if is_jetson(hardware) else "--gpus=all")  # Tegra's runtime rejects --gpus
+    if backend == "rocm":
+        access.append("--device=/dev/kfd")
+    if backend == "rocm" or any(gpu["vendor"] != "nvidia" for gpu in used_gpus(hardware, backend)):
+        access.append("--device=/dev/dri")
+    # By number, because an image has other ids for these names, or none.
+    return access + [f"--group-add={number}" for number in sorted(hardware["groups"].values())]
+
+
+def docker_unset_flags(environment: Mapping[str, str]) -> list[str]:
+    """Omitting unified memory does not turn it off in an image that sets it. A name with no value removes it."""
+    return [] if _UNIFIED_MEMORY in environment else [f"--env={_UNIFIED_MEMORY}"]
+
+
+def docker_packages(hardware: Hardware, backend: str, has_docker: bool, has_nvidia_runtime: bool) -> list[str]:
+    packages = []
+    if not has_docker:
+        packages.append("docker.io")
+        distribution = hardware["distribution"]
+        # Debian 13 split the client off. Testing and unstable have no version.
+        if distribution["id"] in ("debian", "raspbian") and (version_tuple(distribution["version"]) or (13,)) >= (13,):
+            packages.append("docker-cli")
+    if _uses_nvidia_runtime(hardware, backend) and not has_nvidia_runtime:
+        # Not JetPack's nvidia-container, which ships a service that replaces the installed Docker.
+        packages.append("nvidia-container-toolkit")
+    return packages
+
+
+def archive_variant(hardware: Hardware, backend: str) -> str:
+    if is_jetson(hardware) and backend != "cpu":
+        raise _no_archive("llama.cpp publishes no archive for a Jetson's GPU")
+    build = _archive_build(hardware, backend)
+    if (build, hardware["architecture"]) not in _ARCHIVES:
+        raise _no_archive(f"llama.cpp publishes no {build} archive for {hardware['architecture']}")
+    variant, needed = _ARCHIVES[build, hardware["architecture"]]
+    glibc = hardware["distribution"]["glibc"]
+    if version_tuple(glibc) < version_tuple(needed):
+        raise _no_archive(f"llama.cpp's {variant} archive needs glibc {needed}, and this node has {glibc or 'none'}")
+    return variant
+
+
+def _archive_build(hardware: Hardware, backend: str) -> str:
+    """An archive holds no CUDA or ROCm libraries, so its major version must be the node's."""
+    toolkits = {"cuda": ("CUDA", hardware["cuda"]["version"]), "rocm": ("ROCm", hardware["rocm"])}
+    if backend not in toolkits:
+        return backend
+    name, version = toolkits[backend]
+    if not version:
+        raise _no_archive(f"llama.cpp's archive needs the libraries of the {name} toolkit, which is not installed")
+    return f"{name} {version.partition('.')[0]}"
+
+
+def _no_archive(reason: str) -> FleetError:
+    return FleetError(f"{reason}. Set llama_engine=source or llama_runtime=docker, or name one in llama_archive_url.")

@@ -1,0 +1,104 @@
+"""The HTML page of status.yml and bench.yml: one file, with no script. The template escapes all that it is given."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Any
+
+import jinja2
+
+from ...module_utils._base.sizes import human_size
+from .._settings.role_data import COLLECTION
+from . import status_text
+from .bench import Entry
+from .status import UNHEALTHY, Node
+from .status_text import grouped, label
+
+TEMPLATE = COLLECTION / "playbooks/templates/report.html.j2"
+
+_TONES = {
+    **dict.fromkeys(("answering", "busy", "asleep", "routing", "ok"), "good"),
+    **dict.fromkeys((*UNHEALTHY, "slow"), "error"),
+    "disturbed": "drift",
+}
+_BENCH_CHARTS = {
+    "generated_tokens_per_second": ("Generation", "Tokens per second. Longer is better."),
+    "prompt_tokens_per_second": ("Prompt reading", "Tokens per second. Longer is better."),
+    "first_token_ms": ("First token", "Milliseconds. Shorter is better."),
+}
+
+
+def status_page(nodes: Sequence[Node], time: datetime) -> str:
+    nodes = sorted(nodes, key=lambda node: (node["healthy"], not (node["drift"] or node["refusals"])))
+    instances = [(node, each) for node in nodes for each in node["instances"]]
+    speeds = [(label(node, each), each, each["tokens_per_second"]) for node, each in instances]
+    return _render(
+        title="Fleet status",
+        time=time,
+        verdict=status_text.verdict(nodes),
+        well=all(node["healthy"] for node in nodes),
+        states=Counter(each["state"] for _node, each in instances),
+        findings=status_text.findings_of(nodes),
+        instances=[{**each, "label": label(node, each), "node": node} for node, each in instances],
+        budgets=[_budget(node) for node in nodes if status_text.memory_budget(node)],
+        charts=[_chart("Speed", "Tokens per second in one short probe. bench.yml measures with care.", speeds)],
+    )
+
+
+def bench_page(entries: Sequence[Entry], time: datetime) -> str:
+    measured = [entry for entry in entries if entry["measurement"]]
+    slow = sum(entry["state"] == "slow" for entry in entries)
+    failed = [entry for entry in entries if _TONES.get(entry["state"]) == "error"]
+    return _render(
+        title="Fleet benchmark",
+        time=time,
+        verdict=f"{len(measured)} of {len(entries)} measured, {slow or 'none'} slower than a twin",
+        well=bool(measured) and not failed,
+        states=Counter(entry["state"] for entry in entries),
+        findings=grouped(
+            ("error" if entry in failed else "warning", entry["name"], entry["note"])
+            for entry in entries
+            if entry["note"]
+        ),
+        instances=[],
+        budgets=[],
+        charts=[
+            _chart(*words, ((entry["name"], entry, entry["measurement"]["median"][key]) for entry in measured))
+            for key, words in _BENCH_CHARTS.items()
+        ],
+    )
+
+
+def _budget(node: Node) -> dict[str, Any]:
+    """The bar's full length is the node's room, unless that is exceeded."""
+    parts, used = status_text.memory_budget(node), status_text.memory_used(node)
+    total = sum(parts.values())
+    scale = max(node["room"], total, used)
+    return {"name": node["name"], "parts": parts, "total": total, "used": used, "room": node["room"], "scale": scale}
+
+
+def _chart(title: str, caption: str, values: Iterable[tuple[str, Entry, float | None]]) -> dict[str, Any]:
+    """Instances of one model lie together, as only those can be compared."""
+    models: dict[str, list[dict[str, Any]]] = {}
+    bars = [(name, entry, value) for name, entry, value in values if value]
+    for name, entry, value in sorted(bars, key=lambda bar: -bar[2]):
+        models.setdefault(entry["model"], []).append({"name": name, "state": entry["state"], "value": value})
+    return {"title": title, "caption": caption, "models": models, "scale": max((each[2] for each in bars), default=0)}
+
+
+def _render(**content: Any) -> str:
+    environment = jinja2.Environment(
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: "" if value is None else value,
+    )
+    environment.filters.update(
+        size=human_size,
+        share=lambda part, whole: f"{100 * part / whole:.2f}%",
+        tone=lambda state: _TONES.get(state, "warning"),
+    )
+    return environment.from_string(TEMPLATE.read_text(encoding="utf-8")).render(content)

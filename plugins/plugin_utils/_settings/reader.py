@@ -1,0 +1,346 @@
+"""A host's llama_* variables become typed settings here, once, and all of its mistakes are collected."""
+
+from __future__ import annotations
+
+import difflib
+import ipaddress
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Callable
+
+from ...module_utils._base.errors import FleetError
+from ...module_utils._contracts.model import Projector, Source, is_path
+from . import role_data, server_flags, values
+from .model_source import default_alias, parse_mmproj, parse_model
+from .values import BadValueError
+
+PREFIX = "llama_"
+HUB = "https://huggingface.co"
+
+
+@dataclass(frozen=True)
+class ServerSettings:
+    """The settings in which instances may differ."""
+
+    name: str
+    model: Source
+    profile: str
+    alias: str
+    mmproj: Projector
+    model_sha256: str
+    hf_endpoint: str
+    hf_token: str
+    update_model: bool
+    runtime: str
+    engine: str
+    version: str
+    backend: str
+    source_url: str
+    cuda_architectures: list[str]
+    cmake_options: dict[str, str]
+    archive_url: str
+    archive_sha256: str
+    engine_path: str
+    image: str
+    host: str
+    port: int
+    api_key: list[str]
+    allow_anonymous: bool
+    replace_keys: bool
+    tls_cert: str
+    tls_key: str
+    web_ui: bool
+    allow_tools: bool
+    ctx_size: int | str
+    parallel: int
+    gpu_layers: int | str
+    flash_attn: str
+    threads: int | str
+    unified_memory: str
+    args: server_flags.Flags
+    env: dict[str, str]
+    start_timeout: int
+    drain_timeout: int
+    stall_timeout: int
+
+
+@dataclass(frozen=True)
+class GatewaySettings:
+    gateway_port: int
+    tls_cert: str
+    tls_key: str
+    replace_keys: bool
+
+
+@dataclass(frozen=True)
+class NodeSettings:
+    instances: list[ServerSettings]
+    gated: bool  # not a setting: whether the inventory has a gateway
+    data_dir: str
+    memory_check: bool
+    verify: bool
+    share: bool
+    bandwidth_limit: int
+    take_over: bool
+    force: bool
+    remove_instances: bool
+    remove_models: bool
+    serial: list[str]
+    output_dir: str
+    client_settings: bool
+    power_mode: str
+    jetson_clocks: bool
+    cpu_governor: str
+    stop_ollama: bool
+    allow_reboot: bool
+
+
+# Booleans, choices and plain text need no entry: the argument spec says what they are.
+_CONVERTERS: dict[str, Callable[[Any], Any]] = {
+    "alias": values.alias,
+    "mmproj": lambda value: values.word(value) if isinstance(value, bool) else values.text(value),
+    "model_sha256": values.checksum,
+    "hf_endpoint": lambda value: values.url(value).rstrip("/"),
+    "hf_token": values.unquoted,
+    "source_url": values.unquoted,
+    "profile": values.word,
+    "version": values.matching(r"\w[\w./+-]{0,199}", "Write a tag such as v1.0.0, or a commit."),
+    "cuda_architectures": values.word_list,
+    "cmake_options": values.cmake_options,
+    "archive_url": values.url_or_path,
+    "archive_sha256": values.checksum,
+    "engine_path": values.path,
+    "image": values.matching(r"\w[\w./:@-]{0,499}", "Write an image as `docker pull` takes it."),
+    "host": values.address,
+    "port": values.number(1024, 65535),
+    "gateway_port": values.number(1, 65535),
+    "api_key": values.keys,
+    "ctx_size": values.context_size,
+    "parallel": values.number(1, 256),
+    "gpu_layers": values.gpu_layers,
+    "threads": values.number(1, 1024, "auto"),
+    "args": server_flags.parse,
+    "env": values.environment,
+    "start_timeout": values.number(5, 86400),
+    "stall_timeout": values.number(5, 86400),
+    "drain_timeout": values.number(0, 3000),  # the unit allows an hour for all of a stop
+    "bandwidth_limit": values.bandwidth,
+    "data_dir": values.data_dir,
+    "serial": values.batch_sizes,
+    "power_mode": values.unquoted,
+    "cpu_governor": values.word,
+    "instances": values.structured,
+    "hosts": str,
+}
+_MERGED = ("args", "env", "cmake_options")
+_EMPTY = {
+    **{name: {} for name in _MERGED},
+    "api_key": [],
+    "cuda_architectures": [],
+    "serial": ["1", "25%"],
+    "bandwidth_limit": 0,
+}
+_FREE_TEXT = (*_MERGED, "api_key", "alias", "instances", "output_dir", "tls_cert", "tls_key")
+_OF_ONE_MODEL = ("model", "alias", "mmproj", "model_sha256")
+_SERVER_FIELDS = [field.name for field in fields(ServerSettings) if field.name != "name"]
+# What people call a setting when they go by llama.cpp's flags or by other playbooks.
+_OTHER_NAMES = {
+    "ctx": "ctx_size",
+    "context": "ctx_size",
+    "context_size": "ctx_size",
+    "ngl": "gpu_layers",
+    "extra_args": "args",
+    "model_url": "model",
+    "model_path": "model",
+    "key": "api_key",
+    "token": "hf_token",
+}
+
+
+class Reader:
+    """Reads one host's variables. A wrong value counts as unset, so that the mistakes after it are found too."""
+
+    def __init__(self, environment: Mapping[str, str], read_file: Callable[[str], str]) -> None:
+        self.problems: list[str] = []
+        self.warnings: list[str] = []
+        self._wrong: set[str] = set()
+        self._read_file = read_file
+        self._defaults = self._typed(
+            {
+                **{name: option.get("default") for name, option in role_data.OPTIONS.items()},
+                "llama_hf_endpoint": environment.get("HF_ENDPOINT") or HUB,
+                "llama_hf_token": environment.get("HF_TOKEN"),
+            }
+        )
+
+    def node(self, variables: Mapping[str, Any], gated: bool = False) -> NodeSettings:
+        """`variables` holds only what the user has set."""
+        self._report_unknown(name for name in variables if name not in role_data.OPTIONS)
+        own = self._typed(variables)
+        servers = [self._server(name, own, overrides) for name, overrides in self._instances(own).items()]
+        instances = [server for server in servers if server]
+        ports = [] if "port" in self._wrong else [server.port for server in instances]
+        for port in sorted({port for port in ports if ports.count(port) > 1}):
+            names = " and ".join(server.name for server in instances if server.port == port)
+            self.problems.append(f"The instances {names} share port {port}. Give each a llama_port of its own.")
+        values = self._with_defaults(own, [field.name for field in fields(NodeSettings)])
+        return NodeSettings(**{**values, "instances": instances, "gated": gated})
+
+    def gateway(self, variables: Mapping[str, Any]) -> GatewaySettings:
+        """A gateway needs no model, and the mistakes of a node that it also is are reported there."""
+        names = [field.name for field in fields(GatewaySettings)]
+        self._report_unknown(name for name in variables if name not in role_data.OPTIONS)
+        values = self._with_defaults(self._typed({PREFIX + x: variables.get(PREFIX + x) for x in names}), names)
+        if bool(values["tls_cert"]) != bool(values["tls_key"]):
+            self.problems.append("Set both llama_tls_cert and llama_tls_key for the gateway, or neither.")
+        self.problems += self._load_tls(values)
+        return GatewaySettings(**values)
+
+    def _typed(self, variables: Mapping[str, Any], where: str = "") -> dict[str, Any]:
+        typed = {}
+        for name, written in variables.items():
+            value = self._as_meant(name, written, where)
+            if name in role_data.OPTIONS and not values.is_blank(value):
+                try:
+                    typed[name[len(PREFIX) :]] = _converter(name)(value)
+                except BadValueError as error:
+                    self.problems.append(f"{where}{name} {error}")
+                    self._wrong.add(name[len(PREFIX) :])
+        return typed
+
+    def _as_meant(self, name: str, value: Any, where: str) -> Any:
+        setting, bare = name[len(PREFIX) :], values.without_comment(value)
+        if setting == "api_key" and any(isinstance(x, int) for x in (value if isinstance(value, list) else [value])):
+            self.warnings.append(
+                f"{where}{name} was read by Ansible as a number, which drops a leading 0 or a _. {values.QUOTE_IT}"
+            )
+        if bare == value or (setting not in _FREE_TEXT and not is_path(bare.strip("\"'"))):
+            return bare
+        self.warnings.append(
+            f"{where}{name} ends in what looks like a comment, which is part of its value. "
+            "In an INI file, a comment needs a line of its own."
+        )
+        return value
+
+    def _with_defaults(self, values: dict[str, Any], names: list[str]) -> dict[str, Any]:
+        known = {**_EMPTY, **self._defaults, **values}
+        return {name: known.get(name, "") for name in names}
+
+    def _report_unknown(self, names: Iterable[str]) -> None:
+        for name in names:
+            nearest = _nearest(name, 0.8)
+            if nearest:
+                self.problems.append(f"{name} is not a setting. Did you mean {nearest}?")
+            else:  # it may well be a variable of the user's own
+                self.warnings.append(f"{name} is not a setting, and has no effect. The nearest is {_nearest(name, 0)}.")
+
+    def _instances(self, own: dict[str, Any]) -> dict[str, dict[str, Any]]:
+        listed = own.get("instances", {"default": {}})
+        if not isinstance(listed, dict) or not all(isinstance(each or {}, dict) for each in listed.values()):
+            self.problems.append("llama_instances must map each instance's name to a mapping of its settings.")
+            return {}
+        instances = {}
+        for name, settings in listed.items():
+            if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,39}", str(name)):
+                self.problems.append(f"llama_instances holds the name {name!r}. Use up to 40 letters, digits, - and _.")
+                continue
+            where = f"llama_instances.{name}: "
+            variables = {PREFIX + str(key).removeprefix(PREFIX): value for key, value in (settings or {}).items()}
+            for key in [key for key in variables if key[len(PREFIX) :] not in _SERVER_FIELDS]:
+                known = key in role_data.OPTIONS
+                mistake = "belongs to the whole node." if known else f"is not a setting. Try {_nearest(key, 0)}."
+                self.problems.append(f"{where}{key} {mistake}")
+            instances[str(name)] = self._typed(variables, where)
+        return instances
+
+    def _server(self, name: str, shared: dict[str, Any], overrides: dict[str, Any]) -> ServerSettings | None:
+        where = f"llama_instances.{name}: " if "instances" in shared else ""
+        if "profile" in overrides:
+            shared = {key: value for key, value in shared.items() if key not in _OF_ONE_MODEL}
+        own = _layered(shared, overrides)
+        values = self._with_defaults(_layered(self._profile(own.get("profile"), where), own), _SERVER_FIELDS)
+        found = [problem for problem, subjects in _conflicts(values) if not self._wrong & set(subjects.split())]
+        found += server_flags.problems(values["args"], values["env"], values["allow_tools"])
+        found += self._load_tls(values)
+        server = None
+        if values["model"]:
+            try:
+                model = parse_model(values["model"], values["hf_endpoint"])
+                mmproj = parse_mmproj(values["mmproj"], model, values["hf_endpoint"])
+            except FleetError as error:
+                found.append(str(error))
+            else:
+                values.update(model=model, mmproj=mmproj, alias=values["alias"] or default_alias(model))
+                server = ServerSettings(name=name, **values)
+        # A mistake in what the instances share is told once.
+        self.problems += [where + each for each in found if not any(told.endswith(each) for told in self.problems)]
+        return server
+
+    def _profile(self, name: str | None, where: str) -> dict[str, Any]:
+        if name and name not in role_data.PROFILES:
+            self.problems.append(f"{where}llama_profile is {name!r}. Choose one of {', '.join(role_data.PROFILES)}.")
+            self._wrong.add("model")
+        return self._typed(role_data.PROFILES.get(name or "", {}))
+
+    def _load_tls(self, values: dict[str, Any]) -> list[str]:
+        problems = []
+        for key in ("tls_cert", "tls_key"):
+            try:
+                values[key] = self._pem(values[key])
+            except FleetError:
+                problems.append(f"llama_{key} is neither PEM text nor a PEM file on the controller.")
+        return problems
+
+    def _pem(self, value: str) -> str:
+        text = self._read_file(value) if value and "-----BEGIN" not in value else value
+        if value and "-----BEGIN" not in text:
+            raise FleetError("not PEM")
+        return f"{text.strip()}\n" if value else ""
+
+
+def _converter(name: str) -> Callable[[Any], Any]:
+    option = role_data.OPTIONS[name]
+    if "choices" in option:
+        return values.choice(option["choices"])
+    return values.boolean if option["type"] == "bool" else _CONVERTERS.get(name[len(PREFIX) :], values.text)
+
+
+def _layered(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
+    if "model" in above and "model" in below:
+        below = {key: value for key, value in below.items() if key not in _OF_ONE_MODEL}
+    merged = {key: {**below[key], **above[key]} for key in _MERGED if key in below and key in above}
+    return {**below, **above, **merged}
+
+
+def _nearest(name: str, cutoff: float) -> str | None:
+    names = {**_OTHER_NAMES, **{known[len(PREFIX) :]: known[len(PREFIX) :] for known in role_data.OPTIONS}}
+    written = name.lower().removeprefix(PREFIX)
+    swapped = [known for known in names if sorted(known) == sorted(written)]  # difflib rates these poorly
+    matches = swapped or difflib.get_close_matches(written, names, n=1, cutoff=cutoff)
+    return PREFIX + names[matches[0]] if matches else None
+
+
+def _conflicts(values: dict[str, Any]) -> Iterable[tuple[str, str]]:
+    """Each problem, with the settings whose own mistakes would make it a false alarm."""
+    if not values["model"]:
+        yield "No model is named. Set llama_model, llama_profile or llama_instances.", "model instances"
+    if not values["api_key"] and not values["allow_anonymous"] and not ipaddress.ip_address(values["host"]).is_loopback:
+        yield (
+            "llama_api_key is empty, so anyone on the network could use the server. "
+            "Set a key, or llama_host=127.0.0.1, or llama_allow_anonymous=true.",
+            "api_key allow_anonymous host",
+        )
+    if bool(values["tls_cert"]) != bool(values["tls_key"]):
+        yield (
+            "Set both llama_tls_cert and llama_tls_key. With one alone, the server would speak plain HTTP.",
+            "tls_cert tls_key",
+        )
+    engine = values["engine"] if values["runtime"] == "native" else None
+    if engine == "archive" and not values["archive_sha256"]:
+        yield (
+            "llama_engine=archive needs llama_archive_sha256. A release's page shows it beside each archive.",
+            "archive_sha256 runtime",
+        )
+    if engine == "existing" and not values["engine_path"]:
+        yield "llama_engine=existing needs llama_engine_path, the llama-server on the node.", "engine_path runtime"

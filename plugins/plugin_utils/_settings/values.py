@@ -1,0 +1,258 @@
+"""Turn values as INI files, surveys and YAML deliver them into typed ones.
+
+Each function raises BadValueError with the rest of a sentence that starts with the setting's name.
+"""
+
+from __future__ import annotations
+
+import ipaddress
+import json
+import re
+import shlex
+from typing import Any, Callable
+
+from ...module_utils._base.http import is_http_url
+from ...module_utils._base.layout import is_hidden
+from ...module_utils._contracts.model import is_path
+
+MAX_CONTEXT = 16 * 1024**2
+MIN_BANDWIDTH = 100_000  # below this, senders take the receiver for stalled
+QUOTE_IT = """Put it in quotes, and on an INI file's host line in two pairs: "'like this'"."""
+_COMMENT = re.compile(r"\s+(#|;\s*[A-Za-z]).*")
+_TRUE, _FALSE = ("true", "yes", "on", "y", "1"), ("false", "no", "off", "n", "0")
+
+
+class BadValueError(Exception):
+    pass
+
+
+def is_blank(value: Any) -> bool:
+    return value is None or value in ([], {}) or (isinstance(value, str) and value.strip() in ("", '""', "''"))
+
+
+def without_comment(value: Any) -> Any:
+    """Under [group:vars], Ansible takes a comment at the end of a line for part of the value."""
+    one_line = isinstance(value, str) and "\n" not in value.strip()
+    return _COMMENT.sub("", f" {value}")[1:] if one_line else value
+
+
+def text(value: Any) -> str:
+    if isinstance(value, (bool, float)):
+        kind = "a boolean" if isinstance(value, bool) else "a number"
+        raise BadValueError(f"was read by Ansible as {kind}, which may have altered it. {QUOTE_IT}")
+    if not isinstance(value, (str, int)):
+        raise BadValueError("must be one value, not a list or a mapping. If it is text, put it in quotes.")
+    if "\0" in str(value):
+        raise BadValueError("holds a NUL character.")
+    return str(value).strip()
+
+
+def unquoted(value: Any) -> str:
+    """Text in which quotes cannot be meant. A survey delivers them as they were typed."""
+    return text(value).strip("\"'")
+
+
+def word(value: Any) -> str:
+    """Text in which neither quotes nor letter case can be meant."""
+    return str(value).strip().strip("\"'").strip().lower()
+
+
+def boolean(value: Any) -> bool:
+    if word(value) not in (*_TRUE, *_FALSE):
+        raise BadValueError(f"is {value!r}. Write true or false.")
+    return word(value) in _TRUE
+
+
+def is_false(value: Any) -> bool:
+    return word(value) in _FALSE
+
+
+def choice(choices: list[str]) -> Callable[[Any], str]:
+    def convert(value: Any) -> str:
+        chosen = word(value)
+        if "on" in choices and chosen in (*_TRUE, *_FALSE):  # YAML reads a bare `on` as true
+            chosen = "on" if chosen in _TRUE else "off"
+        if chosen not in choices:
+            raise BadValueError(f"is {value!r}. Choose one of {', '.join(choices)}.")
+        return chosen
+
+    return convert
+
+
+def number(least: int, most: int, *words: str) -> Callable[[Any], Any]:
+    def convert(value: Any) -> int | str:
+        if word(value) in words:
+            return word(value)
+        digits = re.fullmatch(r"([0-9]{1,12})(\.0+)?", word(value))
+        if not digits or not least <= int(digits[1]) <= most:
+            others = "".join(f", or {each}" for each in words)
+            raise BadValueError(f"is {value!r}. Write a whole number from {least} to {most}{others}.")
+        return int(digits[1])
+
+    return convert
+
+
+def context_size(value: Any) -> int | str:
+    written = re.sub(r"(?<=\d)[,_ ](?=\d{3}(?!\d))", "", word(value))
+    if written in ("auto", "max", "0"):  # llama.cpp's 0 means the trained context
+        return written.replace("0", "max")
+    size = re.fullmatch(r"([0-9]{1,12})(?:\.0+)? ?([km]?)", written)
+    tokens = int(size[1]) * {"": 1, "k": 1024, "m": 1024**2}[size[2]] if size else 0
+    if not 256 <= tokens <= MAX_CONTEXT:
+        raise BadValueError(f"is {value!r}. Write tokens from 256 to 16m, such as 8192 or 16k, or auto or max.")
+    return -(-tokens // 256) * 256  # as the server rounds it
+
+
+def gpu_layers(value: Any) -> Any:
+    return "all" if word(value) == "-1" else number(0, 9999, "all", "auto")(value)
+
+
+def matching(pattern: str, advice: str) -> Callable[[Any], str]:
+    def convert(value: Any) -> str:
+        written = unquoted(value)
+        if not re.fullmatch(pattern, written, re.ASCII):
+            raise BadValueError(f"is {value!r}. {advice}")
+        return written
+
+    return convert
+
+
+def alias(value: Any) -> str:
+    name = text(value)
+    if "," in name or not name.isprintable() or len(name) > 200:
+        raise BadValueError("must be one name on one line, of at most 200 characters and without a comma.")
+    return name
+
+
+def checksum(value: Any) -> str:
+    found = re.fullmatch(r"(?:sha256:)?([0-9a-f]{64})(\s+\S+)?", word(value))
+    if not found:
+        raise BadValueError("must be 64 hexadecimal digits, as sha256sum prints them.")
+    return found[1]
+
+
+def url(value: Any) -> str:
+    written = unquoted(value)
+    if not is_http_url(written):
+        raise BadValueError("must be a URL that starts with https:// or http://.")
+    return written
+
+
+def url_or_path(value: Any) -> str:
+    written = unquoted(value)
+    if not is_http_url(written) and not is_path(written):
+        raise BadValueError("must be a URL that starts with https:// or http://, or a path that starts with / or ./.")
+    return written
+
+
+def bandwidth(value: Any) -> int:
+    """Bytes a second, or 0 for no limit."""
+    if is_false(value) or word(value) in ("none", "unlimited"):
+        return 0
+    written = str(value).strip().strip("\"'").strip()
+    found = re.fullmatch(r"(\d{1,12}(?:\.\d+)?) ?(?:([kmg])(i?))?(b|bits?|bytes?)?(/s|ps)?", written, re.IGNORECASE)
+    if found:
+        number, prefix, binary, unit, per = (part or "" for part in found.groups())
+        # Mb is megabits and MB megabytes. In lower case, mbps is the provider's figure and mb/s the downloader's.
+        bits = unit.lower().startswith("bit") or (unit == "b" and (prefix.isupper() or per == "ps"))
+        rate = float(number) * (1024 if binary else 1000) ** " kmg".index(prefix.lower() or " ") / (8 if bits else 1)
+        if rate >= MIN_BANDWIDTH:
+            return int(rate)
+    raise BadValueError(f"is {value!r}. Write a rate of at least 100kB/s, such as 10MB/s or 80Mbit/s.")
+
+
+def address(value: Any) -> str:
+    written = word(value).strip("[]")
+    try:
+        return str(ipaddress.ip_address({"localhost": "127.0.0.1", "*": "0.0.0.0"}.get(written, written)))
+    except ValueError:
+        raise BadValueError(f"is {value!r}. Write an IP address of the node, or 0.0.0.0 for all of them.") from None
+
+
+def path(value: Any) -> str:
+    written = text(value)
+    if not written.startswith("/") or ".." in written.split("/") or not written.isprintable():
+        raise BadValueError(f"is {value!r}. Write a whole path, which starts with /.")
+    return re.sub("/+", "/", written).rstrip("/") or "/"
+
+
+def data_dir(value: Any) -> str:
+    written = path(value)
+    if is_hidden(written):
+        raise BadValueError(f"is {written}, which the server's sandbox hides. Choose a folder outside /home and /tmp.")
+    if written == "/" or ":" in written or ";" in written:  # they would split LD_LIBRARY_PATH
+        raise BadValueError(f"is {written}. Choose a folder of its own, with no : or ; in its path.")
+    return written
+
+
+def structured(value: Any) -> Any:
+    """A list or mapping that an INI file or a survey delivered as JSON text."""
+    if isinstance(value, str) and value.strip().startswith(("[", "{")):
+        try:
+            return json.loads(value)
+        except (ValueError, RecursionError):
+            return value
+    return value
+
+
+def shell_words(line: str) -> list[str]:
+    try:
+        return shlex.split(line.replace("\\\n", " "))
+    except ValueError as error:
+        raise BadValueError(f"cannot be split into words: {str(error).lower()}.") from None
+
+
+def word_list(value: Any) -> list[str]:
+    value = structured(value)
+    items = value if isinstance(value, list) else re.split(r"[][,;\s]+", str(value))
+    return [word(each) for each in items if word(each)]
+
+
+def keys(value: Any) -> list[str]:
+    # Not split at commas: Ansible's password lookup puts them in keys.
+    listed = structured(value)
+    if isinstance(listed, str) and re.fullmatch(r"\[.*\]", listed.strip(), re.DOTALL):
+        raise BadValueError('looks like a list, but is not one. Write ["first-key", "second-key"].')
+    items = listed if isinstance(listed, list) else [line for line in text(value).splitlines() if line.strip()]
+    found = ["" if each is None else text(each) for each in items]
+    if not all(found):
+        raise BadValueError("holds an empty key.")
+    if not all(re.fullmatch(r"[ -~]{1,4096}", key) and not key.startswith("#") for key in found):
+        raise BadValueError("holds a key that llama-server cannot read. Use printable ASCII, and no # at the start.")
+    return list(dict.fromkeys(found))
+
+
+def environment(value: Any) -> dict[str, str]:
+    return _assignments(value, r"([A-Za-z_]\w*)", ("0", "1"))
+
+
+def cmake_options(value: Any) -> dict[str, str]:
+    return _assignments(value, r"(?:-D ?)?([A-Za-z_][\w.-]*)(?::[A-Z]+)?", ("OFF", "ON"))
+
+
+def _assignments(value: Any, name_pattern: str, booleans: tuple[str, str]) -> dict[str, str]:
+    value = structured(value)
+    if not isinstance(value, dict):
+        items = [str(each) for each in value] if isinstance(value, list) else shell_words(text(value))
+        items = [each for each in items if each != "-D"]
+        if not all("=" in each for each in items):
+            raise BadValueError("must be a mapping, or NAME=value words.")
+        value = dict(each.split("=", 1) for each in items)
+    found = {}
+    for position, (name, assigned) in enumerate(value.items(), 1):
+        named = re.fullmatch(name_pattern, str(name), re.ASCII)
+        if not named or "\0" in str(assigned):
+            # Not quoted: a misplaced = makes a secret part of the name.
+            raise BadValueError(f"has a name or a character that cannot be used, in entry {position}.")
+        if isinstance(assigned, bool):
+            assigned = booleans[assigned]
+        plain = isinstance(assigned, (str, int, float))
+        found[named[1]] = str(assigned) if plain else "" if assigned is None else json.dumps(assigned)
+    return found
+
+
+def batch_sizes(value: Any) -> list[str]:
+    sizes = word_list(value)
+    if not sizes or not all(re.fullmatch(r"[1-9][0-9]{0,5}%?", size) for size in sizes):
+        raise BadValueError(f"is {value!r}. Write a number of nodes, a percentage, or a list such as [1, '25%'].")
+    return sizes

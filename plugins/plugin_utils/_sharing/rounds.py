@@ -1,0 +1,118 @@
+"""Who gets an engine or a model from where. It spreads in rounds: whoever has it offers it to a few who do not."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any, Literal, NamedTuple, TypedDict
+
+from .pins import Pin
+
+FAN_OUT = 4  # receivers for each giver in a round
+NEIGHBOURS_TRIED = 2
+FAILURES_BORNE = 2  # the first may be that node's own fault
+
+
+class Want(TypedDict):
+    """An engine or a model that a node is to provide."""
+
+    kind: str
+    label: str
+    request: dict[str, Any]  # of the job
+    needs: list[str]  # the entries that a neighbour could give; none if the node must see to it alone
+    rank: list[int]  # the highest goes to the origin
+    packages: list[str]  # what going there takes, beyond the plan's packages
+    refusal: str  # why it cannot go there
+    repair: Want | None  # takes the place of one that only verifies, if that finds damage
+
+
+class Stock(TypedDict):
+    """What a node has and wants, and how it has fared in this run."""
+
+    data_dir: str
+    holds: dict[str, str]  # need -> entry. They differ for a file whose checksum was not known in advance
+    pins: list[Pin]
+    wants: list[Want]
+    missed: list[tuple[str, str, bool]]  # subject, giver, and whether the giver was up but could not be reached
+    fetching: list[str]  # the subjects for which it is at the origin, or was when it dropped out
+
+
+class Route(NamedTuple):
+    way: Literal["origin", "neighbour", "later", "nowhere"]
+    node: str = ""  # the giver, or those that failed
+
+
+class Fleet(NamedTuple):
+    """What a node's plan depends on in the others."""
+
+    pins: list[Pin]
+    givers: dict[str, str]  # engine -> a node that has it, or else the one that is to compile it
+
+
+def subject_of(want: Want) -> str:
+    return " ".join(want["needs"])
+
+
+def next_want(stock: Stock, kind: str) -> Want | None:
+    return next((want for want in stock["wants"] if want["kind"] == kind), None)
+
+
+def survey(stocks: Mapping[str, Stock]) -> Fleet:
+    """Where nodes disagree on a pin, the one that most of them have comes first."""
+    pins: dict[tuple[str, ...], Pin] = {}
+    votes: Counter[tuple[str, ...]] = Counter()
+    for pin in (pin for stock in stocks.values() for pin in stock["pins"]):
+        key = (pin["name"], *(file["sha256"] for file in pin["resolution"]["files"]))
+        pins.setdefault(key, pin)
+        votes[key] += 1
+    wanted = [(node, want) for node, stock in stocks.items() for want in stock["wants"] if want["kind"] == "engine"]
+    compilers = {need: node for node, want in reversed(_ranked(wanted)) for need in want["needs"]}
+    holders = {need: node for node in reversed(list(stocks)) for need in stocks[node]["holds"]}
+    return Fleet(
+        [pins[key] for key, _count in votes.most_common()], {x: holders.get(x, compilers[x]) for x in compilers}
+    )
+
+
+def assign(stocks: Mapping[str, Stock], live: Collection[str], kind: str) -> dict[str, Route]:
+    """One round's route for each live node that wants something. `stocks` has the nodes that dropped out too."""
+    useless, failed, firewalled = defaultdict(set), defaultdict(list), set()
+    for node, stock in stocks.items():
+        for subject, giver, blocked in stock["missed"]:
+            useless[subject].add(giver)
+            firewalled.update([subject] if blocked else [])
+        for subject in [] if node in live else stock["fetching"]:
+            failed[subject].append(node)
+    alive = {node: stock for node, stock in stocks.items() if node in live}
+    wanted = [(node, want) for node, stock in alive.items() if (want := next_want(stock, kind))]
+
+    routes: dict[str, Route] = {}
+    under_way: set[str] = set()
+    givers: dict[str, list[str]] = {}
+    slots: dict[str, Iterator[str]] = {}
+    for node, want in _ranked(wanted):
+        subject = subject_of(want)
+        if subject not in givers:
+            holders = [name for name, stock in alive.items() if all(need in stock["holds"] for need in want["needs"])]
+            givers[subject] = [name for name in holders if name not in useless[subject]]
+            slots[subject] = itertools.chain(*[givers[subject]] * FAN_OUT)
+        misses = sum(each[0] == subject for each in stocks[node]["missed"])
+        has_it = all(need in stocks[node]["holds"] for need in want["needs"])  # through another instance
+        if has_it or misses >= NEIGHBOURS_TRIED:
+            routes[node] = Route("origin")
+        elif givers[subject]:
+            routes[node] = Route("neighbour", giver) if (giver := next(slots[subject], "")) else Route("later")
+        elif len(failed[subject]) >= FAILURES_BORNE:
+            routes[node] = Route("nowhere", " and ".join(failed[subject]))
+        # Behind firewalls, going one by one would only add a round for each node.
+        elif under_way.isdisjoint(want["needs"]) or subject in firewalled or len(useless[subject]) > 1:
+            routes[node] = Route("origin")
+            under_way.update(want["needs"])
+        else:
+            routes[node] = Route("later")
+    return routes
+
+
+def _ranked(wanted: Iterable[tuple[str, Want]]) -> list[tuple[str, Want]]:
+    """Equals keep the inventory's order, so that a second run picks the node whose job is still running."""
+    return sorted(wanted, key=lambda each: each[1]["rank"], reverse=True)

@@ -1,0 +1,142 @@
+"""What a node has to give to its neighbours, and what it would take from them."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any
+
+from ...module_utils._base.errors import FleetError
+from ...module_utils._base.files import digest
+from ...module_utils._contracts.model import is_path
+from .._memory import sizing
+from .._platforms.engine import Engine, choose_engine, describe
+from .._settings.reader import NodeSettings, ServerSettings
+from . import pins
+from .pins import Pin
+from .rounds import Stock, Want
+
+_SHARED_ENGINES = ("source", "archive")
+
+
+def stock_of(settings: NodeSettings, state: dict[str, Any], wants: list[Want]) -> Stock:
+    whole = [name for folder in ("engines", "models") for name, untouched in state[folder].items() if untouched]
+    found = [pins.find(server, state) for server in settings.instances if not names_a_path(server)]
+    return {
+        "data_dir": settings.data_dir,
+        "holds": {name: name for name in whole} if settings.share else {},
+        "pins": [pin for pin in found if pin],
+        "wants": wants,
+        "missed": [],
+        "fetching": [],
+    }
+
+
+def compiles_wanted(settings: NodeSettings, state: dict[str, Any]) -> list[Want]:
+    """Those that another node might do. A mistake is left for the plan to report."""
+    wants = []
+    for server in settings.instances:
+        with contextlib.suppress(FleetError):
+            engine = choose_engine(server, state)
+            if engine.recipe["kind"] == "source" and not engine.stored and settings.share:
+                wants.append(engine_want(engine, server, settings, state))
+    return wants
+
+
+def lacks_a_pin(settings: NodeSettings, state: dict[str, Any]) -> bool:
+    return any(not pins.find(server, state) for server in settings.instances if not names_a_path(server))
+
+
+def engine_order(engine: Engine, server: ServerSettings) -> dict[str, Any]:
+    return {
+        "instance": server.name,
+        "recipe": engine.recipe,
+        "environment": engine.environment,
+        "docker_flags": engine.docker_flags,
+    }
+
+
+def engine_want(engine: Engine, server: ServerSettings, settings: NodeSettings, state: dict[str, Any]) -> Want:
+    if engine.stored:
+        anew = choose_engine(server, {**state, "engines": {}}, {engine.name: "any neighbour"})
+        return _verifying(engine_want(anew, server, settings, state))
+    missing = sorted(set(engine.compiler) - set(state["packages"].split()))
+    jobs, refusal = compile_jobs(state) if engine.recipe["kind"] == "source" else (1, "")
+    limits = {"jobs": jobs, "rate": settings.bandwidth_limit}
+    shared = settings.share and engine.recipe["kind"] in _SHARED_ENGINES
+    if missing and not state["hardware"]["apt"]:
+        refusal = no_apt(missing)
+    elif not settings.memory_check:
+        refusal = ""
+    return {
+        "kind": "engine",
+        "label": describe(engine.recipe),
+        "request": {"data_dir": settings.data_dir, "engines": [engine_order(engine, server)], "limits": limits},
+        "needs": [engine.name] if shared else [],
+        "rank": [not refusal, state["compiling"], not missing, jobs],
+        "packages": missing if engine.giver else [],
+        "refusal": refusal,
+        "repair": None,
+    }
+
+
+def model_want(pin: Pin, label: str, server: ServerSettings, settings: NodeSettings, state: dict[str, Any]) -> Want:
+    files, on_controller = pin["resolution"]["files"], pin["resolution"].get("on_controller")
+    shared = [need for file, need in zip(files, needs_of(pin)) if on_controller or not is_path(file["location"])]
+    needs = [need for need in shared if settings.verify or not state["models"].get(need)]
+    request = {"data_dir": settings.data_dir, "verify": settings.verify, "limits": {"rate": settings.bandwidth_limit}}
+    want: Want = {
+        "kind": "model",
+        "label": label,
+        "request": {**request, "models": [{"instance": server.name, "pin": pin}]},
+        "needs": needs if settings.share else [],
+        "rank": [len(needs)],  # one that needs the projector too brings it for all
+        "packages": [],
+        "refusal": "",
+        "repair": None,
+    }
+    return _verifying(want) if settings.verify and all(state["models"].get(x["sha256"]) for x in files) else want
+
+
+def _verifying(repair: Want) -> Want:
+    request = {**repair["request"], "verify": False, "only_verify": True}
+    return {**repair, "request": request, "needs": [], "packages": [], "refusal": "", "repair": repair}
+
+
+def needs_of(pin: Pin) -> list[str]:
+    """A file with no checksum yet is known by where it comes from."""
+    return [file["sha256"] or digest([pin["name"], file]) for file in pin["resolution"]["files"]]
+
+
+def learn_checksums(want: Want, known: dict[str, str]) -> None:
+    """Fill in those of a model's checksums that another machine has found out."""
+    for pin in (order["pin"] for order in want["request"].get("models", [])):
+        for file, need in zip(pin["resolution"]["files"], needs_of(pin)):
+            file["sha256"] = known.get(need, file["sha256"])
+
+
+def gained(want: Want, outcome: dict[str, Any]) -> dict[str, str]:
+    """What a node can give once its job has succeeded."""
+    if want["kind"] == "engine" or not want["needs"]:
+        return {need: need for need in want["needs"]}
+    checksums = outcome["checksums"]
+    return dict(zip([*needs_of(want["request"]["models"][0]["pin"]), *checksums], checksums * 2))
+
+
+def compile_jobs(state: dict[str, Any]) -> tuple[int, str]:
+    """How many compilers to run, and the reason if not even one fits."""
+    serving = [each["release"]["memory"] for each in state["instances"].values() if each["release"] and each["active"]]
+    try:
+        return sizing.compile_jobs(state["hardware"], serving, state["compiling"]), ""
+    except FleetError as error:
+        return 1, str(error)
+
+
+def no_apt(packages: list[str]) -> str:
+    return (
+        f"This node has no apt to install {', '.join(packages)} with. "
+        "Use llama_engine=archive or existing, or install Docker and set llama_runtime=docker."
+    )
+
+
+def names_a_path(server: ServerSettings) -> bool:
+    return any(isinstance(source, dict) and source["kind"] == "path" for source in (server.model, server.mmproj))

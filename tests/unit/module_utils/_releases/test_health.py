@@ -1,0 +1,30 @@
+from types import SimpleNamespace
+
+import pytest
+
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base import files, layout
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._releases import health
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._system import systemd
+
+
+@pytest.fixture
+def instance(tmp_path, monkeypatch):
+    monkeypatch.setattr(layout, "RUN", tmp_path)
+    monkeypatch.setattr(systemd, "journal", {"last": "E cudaMalloc failed: out of memory"}.get)
+    return layout.Instance("default")
+
+
+def problem_of(instance, state):
+    return health.examine(instance, SimpleNamespace(without_secrets=str), {"ActiveState": state})["problem"]
+
+
+@pytest.mark.parametrize("state", ["activating", "deactivating"])
+def test_a_crash_loop_is_diagnosed_in_each_of_its_phases(instance, state):
+    files.save(instance.run / "exit.json", {"invocation": "last"})
+    assert problem_of(instance, state).startswith("It keeps failing:\n  E cudaMalloc failed")
+
+
+def test_a_server_that_was_stopped_is_not_failing(instance):
+    assert problem_of(instance, "deactivating") == "llamafleet@default.service is deactivating."
+    files.save(instance.run / "exit.json", {"invocation": "last"})
+    assert problem_of(instance, "inactive") == "llamafleet@default.service is inactive."

@@ -1,0 +1,21 @@
+import pytest
+
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._ansible.python_support import advice
+
+REFUSAL = "Ansible requires Python 3.9 or newer on the target. Current version: {}.10 (default)"
+
+
+@pytest.mark.parametrize(
+    ("output", "told"),
+    [
+        (REFUSAL.format("3.8"), "pip install 'ansible-core<2.20'"),
+        (REFUSAL.format("3.6"), "Install Python 3.8 or later"),
+        ("SyntaxError: future feature annotations is not defined", "Install Python 3.8 or later"),
+    ],
+)
+def test_a_python_that_is_too_old_gets_what_to_install(output, told):
+    assert told in advice(output, "2.20.0")
+
+
+def test_another_failure_is_left_as_it_is():
+    assert advice("sudo: a password is required", "2.20.0") is None

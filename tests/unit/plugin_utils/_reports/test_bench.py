@@ -1,0 +1,77 @@
+import statistics
+
+import pytest
+
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._reports.bench import entries_of, render
+
+
+def instance(generation=(20, 20, 20), prompt=(500, 500, 500), board="Orin", model="coder", **measurement):
+    samples = [
+        {"prompt_tokens_per_second": read, "generated_tokens_per_second": written, "first_token_ms": 1030}
+        for read, written in zip(prompt, generation, strict=True)
+    ]
+    median = {key: statistics.median(sample[key] for sample in samples) for key in samples[0]}
+    usual = {"build": "b1", "prompt_tokens": 512, "generated_tokens": 64, "disturbed": False}
+    return {
+        "model": model,
+        "setup": {"board": board},
+        "measurement": {**usual, "samples": samples, "median": median, **measurement},
+    }
+
+
+def fleet(**instances):
+    return entries_of({node: {"answer": {"default": found}} for node, found in instances.items()})
+
+
+@pytest.mark.parametrize(
+    ("other", "state"),
+    [
+        (instance(generation=(16.9, 16.9, 16.9)), "slow"),
+        (instance(prompt=(300, 310, 320)), "slow"),
+        (instance(generation=(17, 17, 17)), "ok"),
+        (instance(generation=(5, 6, 19)), "ok"),
+        (instance(generation=(20, 20, 40)), "ok"),
+        (instance(generation=(5, 5, 5), disturbed=True), "disturbed"),
+    ],
+)
+def test_of_two_twins_one_is_slow_only_if_all_its_repeats_are(other, state):
+    first, second = fleet(a=instance(), b=other)
+    assert (first["state"], second["state"]) == ("ok", state)
+    assert (first["twins"], second["twins"]) == (["b"], ["a"])
+
+
+def test_a_slow_majority_is_no_excuse():
+    slow = instance(generation=(10, 10, 10))
+    entries = fleet(a=slow, b=slow, c=instance())
+    assert [entry["state"] for entry in entries] == ["slow", "slow", "ok"]
+    assert entries[0]["note"].startswith("It generates 50% slower than c.")
+
+
+@pytest.mark.parametrize("difference", [{"board": "Xavier"}, {"build": "b2"}, {"prompt_tokens": 128}])
+def test_only_twins_are_compared(difference):
+    entries = fleet(a=instance(), b=instance(generation=(1, 1, 1), **difference))
+    assert [(entry["state"], entry["twins"]) for entry in entries] == [("ok", []), ("ok", [])]
+
+
+def test_the_table_has_a_row_for_everything_and_fits_a_terminal():
+    instances = {"default": instance(model="qwen2.5-coder-3b-instruct"), "embed": {"model": "bge", "problem": "Down."}}
+    results = {
+        "orin-01.example": {"answer": instances},
+        "orin-02": {"unreachable": True, "msg": "No route\r\nto host. " * 5},
+        "orin-03": {"failed": True, "msg": "Missing sudo password"},
+        "orin-04": {"answer": {}},
+    }
+    assert render(entries_of(results)).splitlines() == [
+        "NODE                   STATE        MODEL           PROMPT/S  TOKENS/S  FIRST MS",
+        "orin-01.example        ok           qwen2.5-cod...  500.0     20.0      1030.0",
+        "orin-01.example/embed  skipped      bge",
+        "orin-02                UNREACHABLE",
+        "orin-03                FAILED",
+        "orin-04                skipped",
+        "",
+        "orin-01.example/embed: Down.",
+        "orin-02: No route to host. No route to host. No route to host. No route to host.",
+        "  No route to host.",
+        "orin-03: Missing sudo password",
+        "orin-04: It has no instance. Run site.yml.",
+    ]
