@@ -28,7 +28,7 @@ subprocess.run([sys.executable, "-m", "ensurepip"], check=True)
 pins = [word for word in sys.argv[1:] if "==" in word]
 subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", *pins], check=True)
 """
-ROLES = sorted(path.name for path in (PROJECT / "roles").iterdir())
+ROLES = sorted(path.name for path in (PROJECT / "roles").iterdir() if not path.name.startswith("_"))
 
 
 @pytest.fixture(scope="module")
@@ -74,6 +74,7 @@ def test_ansible_doc_is_complete_for_the_roles(installed):
     roles = documented(installed, "--type=role", *(f"llamafleet.llamacpp.{name}" for name in ROLES))
     assert len(roles) == len(ROLES)
     assert all(role["entry_points"]["settings"]["description"] for role in roles.values())
+    assert all(role["entry_points"]["settings"]["options"] for role in roles.values())
 
 
 @pytest.mark.slow

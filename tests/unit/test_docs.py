@@ -4,7 +4,7 @@ from manual import DOCS, pages
 
 
 def test_generated_pages_are_current():
-    assert [page.name for page, text in pages().items() if page.read_text() != text] == [], "Run `make docs`."
+    assert [str(page) for page, text in pages().items() if page.read_text() != text] == [], "Run `make docs`."
 
 
 def test_the_readme_links_every_page_and_every_link_leads_somewhere():

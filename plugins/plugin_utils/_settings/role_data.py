@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
+from typing import Literal, TypedDict, cast
 
 import yaml
 
@@ -11,11 +11,38 @@ COLLECTION = Path(__file__).parents[3]
 ROLES = COLLECTION / "roles"
 
 
-def _load(path: str) -> Any:
+class Role(TypedDict):
+    summary: str
+    description: list[str]
+    needs: list[str]  # the roles whose work it brings with it
+    example: str  # a play, as YAML text
+
+
+class _RequiredOfOption(TypedDict):
+    description: str
+    type: Literal["str", "int", "bool", "raw"]
+    roles: list[str]  # those that use the setting directly
+
+
+class Option(_RequiredOfOption, total=False):
+    choices: list[str]
+    default: str | int | bool
+
+
+class _Declaration(TypedDict):
+    roles: dict[str, Role]
+    settings: dict[str, Option]
+
+
+def _load(path: str) -> object:
     return yaml.load((ROLES / path).read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
 
 
-OPTIONS: dict[str, dict[str, Any]] = _load("llama/meta/argument_specs.yml")["argument_specs"]["settings"]["options"]
-DEFAULTS: dict[str, Any] = _load("llama/defaults/main.yml")
-PROFILES: dict[str, dict[str, Any]] = _load("llama/files/profiles.yml")
+_DECLARATION = cast(_Declaration, _load("_common/files/declaration.yml"))
+
+PUBLIC_ROLES = _DECLARATION["roles"]
+OPTIONS = _DECLARATION["settings"]
+NEEDS: dict[str, list[str]] = {name: role["needs"] for name, role in PUBLIC_ROLES.items()}
+DEFAULTS = cast("dict[str, object]", _load("llama/defaults/main.yml"))
+PROFILES = cast("dict[str, dict[str, object]]", _load("llama/files/profiles.yml"))
 UNITS = {path.name: path.read_text() for path in sorted((ROLES / "service/files").iterdir())}

@@ -1,5 +1,5 @@
 ---
-# meta/argument_specs.yml describes each setting. An empty value always means the default.
+# roles/_common/files/declaration.yml describes each setting. An empty value always means the default.
 # Those that a profile may set are written as templates, which lets the planner tell
 # a default from the same value set by you: only yours wins over the profile.
 

@@ -1,0 +1,492 @@
+---
+# The public roles and their settings. The planner reads this file, and `make docs` writes each role's
+# argument spec and README from it. Descriptions use Ansible's markup: C(code), V(value), O(setting), E(VARIABLE).
+
+# `needs` names the roles whose work a role brings with it. Every role also runs `llama` first.
+roles:
+  llama:
+    summary: Read the hosts and plan the work for the fleet
+    description:
+      - Reads every host of the play, checks the settings, and makes one plan for the fleet. It changes nothing.
+      - >-
+        Every other role runs this role first, and one plan serves all the roles of a play.
+        In check mode the plan is printed, and the other roles do nothing.
+      - >-
+        List this role by itself to check all settings.
+        Otherwise, a play is refused only for mistakes in the settings of the roles that it holds.
+      - The strategies C(free) and C(host_pinned) are refused, because all hosts must be read before the plan is made.
+      - Values may be text, in any letter case, as INI files and surveys give them. An empty value means the default.
+    needs: []
+    example: |
+      - name: Check the settings, and change nothing
+        hosts: llama_nodes
+        gather_facts: false
+        vars:
+          llama_profile: qwen-coder-3b
+          llama_api_key: "{{ vault_llama_key }}"
+        roles:
+          - llamafleet.llamacpp.llama
+
+  prerequisites:
+    summary: Install the packages, service account, folders and agent that a node needs
+    description:
+      - >-
+        Installs the packages for the chosen engine (the llama-server program) or for Docker.
+        Creates the service account and the folders, and installs the agent, the command C(llamafleet).
+      - It runs apt only when a package is missing. It never installs or upgrades a GPU driver or L4T.
+      - It needs no model and no API key.
+    needs: []
+    example: |
+      - name: Prepare the nodes to compile llama.cpp for Vulkan
+        hosts: llama_nodes
+        gather_facts: false
+        vars:
+          llama_backend: vulkan
+          llama_data_dir: /srv/llamafleet
+        roles:
+          - llamafleet.llamacpp.prerequisites
+
+  build:
+    summary: Compile or install a native llama-server
+    description:
+      - >-
+        Compiles llama.cpp, unpacks an archive, or uses a llama-server that is already on the node.
+        O(llama_engine) chooses which.
+      - One node of each hardware class compiles. The other nodes of that class copy the result.
+      - It needs no model and no API key, and restarts no server.
+      - Without the role C(service), the result is kept until a release uses it, for at most 30 days.
+    needs: [prerequisites]
+    example: |
+      - name: Compile the next version of llama.cpp before the upgrade
+        hosts: llama_nodes
+        gather_facts: false
+        vars:
+          llama_version: v1.1.0
+        roles:
+          - llamafleet.llamacpp.build
+
+  model:
+    summary: Download, verify and store the models
+    description:
+      - Downloads each model once for the fleet. The other nodes copy it from a node that has it.
+      - A model stays at the revision that was first downloaded, until you set O(llama_update_model=true).
+      - It needs no API key and no llama-server. It installs no packages and restarts no server.
+      - Without the role C(service), a model is kept until a release uses it, for at most 30 days.
+    needs: []
+    example: |
+      - name: Download tomorrow's model
+        hosts: llama_nodes
+        gather_facts: false
+        vars:
+          llama_model: Qwen/Qwen2.5-Coder-3B-Instruct-GGUF:Q4_K_M
+          llama_bandwidth_limit: 10MB/s
+        roles:
+          - llamafleet.llamacpp.model
+
+  runtime:
+    summary: Set up Docker and pull the llama.cpp image
+    description:
+      - Sets up Docker and pulls the image on nodes with O(llama_runtime=docker). Other nodes need neither.
+      - It needs no model and no API key.
+      - Without the role C(service), the image is kept until a release uses it, for at most 30 days.
+    needs: [prerequisites]
+    example: |
+      - name: Set up Docker and pull the image
+        hosts: llama_nodes
+        gather_facts: false
+        vars:
+          llama_runtime: docker
+        roles:
+          - llamafleet.llamacpp.runtime
+
+  tuning:
+    summary: Set the power mode, clocks and CPU governor, and stop Ollama
+    description:
+      - Makes only the changes that you ask for. Each lasts across reboots, and is undone when you remove its setting.
+      - Afterwards it waits until the servers that answered before answer again.
+      - It needs no model, no API key and no llama-server.
+    needs: []
+    example: |
+      - name: Run the Jetsons at full speed
+        hosts: jetsons
+        gather_facts: false
+        vars:
+          llama_power_mode: MAXN_SUPER
+          llama_jetson_clocks: true
+        roles:
+          - llamafleet.llamacpp.tuning
+
+  service:
+    summary: Run llama-server as a service, and prove that it answers
+    description:
+      - Works on a bare node. It first installs whatever is missing of the packages, the engine and the models.
+      - >-
+        Writes a release for each server: its engine, model and settings.
+        Then it restarts the servers whose release has changed, and checks that each one answers with its model.
+      - If a new release fails to start, the node goes back to the release that it ran before.
+    needs: [build, model, runtime]
+    example: |
+      - name: Serve a model
+        hosts: llama_nodes
+        gather_facts: false
+        vars:
+          llama_model: Qwen/Qwen2.5-Coder-3B-Instruct-GGUF:Q4_K_M
+          llama_api_key: "{{ vault_llama_key }}"
+          llama_ctx_size: 16k
+        roles:
+          - llamafleet.llamacpp.service
+
+  gateway:
+    summary: Put HAProxy in front of the fleet, as one OpenAI-compatible URL
+    description:
+      - Runs on the hosts of the group C(llama_gateway). It sends each request to a node that serves the requested model.
+      - It takes the models, ports and API keys from the nodes, so you do not set them again for the gateway.
+    needs: []
+    example: |
+      - name: Give the fleet one URL
+        hosts: llama_gateway
+        gather_facts: false
+        vars:
+          llama_gateway_port: 8443
+          llama_tls_cert: /etc/ssl/llama/fullchain.pem
+          llama_tls_key: /etc/ssl/llama/key.pem
+        roles:
+          - llamafleet.llamacpp.gateway
+
+# Each is an option of an argument spec, plus `roles`: the roles that use the setting directly.
+# A role's options are the settings that list it, or a role that it needs. The role `llama` has all of them.
+# A default must also be written in roles/llama/defaults/main.yml.
+settings:
+  llama_hosts:
+    description: >-
+      The host pattern that selects the nodes for the collection's playbooks.
+      By default, the groups C(jetsons) and C(llama_nodes).
+    type: str
+    roles: [service]
+
+  llama_model:
+    description: >-
+      The model: C(owner/repo:QUANT), C(owner/repo/file.gguf), a link to the Hugging Face Hub, any other URL, or a path
+      on the node or the controller. Required unless O(llama_profile) or O(llama_instances) names a model.
+    type: str
+    roles: [model]
+  llama_profile:
+    description: The name of a ready-made set of settings, such as V(qwen-coder-3b). Your own settings override it.
+    type: str
+    roles: [prerequisites, model]
+  llama_alias:
+    description: >-
+      The model name that clients use in their requests.
+      By default, the model's own name in lower case, without its quantization.
+    type: str
+    roles: [service]
+  llama_mmproj:
+    description: >-
+      The vision projector, which lets a model read images. V(auto) uses the one in the model's Hub repository, and
+      V(none) uses none. You can also give the name of a file beside the model, or anything that O(llama_model) accepts.
+    type: str
+    default: auto
+    roles: [model]
+  llama_model_sha256:
+    description: >-
+      The SHA-256 checksum of the model file, or of the first file of a split model.
+      For a model on the Hub, the checksum is looked up for you.
+    type: str
+    roles: [model]
+  llama_hf_endpoint:
+    description: >-
+      The URL of the Hugging Face Hub, or of a mirror. By default, E(HF_ENDPOINT) on the controller, or huggingface.co
+      if that is not set.
+    type: str
+    roles: [model]
+  llama_hf_token:
+    description: A Hugging Face token, for gated and private repositories. By default, E(HF_TOKEN) on the controller.
+    type: str
+    roles: [model]
+  llama_update_model:
+    description: >-
+      Update O(llama_model) to its newest revision. Otherwise, nodes keep the revision that was first downloaded.
+    type: bool
+    default: false
+    roles: [model]
+
+  llama_runtime:
+    description: Whether the server runs directly on the node, or in a Docker container from O(llama_image).
+    type: str
+    choices: [native, docker]
+    default: native
+    roles: [prerequisites, build, runtime]
+  llama_engine:
+    description: >-
+      How a node gets a native llama-server: compile the source, unpack an archive, or use a program that is already
+      on the node.
+    type: str
+    choices: [source, archive, existing]
+    default: source
+    roles: [prerequisites, build]
+  llama_version:
+    description: The tag or commit of llama.cpp. It also selects the default archive and the default llama.cpp image.
+    type: str
+    default: v1.0.0
+    roles: [prerequisites, build, runtime]
+  llama_backend:
+    description: The llama.cpp backend that runs the model. V(auto) chooses it from the node's hardware.
+    type: str
+    choices: [auto, cuda, rocm, vulkan, sycl, cpu]
+    default: auto
+    roles: [prerequisites, build, runtime]
+  llama_source_url:
+    description: >-
+      The URL of the llama.cpp git repository. The default archives are downloaded from its releases.
+      You can also give the path of a clone, or of a tar archive of the source, on the node or the controller.
+    type: str
+    default: https://github.com/ggml-org/llama.cpp
+    roles: [prerequisites, build]
+  llama_cuda_architectures:
+    description: >-
+      The CUDA architectures to compile for, such as V(87) or V(86-real,89-real). By default, those of the node's GPUs.
+    type: raw
+    roles: [prerequisites, build]
+  llama_cmake_options:
+    description: >-
+      Extra CMake options, as a mapping, a list, or text such as V(-DGGML_CUDA_NO_VMM=ON).
+      They override the options that the collection sets.
+    type: raw
+    roles: [prerequisites, build]
+  llama_archive_url:
+    description: >-
+      The URL of a tar archive that contains llama-server, or its path on the node or the controller.
+      By default, the archive that llama.cpp publishes for this version and hardware.
+    type: str
+    roles: [prerequisites, build]
+  llama_archive_sha256:
+    description: The SHA-256 checksum of the archive. Required with O(llama_engine=archive).
+    type: str
+    roles: [prerequisites, build]
+  llama_engine_path:
+    description: The path of the llama-server program on the node. Required with O(llama_engine=existing).
+    type: str
+    roles: [prerequisites, build]
+  llama_image:
+    description: >-
+      The container image, for O(llama_runtime=docker). By default, a Jetson uses NVIDIA's image for its L4T release,
+      and other nodes use the image that llama.cpp publishes.
+    type: str
+    roles: [prerequisites, runtime]
+
+  llama_host:
+    description: The IP address on which the server listens.
+    type: str
+    default: 0.0.0.0
+    roles: [service]
+  llama_port:
+    description: The port on which the server listens. It must be 1024 or higher.
+    type: int
+    default: 8080
+    roles: [service]
+  llama_api_key:
+    description: >-
+      The API keys that clients must send: one key, a list of keys, or text with one key on each line.
+      Required unless O(llama_host) is a loopback address or O(llama_allow_anonymous=true).
+    type: raw
+    roles: [service]
+  llama_allow_anonymous:
+    description: Allow a server to run without an API key. Anyone who can reach it can then use it.
+    type: bool
+    default: false
+    roles: [service]
+  llama_replace_keys:
+    description: Allow replacing all API keys at once. Existing clients lose access.
+    type: bool
+    default: false
+    roles: [service, gateway]
+  llama_tls_cert:
+    description: The certificate chain for HTTPS, as PEM text or as the path of a file on the controller.
+    type: str
+    roles: [service, gateway]
+  llama_tls_key:
+    description: >-
+      The private key of O(llama_tls_cert), as PEM text or as the path of a file on the controller.
+      It must not be encrypted.
+    type: str
+    roles: [service, gateway]
+  llama_web_ui:
+    description: Serve the chat page of llama.cpp. A node behind a gateway never serves it.
+    type: bool
+    default: true
+    roles: [service]
+  llama_allow_tools:
+    description: >-
+      Allow server flags that give clients a shell, access to files or a network tunnel, such as C(--tools) and
+      C(--agent).
+    type: bool
+    default: false
+    roles: [service]
+
+  llama_ctx_size:
+    description: >-
+      The context size: how many tokens one request may use, such as V(8192) or V(16k). V(max) is the context that the
+      model was trained for, or less if that does not fit in memory. V(auto) is the same, but at most 32768.
+    type: str
+    default: auto
+    roles: [service]
+  llama_parallel:
+    description: How many requests the server handles at the same time. Each one gets the full context size.
+    type: int
+    default: 1
+    roles: [service]
+  llama_gpu_layers:
+    description: >-
+      How many layers of the model run on the GPU, as a number or V(all).
+      V(auto) means all, unless a discrete GPU has too little memory for them.
+    type: str
+    default: auto
+    roles: [service]
+  llama_flash_attn:
+    description: Whether the server uses flash attention.
+    type: str
+    choices: [auto, "on", "off"]
+    default: auto
+    roles: [service]
+  llama_threads:
+    description: How many CPU threads generate text, as a number or V(auto).
+    type: str
+    default: auto
+    roles: [service]
+  llama_unified_memory:
+    description: >-
+      Whether CUDA uses unified (managed) memory. V(auto) turns it on only for a Jetson Orin, because other GPUs work
+      worse with it.
+    type: str
+    choices: [auto, "on", "off"]
+    default: auto
+    roles: [build, service]
+  llama_args:
+    description: Any other flags of llama-server, as a mapping, a list, or one string as you would type it in a shell.
+    type: raw
+    roles: [service]
+  llama_env:
+    description: >-
+      Environment variables for llama-server, as a mapping or as C(NAME=value) words. They are treated as secrets.
+    type: raw
+    roles: [build, service]
+  llama_start_timeout:
+    description: How many seconds a server may take to load its model and answer.
+    type: int
+    default: 900
+    roles: [service]
+  llama_drain_timeout:
+    description: How many seconds a server may take to finish its requests before it is stopped.
+    type: int
+    default: 60
+    roles: [service]
+  llama_stall_timeout:
+    description: >-
+      The watchdog restarts a server whose requests make no progress for this many seconds.
+      It must be longer than the server takes to process one batch of a prompt.
+    type: int
+    default: 300
+    roles: [service]
+
+  llama_instances:
+    description: >-
+      Run several servers on one node. Map the name of each instance to the settings that differ from the node's.
+      By default, a node has one instance, named C(default).
+    type: raw
+    roles: [prerequisites, model]
+  llama_data_dir:
+    description: The folder on the node that stores engines, models and build caches.
+    type: str
+    default: /var/lib/llamafleet
+    roles: [prerequisites, model, tuning]
+  llama_memory_check:
+    description: >-
+      Refuse to start a server or a compile that does not fit in memory. If false, print a warning and try anyway.
+    type: bool
+    default: true
+    roles: [build, service]
+  llama_verify:
+    description: >-
+      Check the stored engines and models against their checksums, and repair damaged ones.
+      This detects corruption that does not change a file's size or timestamps.
+    type: bool
+    default: false
+    roles: [build, model, runtime]
+  llama_share:
+    description: Let this node copy engines and models from the other nodes of the run, and let them copy from it.
+    type: bool
+    default: true
+    roles: [build, model]
+  llama_bandwidth_limit:
+    description: >-
+      The highest rate at which a node downloads models and engines, such as V(10MB/s) or V(80Mbit/s).
+      It also applies to copies from other nodes. By default, there is no limit.
+    type: str
+    roles: [build, model]
+  llama_take_over:
+    description: >-
+      If another service uses the server's port, stop and disable that service.
+      It is started again if the new server fails.
+    type: bool
+    default: false
+    roles: [service]
+  llama_force:
+    description: Allow deploying the same settings again after C(rollback.yml) has undone them.
+    type: bool
+    default: false
+    roles: [service]
+  llama_remove_instances:
+    description: Remove a node's instances that are no longer in the inventory.
+    type: bool
+    default: false
+    roles: [service]
+  llama_remove_models:
+    description: Make C(uninstall.yml) also delete the stored models.
+    type: bool
+    default: false
+    roles: []
+  llama_serial:
+    description: >-
+      How many of the serving nodes restart at the same time, in the format of a play's C(serial).
+      By default, one node first, and then a quarter of the nodes at a time.
+    type: raw
+    roles: [tuning, service]
+  llama_output_dir:
+    description: The folder on the controller for reports. By default, the folder C(output) beside the inventory.
+    type: str
+    roles: [service]
+  llama_client_settings:
+    description: Write configuration files for OpenCode, the OpenAI SDKs and Prometheus to O(llama_output_dir).
+    type: bool
+    default: false
+    roles: [service]
+
+  llama_gateway_port:
+    description: The port on which the gateway listens. A gateway is a host in the group C(llama_gateway).
+    type: int
+    default: 8000
+    roles: [gateway]
+
+  llama_power_mode:
+    description: The power mode of a Jetson, by its name in C(/etc/nvpmodel.conf), such as V(25W) or V(MAXN_SUPER).
+    type: str
+    roles: [tuning]
+  llama_jetson_clocks:
+    description: Keep the clocks of a Jetson at the highest speed that its power mode allows.
+    type: bool
+    default: false
+    roles: [tuning]
+  llama_cpu_governor:
+    description: The CPU frequency governor, such as V(performance).
+    type: str
+    roles: [tuning]
+  llama_stop_ollama:
+    description: Stop and disable Ollama, to free the GPU memory that it uses and its port, 11434.
+    type: bool
+    default: false
+    roles: [tuning, service]
+  llama_allow_reboot:
+    description: Allow rebooting a Jetson if its new power mode requires a reboot.
+    type: bool
+    default: false
+    roles: [tuning]
