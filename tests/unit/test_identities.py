@@ -1,0 +1,115 @@
+"""Names that live on deployed nodes, as release 0.1.0 computes them.
+
+Each is a digest of a dictionary, so a key that is renamed or added makes a new name. Every fleet would then
+compile, look up its model or restart. Correct the code, and leave these strings as they are.
+They also depend on the made-up machines and model in boards.py and states.py, and on nothing of this machine.
+"""
+
+import dataclasses
+
+import pytest
+
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._files import digest
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._gate import sign
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._recipe import engine_name
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan import make_plan
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._routes import route_to
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._secrets import for_release
+from unit import nodes, states
+
+ORIN = "orin-nano-jp6"
+UPSTREAM_ARCHIVE = {"llama_engine": "archive", "llama_archive_sha256": "a" * 64}
+OWN_ARCHIVE = {**UPSTREAM_ARCHIVE, "llama_archive_url": "https://files.example/llama.tar.gz"}
+DOCKER = {"llama_runtime": "docker"}
+TLS = {
+    "llama_tls_cert": "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n",
+    "llama_tls_key": "-----BEGIN PRIVATE KEY-----\nBBBB\n-----END PRIVATE KEY-----\n",
+}
+TUNED = {"llama_parallel": 2, "llama_ctx_size": "4k", "llama_threads": 4, "llama_args": "--temp 0.2 --no-warmup"}
+
+
+def identities(board="cpu", variables=None, gated=False, projector_size=None):
+    """What a first run on this board would name."""
+    settings = dataclasses.replace(nodes.settings(variables), gated=gated)
+    plan = make_plan(settings, states.bare(board), lambda *_: states.resolution(projector_size=projector_size))
+    assert plan.problems == []
+    (order,) = plan.work["releases"]
+    spec, secrets = order["spec"], for_release(settings.instances[0])["release"]
+    return {"engine": engine_name(spec["engine"]), "pin": order["pin"]["name"], "release": digest([spec, secrets])}
+
+
+@pytest.mark.parametrize(
+    ("expected", "board", "variables"),
+    [
+        ("source-v1.0.0-ea06ac2458d3", ORIN, {}),
+        ("source-v1.0.0-e7db94086af3", "orin-nano-jp5", {}),
+        ("source-v1.0.0-516c6172f5d7", "spark", {}),
+        ("source-v1.0.0-254d58a86f7b", "cpu", {}),
+        ("source-b9222-96c5d3bdbea8", "cpu", {"llama_version": "b9222", "llama_cmake_options": "-DGGML_OPENMP=OFF"}),
+        ("archive-19a33899425a", "cpu", OWN_ARCHIVE),
+        ("archive-v1.0.0-9fddf7cf0138", "cpu", UPSTREAM_ARCHIVE),
+        ("existing-a8bd9f9b7a3f", "cpu", {"llama_engine": "existing", "llama_engine_path": "/opt/llama-server"}),
+        ("image-747a4fb3a502", ORIN, DOCKER),
+        ("image-0d9f5a90b0d8", "cpu", {**DOCKER, "llama_image": "registry.example/llama.cpp:server"}),
+    ],
+)
+def test_engine_ids(expected, board, variables):
+    assert identities(board, variables)["engine"] == expected
+
+
+@pytest.mark.parametrize(
+    ("expected", "variables"),
+    [
+        ("1a790538a22b-634635", {"llama_model": "lab/tiny-GGUF:F16"}),
+        ("bf5cf9fbd626-634635", {"llama_model": "lab/tiny-GGUF"}),
+        ("2a6a58263b8c-634635", {"llama_model": "lab/tiny-GGUF/tiny-F16.gguf"}),
+        ("272e837e5b31-634635", {"llama_model": "https://files.example/tiny.gguf"}),
+        ("050b60028546-634635", {"llama_model": "/srv/tiny.gguf"}),
+        ("1a790538a22b-74234e", {"llama_mmproj": "none"}),
+        ("1a790538a22b-ae80a9", {"llama_mmproj": "mmproj-F16.gguf"}),
+    ],
+)
+def test_pin_names(expected, variables):
+    assert identities(variables=variables)["pin"] == expected
+
+
+@pytest.mark.parametrize(
+    ("expected", "how"),
+    [
+        pytest.param("0b8882accbdd", {}, id="CPU"),
+        pytest.param("7dbf8c1cc648", {"board": ORIN}, id="CUDA on an Orin"),
+        pytest.param("b82a55ce5a8a", {"board": "spark"}, id="CUDA on a Spark"),
+        pytest.param("1ce07bd08f51", {"board": "nvidia"}, id="CUDA on a card"),
+        pytest.param("94a2a24c181c", {"variables": DOCKER}, id="Docker"),
+        pytest.param("2d72791676ad", {"board": ORIN, "variables": DOCKER}, id="Docker on an Orin"),
+        pytest.param("01b6b5c0cef9", {"gated": True}, id="behind a gateway"),
+        pytest.param("fde63f3b187f", {"variables": TLS}, id="TLS"),
+        pytest.param("a4e2a7e48d45", {"board": ORIN, "projector_size": 5 * 10**8}, id="projector"),
+        pytest.param("ce6c6edc694b", {"variables": TUNED}, id="flags"),
+        pytest.param("2d18f7874434", {"variables": {"llama_api_key": ["b", "a"]}}, id="two keys"),
+        pytest.param("5811cf6a7260", {"variables": {"llama_env": {"NAME": "value"}}}, id="environment"),
+    ],
+)
+def test_release_ids(expected, how):
+    assert identities(**how)["release"] == expected
+
+
+@pytest.mark.parametrize(
+    ("expected", "tls", "is_gateway"),
+    [
+        ("model-be726b616020/orin-01-a008ff01", False, False),
+        ("model-be726b616020/orin-01-7baa9790", True, False),
+        ("model-be726b616020/orin-01-8c45339b", False, True),
+    ],
+)
+def test_names_in_haproxy(expected, tls, is_gateway):
+    server = {"alias": "tiny", "host": "0.0.0.0", "port": 8080, "tls": tls, "parallel": 2}
+    route = route_to("orin.01", "192.0.2.1", server, is_gateway)
+    assert f"{route['backend']}/{route['server']}" == expected
+
+
+@pytest.mark.parametrize(
+    ("expected", "alias"), [("serving-be726b616020", "tiny"), ("serving-55f5c4e964d9", 'modèle "2"')]
+)
+def test_the_sign_by_which_a_gateway_knows_a_server(expected, alias):
+    assert sign(alias) == expected
