@@ -1,7 +1,7 @@
 # Every target sets up what it needs. Tools, downloads and compiles are kept outside the checkout.
 LLAMAFLEET_LAB_CACHE ?= /var/cache/llamafleet-lab
-SCENARIOS ?= default faults
-SLOW_SCENARIOS ?= gateway sharing shipping interruptions versions gpu memory
+SCENARIOS ?= default faults upgrade gateway sharing
+SLOW_SCENARIOS ?= shipping interruptions versions gpu memory
 SELECT ?= not slow
 
 export LLAMAFLEET_LAB_CACHE
@@ -26,7 +26,7 @@ help: ## List the targets
 demo: setup ## Provision two local hosts, and ask their model a question
 	@$(BIN)/python -m lab demo
 
-test: setup lint unit integration molecule ## Everything but the slow scenarios
+test: setup lint unit integration molecule ## Everything but the slow tests and scenarios
 
 test-all: SCENARIOS += $(SLOW_SCENARIOS)
 test-all: SELECT =

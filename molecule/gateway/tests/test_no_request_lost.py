@@ -27,18 +27,25 @@ def lost(attempts):
     return [each for each in attempts if each.error]
 
 
-def test_across_an_upgrade_a_failed_upgrade_a_reload_and_a_reboot(fleet, client):
+def test_across_an_upgrade_and_a_reload(fleet, client):
     nodes = [Node(name) for name in ("lab-a", "lab-b", "lab-c")]
     starts = [node.start for node in nodes]
     with load(client) as attempts:
         fleet.run("all", parallel=3).succeeded()
-        fleet.run("all", parallel=3, args="-ctv q8_0", flash_attn="off").failed("serving again")
         nodes[2].sh("systemctl reload llamafleet-gateway")
-        lab.reboot("lab-b")
-        nodes[1].wait_until_it_answers()
-        until(attempts, 200)
+        until(attempts, max(200, len(attempts) + 20))
     assert lost(attempts) == []
     assert not set(starts) & {node.start for node in nodes}
+
+
+@pytest.mark.slow
+def test_across_a_failed_upgrade_and_a_reboot(fleet, client):
+    with load(client) as attempts:
+        fleet.run("all", parallel=3, args="-ctv q8_0", flash_attn="off").failed("serving again")
+        lab.reboot("lab-b")
+        Node("lab-b").wait_until_it_answers()
+        until(attempts, 200)
+    assert lost(attempts) == []
 
 
 @pytest.mark.slow

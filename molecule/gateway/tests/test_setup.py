@@ -30,6 +30,7 @@ def test_a_limit_or_a_node_that_is_off_drops_no_node(fleet, gateway):
     assert gateway.sh(CONFIG) == before
 
 
+@pytest.mark.slow
 def test_a_node_is_followed_by_its_name(fleet, gateway, tmp_path):
     node, known = Node("lab-a"), gateway.sh("cat /etc/hosts")
     ssh = f"-F {SSH_CONFIG} -o ProxyCommand=none -o HostName={node.address}"
@@ -63,7 +64,9 @@ def test_a_node_is_followed_by_its_name(fleet, gateway, tmp_path):
     fleet.run("all").succeeded()
 
 
-@pytest.mark.parametrize("nodes", ["llama_nodes", "lab-a"], ids=["on a node", "on a host of its own"])
+@pytest.mark.parametrize(
+    "nodes", ["llama_nodes", pytest.param("lab-a", marks=pytest.mark.slow)], ids=["on a node", "on a host of its own"]
+)
 def test_status_tells_whether_the_gateway_routes(fleet, gateway, tmp_path, nodes):
     status = {"playbook": "status.yml", "hosts": nodes, "output_dir": str(tmp_path)}
     text = fleet.run("all", **status).succeeded().text

@@ -3,6 +3,8 @@
 import re
 import time
 
+import pytest
+
 import lab
 from lab.fleet import Node, fresh_model
 
@@ -54,6 +56,7 @@ def test_a_firewall_is_a_warning(fleet, nodes, tmp_path):
     assert nodes[0].sh(OFFERS) == ""
 
 
+@pytest.mark.slow
 def test_a_url_with_no_checksum_comes_once_too(fleet, nodes, tmp_path):
     model, checksum = fresh_model(tmp_path)
     lab.share(tmp_path / "fresh-F16.gguf")
@@ -64,11 +67,13 @@ def test_a_url_with_no_checksum_comes_once_too(fleet, nodes, tmp_path):
     assert fleet.run("all", **settings).succeeded().changed == 0
 
 
+@pytest.mark.slow
 def test_sharing_can_be_turned_off(fleet, nodes, tmp_path):
     fleet.run("all", model=fresh_model(tmp_path)[0], share="no").succeeded()
     assert downloaders() == sorted(node.address for node in nodes)
 
 
+@pytest.mark.slow
 def test_a_neighbour_that_dies_is_a_warning(fleet, nodes, tmp_path):
     model, checksum = fresh_model(tmp_path)
     fleet.run("lab-x", model=model).succeeded()
@@ -82,6 +87,7 @@ def test_a_neighbour_that_dies_is_a_warning(fleet, nodes, tmp_path):
     nodes[0].wait_until_it_answers()
 
 
+@pytest.mark.slow
 def test_an_offer_ends_although_the_controller_dies(fleet, nodes, tmp_path):
     model, checksum = fresh_model(tmp_path)
     fleet.run("lab-x", model=model).succeeded()
@@ -94,6 +100,7 @@ def test_an_offer_ends_although_the_controller_dies(fleet, nodes, tmp_path):
     nodes[1].wait_for(f"test -d /var/lib/llamafleet/models/{checksum}")
 
 
+@pytest.mark.slow
 def test_a_neighbours_damaged_copy_is_not_taken(fleet, nodes, tmp_path):
     model, checksum = fresh_model(tmp_path)
     lab.control.fault(FILE, rate=4 * MIB, times=None)
@@ -105,6 +112,7 @@ def test_a_neighbours_damaged_copy_is_not_taken(fleet, nodes, tmp_path):
     assert nodes[1].sh(f"sha256sum {stored}").split()[0] == checksum
 
 
+@pytest.mark.slow
 def test_damage_that_only_a_rehash_finds_is_repaired_from_a_neighbour(fleet, nodes):
     fleet.run("all").succeeded()
     node = next(node for node in nodes if "taken_from" in node.engine)
@@ -117,6 +125,7 @@ def test_damage_that_only_a_rehash_finds_is_repaired_from_a_neighbour(fleet, nod
     assert node.answers()
 
 
+@pytest.mark.slow
 def test_two_instances_of_one_model_need_no_neighbour(fleet):
     vision = {"model": "lab/tiny-vision-GGUF"}
     instances = {"default": vision, "text": {**vision, "mmproj": "none", "port": 8081}}
@@ -124,6 +133,7 @@ def test_two_instances_of_one_model_need_no_neighbour(fleet):
     fleet.run("lab-z", remove_instances=True).succeeded()
 
 
+@pytest.mark.slow
 def test_the_bandwidth_is_capped(fleet, tmp_path):
     running = fleet.start("lab-z", model=fresh_model(tmp_path)[0], bandwidth_limit="16 Mbit/s")
     running.wait_for("fetching fresh-F16.gguf")
@@ -133,6 +143,7 @@ def test_the_bandwidth_is_capped(fleet, tmp_path):
     running.finish().succeeded()
 
 
+@pytest.mark.slow
 def test_another_class_compiles_for_itself_and_so_does_a_node_behind_a_firewall(fleet, nodes):
     options = {"cmake_options": {"LLAMA_USE_PREBUILT_UI": False, "UNUSED": "a new build"}}
     nodes[2].pretend_another_cpu()
@@ -146,6 +157,7 @@ def test_another_class_compiles_for_itself_and_so_does_a_node_behind_a_firewall(
     assert ["taken_from" in node.engine for node in nodes] == [False] * 3
 
 
+@pytest.mark.slow
 def test_a_compile_that_fails_twice_is_not_tried_again(fleet, nodes):
     run = fleet.run("all", version="broken").failed("could not get llama.cpp broken for cpu, so this node did not try")
     logs = [node.sh("cat /var/lib/llamafleet/fleet-cache/build.log || true") for node in nodes]

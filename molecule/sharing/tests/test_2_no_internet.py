@@ -46,6 +46,7 @@ def test_the_controller_fetches_once_and_hands_in(fleet, offline, tmp_path):
         assert node.answers()
 
 
+@pytest.mark.slow
 def test_files_on_the_controller_are_handed_in(fleet, offline, tmp_path):
     _, checksum = fresh_model(tmp_path / "my models")
     archive = another_archive(tmp_path)
@@ -58,6 +59,7 @@ def test_files_on_the_controller_are_handed_in(fleet, offline, tmp_path):
     assert fleet.run("all", **settings).succeeded().changed == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("given", ["url", "archive"])
 def test_the_source_is_handed_in(fleet, offline, tmp_path, given):
     url = f"http://{ADDRESS}:{PORTS['git']}/llama.cpp.git"
@@ -68,16 +70,19 @@ def test_the_source_is_handed_in(fleet, offline, tmp_path, given):
     assert offline[0].engine["commit"] == (source.commit() if given == "url" else None)
 
 
+@pytest.mark.slow
 def test_what_neither_has_is_refused_with_both_reasons(fleet, nodes):
     fleet.run("lab-z", model="/srv/none.gguf").failed("On the node: /srv/none.gguf is not a file", "On the controller:")
     assert nodes[2].answers()
 
 
+@pytest.mark.slow
 def test_a_wrong_checksum_of_a_file_on_the_controller_is_named(fleet, tmp_path):
     _, checksum = fresh_model(tmp_path)
     fleet.run("lab-z", model=str(tmp_path / "fresh-F16.gguf"), model_sha256="a" * 64).failed(f"has SHA-256 {checksum}")
 
 
+@pytest.mark.slow
 def test_the_controller_needs_no_hub(fleet, tmp_path):
     fleet.run("all", model=fresh_model(tmp_path)[0], hf_endpoint=f"http://{NAME}:{PORTS['hub']}").succeeded()
     assert ADDRESS not in {request.client for request in lab.control.requests()}
