@@ -4,7 +4,7 @@
   hosts: all:localhost
   gather_facts: false
   tasks:
-    - name: Require an Ansible that is new enough  # noqa: run-once[task]
+    - name: Refuse an Ansible that is too old  # noqa: run-once[task]
       ansible.builtin.fail:
         msg: >-
           This is ansible-core {{ ansible_version.full }}, and the collection needs 2.15 or later.
@@ -12,7 +12,7 @@
       when: (ansible_version.major, ansible_version.minor) < (2, 15)
       run_once: true
 
-    - name: Require a node  # noqa: run-once[task]
+    - name: Refuse an inventory that has no node  # noqa: run-once[task]
       ansible.builtin.fail:
         msg: >-
           The inventory has no node. Put your hosts in the group jetsons or llama_nodes,

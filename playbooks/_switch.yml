@@ -1,53 +1,68 @@
 ---
 # While nodes switch, the gateway knows each one's old and new server, and uses whichever is there.
-- name: Prepare the gateway
-  hosts: "{{ query('llamafleet.llamacpp._batches') and groups.get('llama_gateway') or '!all' }}"
-  gather_facts: false
-  roles:
-    - llamafleet.llamacpp.gateway
-
-- name: Switch, batch by batch
-  hosts: "{{ query('llamafleet.llamacpp._batches') | flatten or '!all' }}"
-  serial: "{{ query('llamafleet.llamacpp._batches') | map('length') | list or 1 }}"
-  max_fail_percentage: 0
+- name: Give the gateway routes to the new servers
+  hosts: "{{ query('llamafleet.llamacpp._rollout', 'batches') and query('llamafleet.llamacpp._rollout', 'gateways') or '!all' }}"
   gather_facts: false
   tasks:
-    - name: Switch this batch
-      ignore_unreachable: true  # a node that went off after staging stops no other, and fails in the report
+    - name: Update the gateway's routes
+      ansible.builtin.import_role:
+        name: llamafleet.llamacpp.gateway
+        tasks_from: route
+
+- name: Restart a batch of nodes
+  hosts: "{{ query('llamafleet.llamacpp._rollout', 'batches') | flatten or '!all' }}"
+  serial: "{{ query('llamafleet.llamacpp._rollout', 'batches') | map('length') | list or 1 }}"
+  gather_facts: false
+  tasks:
+    - name: Tune and restart this batch
+      ignore_unreachable: true  # a node that went off after staging stops no other, and fails after the report
       block:
-        # Not import_role: that would bring in the roles' dependency, and plan again.
-        - name: Tune, which may reboot
-          ansible.builtin.include_tasks: ../roles/tuning/tasks/main.yml
+        - name: Tune the board, which may reboot it
+          ansible.builtin.include_role:
+            name: llamafleet.llamacpp.tuning
+            tasks_from: apply
           when: "'tuning' in _llama_plan.work"
 
-        - name: Switch
-          ansible.builtin.import_tasks: ../roles/service/tasks/switch.yml
+        - name: Restart the servers with their new releases
+          ansible.builtin.import_role:
+            name: llamafleet.llamacpp.service
+            tasks_from: switch
       rescue:
-        - name: Report what the fleet is left with
-          ansible.builtin.import_tasks: tasks/report.yml
-          vars:
-            _llama_finished: false
+        - name: Note the failure for the report
+          llamafleet.llamacpp._failure:
+            note: true
 
-        - name: Stop the rollout
-          ansible.builtin.fail:
-            msg: The switch failed, for the reason above. The nodes of later batches were not restarted.
+        - name: Leave the later batches as they are
+          ansible.builtin.meta: end_play
 
-- name: Bring the gateway in step
-  hosts: "{{ groups.get('llama_gateway') or '!all' }}"
+- name: Give the gateway routes to the servers that run now
+  hosts: "{{ query('llamafleet.llamacpp._rollout', 'gateways') or '!all' }}"
   gather_facts: false
-  roles:
-    - llamafleet.llamacpp.gateway
+  tasks:
+    - name: Update the gateway's routes
+      ansible.builtin.import_role:
+        name: llamafleet.llamacpp.gateway
+        tasks_from: route
 
 - name: Report
   hosts: "{{ query('llamafleet.llamacpp._nodes') or '!all' }}"
   gather_facts: false
   tasks:
-    - name: Report
-      ansible.builtin.import_tasks: tasks/report.yml
-      vars:
-        _llama_finished: true
+    - name: Show the fleet  # noqa: run-once[task]
+      llamafleet.llamacpp._report:
+      register: _llama_report
+      run_once: true
 
-    - name: Fail a node that was not reached for its switch
-      ansible.builtin.fail:
-        msg: The node went off before its switch. Run the playbook again when it is back.
-      when: _service_switch.unreachable | default(false)
+    - name: Save the report as an AWX artifact  # noqa: run-once[task]
+      ansible.builtin.set_stats:
+        data:
+          llamafleet_fleet: "{{ _llama_report.fleet }}"
+        aggregate: false
+      run_once: true
+
+- name: Fail the nodes that did not switch
+  hosts: "{{ query('llamafleet.llamacpp._rollout', 'stopped') or '!all' }}"
+  gather_facts: false
+  tasks:
+    - name: Say why the node did not switch
+      llamafleet.llamacpp._failure:

@@ -15,13 +15,13 @@
       ignore_errors: true
       ignore_unreachable: true
 
-    - name: Compare twins and save the figures
+    - name: Compare identical nodes, and save the figures
       llamafleet.llamacpp._bench_report:
         nodes: "{{ ansible_play_hosts_all }}"
       register: _llama_bench_report
       run_once: true  # noqa: run-once[task]
 
-    - name: Leave them to AWX as an artifact
+    - name: Save the figures as an AWX artifact
       ansible.builtin.set_stats:
         data:
           llamafleet_bench: "{{ _llama_bench_report.entries }}"

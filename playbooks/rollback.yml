@@ -2,27 +2,25 @@
 - name: Find the nodes
   ansible.builtin.import_playbook: _find_nodes.yml
 
-- name: Stage the previous releases, with today's keys
-  hosts: "{{ query('llamafleet.llamacpp._nodes') or '!all' }}"
+- name: Plan, and prepare the previous releases with today's keys
+  hosts: "{{ query('llamafleet.llamacpp._nodes') + groups.get('llama_gateway', []) or '!all' }}"
   gather_facts: false
+  vars:
+    _llama_playbook: rollback
   tasks:
-    - name: Read the node and plan
-      llamafleet.llamacpp._plan:
-        rollback: true
-      become: true
-      register: _llama_plan
+    - name: Read the hosts and plan
+      ansible.builtin.import_role:
+        name: llamafleet.llamacpp.llama
 
-    - name: Bring the node's agent up to date
-      ansible.builtin.import_tasks: ../roles/prerequisites/tasks/main.yml
+    - name: Install the agent
+      ansible.builtin.import_role:
+        name: llamafleet.llamacpp.prerequisites
+        tasks_from: install
 
-    - name: Write the releases
-      llamafleet.llamacpp._job:
-        start: rollback
-        request:
-          instances: "{{ _llama_plan.pending }}"
-      become: true
-      register: _service_releases
-      when: "'releases' in _llama_plan.work"
+    - name: Write the previous releases
+      ansible.builtin.import_role:
+        name: llamafleet.llamacpp.service
+        tasks_from: stage
 
-- name: Switch and report
+- name: Restart in batches, and report
   ansible.builtin.import_playbook: _switch.yml

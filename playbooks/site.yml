@@ -1,17 +1,33 @@
 ---
+# The plan, not Ansible, chooses what a tag runs, since a role may need some of another's work.
 - name: Find the nodes
   ansible.builtin.import_playbook: _find_nodes.yml
+  tags: [always]
 
-- name: Plan and stage, while the old releases serve
-  hosts: "{{ query('llamafleet.llamacpp._nodes') or '!all' }}"
+- name: Plan, and prepare the new releases while the old ones serve
+  hosts: "{{ query('llamafleet.llamacpp._nodes') + groups.get('llama_gateway', []) or '!all' }}"
   gather_facts: false
-  roles:
-    - llamafleet.llamacpp.llama
+  vars:
+    _llama_playbook: site
   tasks:
-    # One include, so that a node with no work costs one skipped task.
-    - name: Stage
-      ansible.builtin.include_tasks: tasks/stage.yml
-      when: _llama_plan.work | length > 0
+    - name: Say which roles the tags select  # noqa: run-once[task]
+      ansible.builtin.debug:
+        msg: Running only {{ ansible_run_tags | join(', ') }}, and what that needs.
+      run_once: true
+      tags: [never, prerequisites, build, model, runtime, tuning, service, gateway]
 
-- name: Switch and report
+    - name: Plan and prepare
+      tags: [always]
+      block:
+        - name: Read the hosts and plan
+          ansible.builtin.import_role:
+            name: llamafleet.llamacpp.llama
+
+        # One include, so that a node with no work costs one skipped task.
+        - name: Prepare the nodes that have work
+          ansible.builtin.include_tasks: tasks/stage.yml
+          when: _llama_plan.work | length > 0
+
+- name: Restart in batches, and report
   ansible.builtin.import_playbook: _switch.yml
+  tags: [always]

@@ -6,6 +6,6 @@
   hosts: "{{ query('llamafleet.llamacpp._nodes') + groups.get('llama_gateway', []) or '!all' }}"
   gather_facts: false
   tasks:
-    - name: Remove all that the collection made
+    - name: Remove the servers, and the files and account that the collection made
       llamafleet.llamacpp._uninstall:
       become: true

@@ -12,6 +12,7 @@ from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings.role
     OPTIONS,
     PUBLIC_ROLES,
 )
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings.scope import with_needs
 
 PROJECT = Path(__file__).parents[1]
 DOCS = PROJECT / "docs"
@@ -48,8 +49,7 @@ def code_list(words):
 
 def needed_by(role):
     """The roles whose work it brings with it, directly or through another, in the order of the declaration."""
-    found = {each for need in NEEDS[role] for each in (need, *needed_by(need))}
-    return [name for name in NEEDS if name in found]
+    return [name for name in NEEDS if name in with_needs(role) - {role}]
 
 
 def options_of(role):

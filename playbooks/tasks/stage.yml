@@ -1,21 +1,25 @@
 ---
-- name: Prerequisites
+- name: Install the packages, the account and the agent
   ansible.builtin.import_role:
     name: llamafleet.llamacpp.prerequisites
+    tasks_from: install
 
-- name: Build
+- name: Compile or fetch llama-server
   ansible.builtin.import_role:
     name: llamafleet.llamacpp.build
+    tasks_from: provide
 
-- name: Model
+- name: Fetch the models
   ansible.builtin.import_role:
     name: llamafleet.llamacpp.model
+    tasks_from: fetch
 
-- name: Runtime
+- name: Set up Docker and pull the images
   ansible.builtin.import_role:
     name: llamafleet.llamacpp.runtime
+    tasks_from: docker
 
-- name: Service
+- name: Write the releases
   ansible.builtin.import_role:
     name: llamafleet.llamacpp.service
     tasks_from: stage

@@ -5,13 +5,14 @@ from __future__ import annotations
 import json
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import Any
 
 from ..module_utils._base.errors import FleetError
-from ..plugin_utils._ansible.action import FleetAction, plain
+from ..plugin_utils._ansible.action import FleetAction, Result
 from ..plugin_utils._ansible.output import save
+from ..plugin_utils._ansible.variables import plain
 from ..plugin_utils._reports.bench import FORMAT, Entry, entries_of, render
 from ..plugin_utils._reports.page import bench_page
+from ..plugin_utils._settings.reader import Values
 
 
 class ActionModule(FleetAction):
@@ -19,7 +20,7 @@ class ActionModule(FleetAction):
     _requires_connection = False
     _VALID_ARGS = frozenset(("nodes",))
 
-    def perform(self, arguments: dict[str, Any]) -> dict[str, Any]:
+    def perform(self, arguments: Values) -> Result:
         hostvars = self.variables["hostvars"]
         entries = entries_of(plain({node: hostvars[node]["_llama_bench"] for node in arguments["nodes"]}))
         self._display.display(render(entries))

@@ -1,99 +1,125 @@
-"""Read a node in one call, resolve what no node has pinned, and plan."""
+"""The first host to arrive plans for all. Each then takes its share of the work, or its refusal."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
 
-from ..module_utils._base.errors import FleetError, OutOfReachError
-from ..module_utils._contracts.model import Projector, Resolution, Source
-from ..module_utils._operations.state import public_facts
-from ..plugin_utils._ansible import hand_in, scratch
-from ..plugin_utils._ansible.action import FleetAction, plain
-from ..plugin_utils._plan import node_files
-from ..plugin_utils._plan.deploy import make_plan, read_request, unsupported
-from ..plugin_utils._plan.rollback import make_rollback_plan
-from ..plugin_utils._reports.deploy import OLD_KEYS
-from ..plugin_utils._settings.reader import NodeSettings, ServerSettings
-from ..plugin_utils._settings.secrets import by_instance, for_model
-from ..plugin_utils._sharing import rounds, stock
-from ..plugin_utils._sharing.rounds import Fleet
+from ..module_utils._base.errors import FleetError
+from ..plugin_utils._ansible import scratch
+from ..plugin_utils._ansible.action import FleetAction, Result
+from ..plugin_utils._ansible.run import (
+    GATEWAY_PLANS,
+    GATEWAY_PROGRESS,
+    GATEWAYS,
+    LATEST,
+    NODE_PLANS,
+    NODES,
+    PROGRESS,
+    ROLLOUTS,
+    STOCKS,
+    VISITS,
+    Rollout,
+    outcomes,
+    unplanned_nodes,
+)
+from ..plugin_utils._ansible.variables import plain
+from ..plugin_utils._fleet.plan import Fleet, plan_fleet
+from ..plugin_utils._plan.result import SHARES, NodePlan, Plan, Work
+from ..plugin_utils._reports.deploy import after_a_refusal
+from ..plugin_utils._settings.reader import Values
+from ..plugin_utils._settings.scope import with_needs
+
+_FOR_TASKS = ("packages", "account", "folders", "tuning", "units", "share_agent")
 
 
 class ActionModule(FleetAction):
     _supports_check_mode = True
-    _VALID_ARGS = frozenset(("rollback", "consult"))
+    _requires_connection = False
+    _VALID_ARGS: frozenset[str] = frozenset()
 
-    def perform(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        settings, reader = self.read_settings()
-        consulting = arguments.get("consult")
-        if consulting:
-            state, facts = scratch.load("state", self.host), {}
+    def perform(self, arguments: Values) -> Result:
+        visit = VISITS.get(self.host)
+        if visit is None or not (
+            visit.as_node or visit.as_gateway
+        ):  # the play ignores errors, or the tags select nothing
+            return {"changed": False, "work": {}}
+        with scratch.locked("plan"):
+            if self.host not in (NODE_PLANS if visit.as_node else GATEWAY_PLANS):
+                self._plan_for_all()
+        node = NODE_PLANS[self.host] if visit.as_node else None
+        plans = [*([node] if node else []), *([GATEWAY_PLANS[self.host]] if visit.as_gateway else [])]
+        with (PROGRESS if node else GATEWAY_PROGRESS).changing(self.host) as progress:
+            is_first, progress.taken = progress.taken is None, progress.taken or set()
+            if is_first:
+                for warning in dict.fromkeys(each for plan in plans for each in plan.warnings):
+                    self._display.warning(f"{self.host}: {warning}")
+            self._refuse(plans)
+            result = self._show(plans) if is_first else {"changed": False}
+            if node is None or self._task.check_mode:
+                return {**result, "work": {}}
+            progress.staged |= "switch" not in node.work
+            return {**result, "work": self._take_share(node.work, progress.taken)}
+
+    def _plan_for_all(self) -> None:
+        hosts = plain(self.variables["ansible_play_hosts"])
+        nodes = unplanned_nodes(hosts)
+        gateways = GATEWAYS.of(host for host in hosts if host not in GATEWAY_PLANS)
+        members = list(dict.fromkeys(node for gateway in gateways.values() for node in gateway.nodes))
+        tried = GATEWAY_PROGRESS.of(plain(self.variables["groups"].get("llama_gateway", [])))
+        plan = plan_fleet(
+            Fleet(
+                nodes,
+                gateways,
+                rollback=self.variables.get("_llama_playbook") == "rollback",
+                lost_gateways=[
+                    name
+                    for name, progress in tried.items()
+                    if progress.failure or (name not in hosts and name not in GATEWAY_PLANS)
+                ],
+                outside={node: self.listed(node) for node in members if node not in PROGRESS},
+                earlier_stocks=STOCKS.of(hosts),
+                earlier_outcomes=outcomes(members),
+            )
+        )
+        for name, node_plan in plan.nodes.items():
+            NODE_PLANS[name] = node_plan
+        for name, stock in plan.stocks.items():
+            STOCKS[name] = stock
+        for name, gateway_plan in plan.gateways.items():
+            GATEWAY_PLANS[name] = gateway_plan
+        going = [
+            name
+            for name, each in plan.gateways.items()
+            if not each.problems and (name in plan.stocks or name not in nodes)
+        ]
+        ROLLOUTS[LATEST] = Rollout(list(nodes), going, plan.batches)
+
+    def _refuse(self, plans: Sequence[Plan]) -> None:
+        plan = next((each for each in plans if each.problems), None)
+        if isinstance(plan, NodePlan):
+            releases = [found["release"] for found in NODES[self.host].state["instances"].values()]
+            ending = after_a_refusal(plan, any(each and "keys" in each["other_secrets"] for each in releases))
         else:
-            state = self.call("_read", read_request(settings), by_instance("release", settings))
-            facts = {**self.discovered, "llama_node": public_facts(state)}
-        if arguments.get("rollback"):
-            plan = make_rollback_plan(state)
-        elif not consulting and not reader.problems and self._must_consult(settings, state):
-            return {"changed": False, "ansible_facts": facts, "provisional": True}
-        else:
-            plan = make_plan(settings, state, self._resolve, self._fleet() if consulting else None)
-            plan.problems[:0], plan.warnings[:0] = reader.problems, reader.warnings
-        self.announce(plan, _left_as_it_is(list(state.get("instances", {}).values())))
+            ending = "The gateway was not changed."
+        if plan:
+            raise FleetError("\n".join([*dict.fromkeys(plan.problems), ending]))
 
-        checking = self._task.check_mode
-        if not arguments.get("rollback"):
-            wants = [] if checking else [*plan.work.get("engines", []), *plan.work.get("models", [])]
-            scratch.save("stock", self.host, stock.stock_of(settings, state, wants))
-        if "agent" in plan.work:
-            plan.work["agent"]["src"] = self.offer(node_files.agent(state["python"]))
-        return {
-            "changed": checking and bool(plan.work),
-            "ansible_facts": facts,
-            "work": {} if checking else plan.work,
-            "steps": plan.steps,
-            "serving": plan.serving,
-            "pending": plan.pending,
-            "instances": plan.instances,
-            "serial": settings.serial,
-            "address": self._templar.template(self.variables.get("ansible_host", self.host)),
-            **({"diff": plan.diff} if checking and self._task.diff else {}),
-        }
+    def _show(self, plans: Sequence[Plan]) -> Result:
+        checking, steps = self._task.check_mode, list(dict.fromkeys(step for plan in plans for step in plan.steps))
+        if steps:
+            self.say("\n  - ".join(["would" if checking else "will", *steps]))
+        diff = [each for plan in plans for each in plan.diff]
+        return {"changed": checking and bool(steps), **({"diff": diff} if checking and self._task.diff else {})}
 
-    def _must_consult(self, settings: NodeSettings, state: dict[str, Any]) -> bool:
-        """Whether the plan has to wait until the other nodes have been read. If so, leave what it then needs."""
-        if len(self.variables["ansible_play_hosts"]) < 2 or unsupported(state["hardware"]):
-            return False
-        compiles = stock.compiles_wanted(settings, state)
-        if not compiles and not stock.lacks_a_pin(settings, state):
-            return False
-        scratch.save("state", self.host, state)
-        scratch.save("stock", self.host, stock.stock_of(settings, state, compiles))
-        return True
-
-    def _fleet(self) -> Fleet:
-        nodes = plain(self.variables["ansible_play_hosts"])
-        pins, givers = scratch.once([self._task._uuid], lambda: rounds.survey(scratch.load_all("stock", nodes)))
-        return Fleet(pins, {engine: node for engine, node in givers.items() if node != self.host})
-
-    def _resolve(self, server: ServerSettings, model: Source, mmproj: Projector) -> Resolution:
-        """The first node that needs a model looks it up, so that all get the same revision for one request."""
-        sha256, secrets = server.model_sha256 or None, {**for_model(server), "model": model, "mmproj": mmproj}
-        key = [sha256, secrets, self.variables["ansible_play_name"]]
-
-        def look_up() -> Any:
-            try:
-                return self.call("_resolve", {"sha256": sha256}, secrets)
-            except OutOfReachError as out_of_reach:
-                try:
-                    return scratch.once(key, lambda: hand_in.resolve(secrets, sha256, self.inventory_dir))
-                except FleetError as error:
-                    raise FleetError(f"On the node: {out_of_reach}\nOn the controller: {error}") from None
-
-        resolution: Resolution = scratch.once([*key, stock.names_a_path(server) and self.host], look_up)
-        return resolution
-
-
-def _left_as_it_is(instances: list[dict[str, Any]]) -> str:
-    serving = "; the previous release is still serving" if any(each["probe"] for each in instances) else ""
-    rotating = any("keys" in each["release"]["other_secrets"] for each in instances if each["release"])
-    return f"Nothing was changed{serving}." + (f"\n{OLD_KEYS}" if rotating else "")
+    def _take_share(self, work: Work, taken: set[str]) -> Result:
+        """What the tasks need to know of the work that no role has done yet. Jobs get their requests from the plan."""
+        role = self.role()
+        if role is None and "_llama_playbook" not in self.variables:
+            return {}  # the role `llama` by itself does none of it
+        roles = ({"prerequisites", *with_needs(role)} if role else set(SHARES)) - taken
+        taken |= roles
+        keys = {key for each in roles for key in SHARES[each]}
+        share: Result = {key: value if key in _FOR_TASKS else True for key, value in work.items() if key in keys}
+        if "agent" in share:
+            share["agent"] = self.offer_agent(work["agent"])
+        return share

@@ -2,74 +2,82 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from ..plugin_utils._ansible.action import FleetAction, plain
+from ..plugin_utils._ansible.action import FleetAction, Result
+from ..plugin_utils._ansible.output import save_client_files
+from ..plugin_utils._ansible.run import GATEWAY_PROGRESS, GATEWAYS, NODE_PLANS, NODES, PROGRESS, outcomes
+from ..plugin_utils._ansible.variables import plain
+from ..plugin_utils._plan.outcome import Failure, NodeOutcome
 from ..plugin_utils._reports import client_files
-from ..plugin_utils._reports.client_files import Fleet, Keys
+from ..plugin_utils._reports.client_files import Keys, Known
 from ..plugin_utils._reports.clients import Route, Server, answering, gateway_of, invitation, routes_of
-from ..plugin_utils._reports.deploy import HEADINGS, keeps_old_keys, rows_of, table
+from ..plugin_utils._reports.deploy import HEADINGS, rows_of, table
+from ..plugin_utils._settings.reader import Values
 
 
 class ActionModule(FleetAction):
     _supports_check_mode = True
     _requires_connection = False
-    _VALID_ARGS = frozenset(("nodes", "finished"))
+    _VALID_ARGS: frozenset[str] = frozenset()
 
-    def perform(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        rows, old_keys, switched, servers = [], [], [], []
-        steps, urls = {}, {}
-        for node in arguments["nodes"]:
-            results = self.variables["hostvars"][node]
-            plan = results.get("_llama_plan")
-            if plan:  # --limit left the others out
-                staged = "releases" not in plan.get("work", {}) or "releases" in results.get("_service_releases", {})
-                switch = results.get("_service_switch") or {}
-                rows += rows_of(node, plan, switch, stopped=not staged)
-                steps[node] = plain(plan.get("steps", []))
-                switched += [node] if switch.get("changed") else []
-                old_keys += [node] if keeps_old_keys(plan, switch) else []
-                servers += answering(node, plain(plan), plain(switch))
-        self._display.display(table([HEADINGS, *rows]))
-        if switched and any(row.state == "FAILED" for row in rows):
+    def perform(self, arguments: Values) -> Result:
+        nodes, checking = self.nodes(), self._task.check_mode
+        progress, planned = PROGRESS.of(nodes), outcomes(nodes, checking)
+        rows = [
+            row
+            for node, each in progress.items()
+            for row in rows_of(node, planned.get(node) or NodeOutcome("", _unread(each.failure), [], [], False))
+        ]
+        if rows:
+            self._display.display(table([HEADINGS, *rows]))
+        restarted = [node for node, each in progress.items() if each.restarted]
+        halted = any(each.staged and each.failure == "failed" for each in progress.values())
+        if restarted and any(each.failure == "failed" for each in planned.values()):
             self._display.display(
-                f"\nTo undo the switches that went through: rollback.yml --limit {','.join(switched)}"
+                f"\nTo undo the switches that went through: rollback.yml --limit {','.join(restarted)}"
             )
-        if old_keys:
+        if old_keys := [node for node, each in planned.items() if each.keeps_old_keys]:
             self._display.warning(f"THE KEYS DID NOT CHANGE on {', '.join(old_keys)}. The old ones still work there.")
-        if servers and arguments["finished"] and not self._task.check_mode:
-            urls = self._invite(arguments["nodes"], servers)
-        return {"changed": False, "fleet": {"instances": [row._asdict() for row in rows], "steps": steps, "urls": urls}}
+        servers = [server for node, each in planned.items() for server in answering(node, each)]
+        urls = self._invite(nodes, servers) if servers and not halted and not checking else {}
+        steps = {node: [] if x.problems else x.steps for node, x in NODE_PLANS.of(nodes).items()}
+        fleet = {
+            "instances": [row._asdict() for row in rows],
+            "steps": {x: steps.get(x, []) for x in progress},
+            "urls": urls,
+        }
+        return {"changed": False, "fleet": fleet}
 
     def _invite(self, nodes: list[str], servers: list[Server]) -> dict[str, str]:
         """Return the URL of each model."""
-        hostvars = self.variables["hostvars"]
         hosts = plain(self.variables["groups"].get("llama_gateway", []))
-        gateways = (gateway_of(host, plain(hostvars[host].get("_gateway_plan", {}))) for host in hosts)
-        now = Fleet(servers, [each for each in gateways if each])
+        proved = [host for host, progress in GATEWAY_PROGRESS.of(hosts).items() if progress.switched]
+        now = Known(servers, [gateway_of(host, GATEWAYS[host]) for host in proved])
         routes = routes_of(*now)
         wanted = self.read_settings()[0].client_settings
         env_file = self._save(nodes, hosts, now, routes[0]) if wanted else None
         self._display.display(f"\n{invitation(routes, env_file)}")
         return {route.server.model: route.entry.url for route in routes}
 
-    def _save(self, nodes: list[str], gateway_hosts: list[str], now: Fleet, shown: Route) -> str | None:
+    def _save(self, nodes: list[str], gateway_hosts: list[str], now: Known, shown: Route) -> str | None:
         """Write the clients' files, and return the env file if its key is that of the route shown."""
         listed, first_keys = [], {}
-        for node in nodes:
-            settings, reader = self.settings_of(node)
-            if reader.problems:
-                self._display.warning(f"The client settings were not written. {node}: {reader.problems[0]}")
+        for name in nodes:
+            node = NODES.get(name) or self.listed(name)
+            if node.mistakes:
+                self._display.warning(f"The client settings were not written. {name}: {node.mistakes[0].message}")
                 return None
-            address = plain(self.variables["hostvars"][node].get("ansible_host", node))
-            for server in settings.instances:
-                listed.append(client_files.listed_server(node, address, server))
-                first_keys[node, server.name] = next(iter(server.api_key), "")
+            for server in node.settings.instances:
+                listed.append(client_files.listed_server(name, node.address, server))
+                first_keys[name, server.name] = next(iter(server.api_key), "")
         folder, keys = self.output_dir().absolute(), Keys(first_keys)
         fleet = client_files.best_known(listed, gateway_hosts, client_files.recall(folder), now)
         routes = routes_of(*fleet)
         if not routes:  # a rollback of instances that the inventory no longer lists
             return None
-        client_files.save(folder, fleet, keys)
+        save_client_files(folder, client_files.render(folder, fleet, keys))
         self._display.display(f"\nSettings for OpenCode, OpenAI's SDKs and Prometheus are in {folder}")
         return str(folder / client_files.ENV_FILE) if keys.of(routes[0].server) == keys.of(shown.server) else None
+
+
+def _unread(failure: Failure | None) -> Failure:
+    return "unreachable" if failure == "unreachable" else "refused"

@@ -4,28 +4,42 @@ from __future__ import annotations
 
 import json
 from datetime import datetime, timezone
-from typing import Any
 
-from ..plugin_utils._ansible.action import FleetAction, plain
+from ..plugin_utils._ansible.action import FleetAction, Result
 from ..plugin_utils._ansible.output import save
+from ..plugin_utils._ansible.run import GATEWAY_PROGRESS, GATEWAYS, NODES, PROGRESS
+from ..plugin_utils._ansible.variables import plain
+from ..plugin_utils._fleet.plan import Fleet, FleetPlan, plan_fleet
 from ..plugin_utils._reports.page import status_page
-from ..plugin_utils._reports.status import FORMAT, nodes_of
+from ..plugin_utils._reports.status import FORMAT, HostStatus, status_of, unread, with_gateway, without_servers
 from ..plugin_utils._reports.status_text import render
+from ..plugin_utils._settings.reader import Values
 
 
 class ActionModule(FleetAction):
     _supports_check_mode = True
     _requires_connection = False
-    _VALID_ARGS = frozenset(("nodes",))
+    _VALID_ARGS: frozenset[str] = frozenset()
 
-    def perform(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        hostvars = self.variables["hostvars"]
-        nodes = nodes_of(plain({node: hostvars[node]["_llama_status"] for node in arguments["nodes"]}))
-        self._display.display(render(nodes))
+    def perform(self, arguments: Values) -> Result:
+        names = plain(self.variables["ansible_play_hosts_all"])
+        fleet = Fleet(NODES.of(names))
+        plan = plan_fleet(fleet)
+        hosts = [_status(name, fleet, plan) for name in names]
+        self._display.display(render(hosts))
         if not self._task.check_mode:
             now, folder = datetime.now(timezone.utc), self.output_dir()
-            document = {"format": FORMAT, "time": now.isoformat(timespec="seconds"), "nodes": nodes}
+            document = {"format": FORMAT, "time": now.isoformat(timespec="seconds"), "nodes": hosts}
             save(folder / "status.json", json.dumps(document, indent=2) + "\n")
-            save(folder / "status.html", status_page(nodes, now))
+            save(folder / "status.html", status_page(hosts, now))
             self._display.display(f"\nSaved in {folder / 'status.html'} and status.json")
-        return {"changed": False, "nodes": nodes, "unhealthy": [node["name"] for node in nodes if not node["healthy"]]}
+        return {"changed": False, "nodes": hosts, "unhealthy": [host["name"] for host in hosts if not host["healthy"]]}
+
+
+def _status(name: str, fleet: Fleet, plan: FleetPlan) -> HostStatus:
+    if name in PROGRESS and name not in fleet.nodes:
+        return unread(name, PROGRESS[name])
+    if name in GATEWAY_PROGRESS and name not in GATEWAYS:
+        return unread(name, GATEWAY_PROGRESS[name], is_node=name in fleet.nodes)
+    host = status_of(name, fleet.nodes[name], plan.nodes[name]) if name in fleet.nodes else without_servers(name)
+    return with_gateway(host, GATEWAYS[name].state) if name in GATEWAYS else host

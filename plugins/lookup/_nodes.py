@@ -11,21 +11,13 @@ author:
   - The llamafleet maintainers (!UNKNOWN)
 """
 
-from typing import Any
 
-from ansible.plugins.loader import lookup_loader
 from ansible.plugins.lookup import LookupBase
 
-GROUPS = ("jetsons", "llama_nodes")
+from ..plugin_utils._ansible.variables import inventory_nodes
+from ..plugin_utils._settings.reader import Values
 
 
 class LookupModule(LookupBase):
-    def run(self, terms: list[str], variables: dict[str, Any], **kwargs: Any) -> list[str]:
-        groups = variables["groups"]
-        # A play's keywords see extra vars, but not the inventory's. All hosts must agree, so the first one tells.
-        first = variables["hostvars"][groups["all"][0]] if groups["all"] and "hostvars" in variables else {}
-        pattern = first.get("llama_hosts") or self._templar.template(variables.get("llama_hosts"))
-        if not pattern:
-            return list(dict.fromkeys(host for group in GROUPS for host in groups.get(group, [])))
-        matcher = lookup_loader.get("ansible.builtin.inventory_hostnames", loader=self._loader, templar=self._templar)
-        return list(matcher.run([pattern], variables))
+    def run(self, terms: list[str], variables: Values, **kwargs: object) -> list[str]:
+        return inventory_nodes(variables, self._loader, self._templar)

@@ -20,19 +20,11 @@ EXAMPLES = r"""
     name: llamafleet.llamacpp.llama
 """
 
-from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._operations.module import ARGUMENTS, serve
-from ..module_utils._system.jobs import Job, Outcome
-
-
-def attend(request: dict[str, Any], secrets: dict[str, Any]) -> Outcome:
-    job = Job(request["name"])
-    if "start" in request:
-        job.start(request["start"], secrets)
-    return job.wait(request["wait"], request.get("seen"))
+from ..module_utils._system.jobs import attend
 
 
 def main() -> None:

@@ -5,18 +5,11 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: _plan
-short_description: Read a node and plan its work
+short_description: Plan the fleet, and take this host's share
 description:
   - Private to this collection, and may change in any release. It is an action, and runs on the controller.
 author:
   - The llamafleet maintainers (!UNKNOWN)
-options:
-  rollback:
-    description: Plan the return to the previous releases.
-    type: bool
-  consult:
-    description: Finish a plan that had to wait for the other nodes to be read.
-    type: bool
 """
 
 EXAMPLES = r"""

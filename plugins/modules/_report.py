@@ -10,14 +10,6 @@ description:
   - Private to this collection, and may change in any release. It is an action, and runs on the controller.
 author:
   - The llamafleet maintainers (!UNKNOWN)
-options:
-  nodes:
-    description: All the nodes of the inventory.
-    type: list
-    elements: str
-  finished:
-    description: Whether the run got to its end, so that clients can be invited.
-    type: bool
 """
 
 EXAMPLES = r"""

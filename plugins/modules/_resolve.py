@@ -20,17 +20,17 @@ EXAMPLES = r"""
     name: llamafleet.llamacpp.llama
 """
 
-from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
+from ..module_utils._contracts.jobs import JobSecrets, LookUpRequest
 from ..module_utils._contracts.model import Resolution
 from ..module_utils._models.resolve import resolve
 from ..module_utils._operations.module import ARGUMENTS, serve
 
 
-def find(request: dict[str, Any], secrets: dict[str, Any]) -> Resolution:
-    return resolve(secrets["model"], secrets["mmproj"], request["sha256"], secrets["endpoint"], secrets["token"])
+def find(request: LookUpRequest, secrets: JobSecrets) -> Resolution:
+    return resolve(secrets["models"][request["instance"]], request["sha256"])
 
 
 def main() -> None:

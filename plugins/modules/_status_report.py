@@ -10,11 +10,6 @@ description:
   - Private to this collection, and may change in any release. It is an action, and runs on the controller.
 author:
   - The llamafleet maintainers (!UNKNOWN)
-options:
-  nodes:
-    description: The nodes that were read.
-    type: list
-    elements: str
 """
 
 EXAMPLES = r"""

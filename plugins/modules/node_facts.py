@@ -125,17 +125,18 @@ from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._base.errors import FleetError
 from ..module_utils._base.layout import Instance
+from ..module_utils._contracts.state import public_facts
 from ..module_utils._hardware.detect import read_hardware
-from ..module_utils._operations.state import public_facts, read_instance
+from ..module_utils._operations.state import read_instance
 
 
 def main() -> None:
     module = AnsibleModule({}, supports_check_mode=True)
     try:
-        instances = {each.name: read_instance(each) for each in Instance.all()} if os.geteuid() == 0 else {}
+        instances = {each.name: read_instance(each, {}) for each in Instance.all()} if os.geteuid() == 0 else {}
     except FleetError as error:
         module.fail_json(msg=str(error))
-    facts = public_facts({"hardware": read_hardware(), "instances": instances})
+    facts = public_facts(read_hardware(), instances)
     module.exit_json(changed=False, ansible_facts={"llama_node": facts})
 
 

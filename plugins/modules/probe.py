@@ -208,8 +208,8 @@ drafted:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._server.client import Server
-from ..module_utils._server.probe import DEFAULT_PROMPT, ProbeError, probe
+from ..module_utils._server.client import ProbeError, Server
+from ..module_utils._server.probe import DEFAULT_PROMPT, probe
 
 
 def main() -> None:
@@ -242,7 +242,7 @@ def main() -> None:
             busy_ok=params["busy_ok"],
         )
     except ProbeError as error:
-        module.fail_json(msg=str(error), reason=error.reason)
+        module.fail_json(msg=str(error), reason=error.kind)
     else:
         module.exit_json(changed=False, **result)
 

@@ -70,6 +70,6 @@ def _wait_until_loaded(running, scheme):
             if server.get("/health", deadline).status == 200:
                 return
         except ProbeError as error:
-            if error.reason != "refused":
+            if error.kind != "refused":
                 raise
     pytest.fail("llama-server did not load")

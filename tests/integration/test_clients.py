@@ -14,10 +14,25 @@ from ansible_collections.llamafleet.llamacpp.plugins.module_utils._server.client
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._server.probe import probe
 from lab import models, prometheus
 from lab.common import PROJECT, sh
+from unit.states import ENDPOINT
 
 pytestmark = pytest.mark.parametrize("build", ["current"])
 KEY = 'it\'s a "s3cret" $HOME `id` \\ !'
 ALIAS = 'o\'dd "name" $HOME `id` ü!'
+# These servers run on no lab host, so this action takes the place of the read and the plan.
+PLANNED = """
+from ansible.plugins.action import ActionBase
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._ansible import run, variables
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan import outcome, result
+
+class ActionModule(ActionBase):
+    def run(self, tmp=None, task_vars=None):
+        host, (endpoint, probe) = variables.plain([task_vars["inventory_hostname"], task_vars["read"]])
+        instance = result.InstancePlan(result.Endpoint(*endpoint), probe)
+        run.NODE_PLANS[host] = result.NodePlan("127.0.0.1", instances={"default": instance})
+        run.PROGRESS[host] = outcome.Progress()
+        return {}
+"""
 ASK = """
 import openai
 client = openai.OpenAI()
@@ -35,22 +50,23 @@ def start_node(start_server, tmp_path):
         model = models.tiny() / "tiny-F16.gguf"
         running = start_server("-m", model, "-c", 512, "-a", alias, "--api-key-file", tmp_path / "key", *flags)
         server = Server(f"{'https' if certificate else 'http'}://{running.url}", api_key=key, validate_certs=False)
-        instance = {"alias": alias, "host": "127.0.0.1", "port": running.port, "tls": bool(certificate), "keyed": True}
-        instances = {"default": {**instance, "devices": [], "probe": probe(server, tokens=2)}}
+        endpoint = ENDPOINT._replace(alias=alias, host="127.0.0.1", port=running.port, tls=bool(certificate))
         return {
             "ansible_host": "127.0.0.1",
             "llama_model": str(model),
             "llama_api_key": key,
             "llama_client_settings": True,
-            "_llama_plan": {"address": "127.0.0.1", "pending": [], "instances": instances},
+            "read": [endpoint, probe(server, tokens=2)],
         }
 
     return start
 
 
 def report(folder, hosts, *flags):
-    task = {"llamafleet.llamacpp._report": {"nodes": list(hosts), "finished": True}}
-    play = {"hosts": "all", "connection": "local", "gather_facts": False, "tasks": [{**task, "run_once": True}]}
+    (folder / "action_plugins").mkdir(exist_ok=True)
+    (folder / "action_plugins/planned.py").write_text(PLANNED)
+    tasks = [{"planned": {}}, {"llamafleet.llamacpp._report": {}, "run_once": True}]
+    play = {"hosts": "all", "connection": "local", "gather_facts": False, "tasks": tasks}
     (folder / "play.yml").write_text(json.dumps([play]))
     (folder / "hosts.json").write_text(json.dumps({"llama_nodes": {"hosts": hosts}}))
     program = Path(sys.executable).with_name("ansible-playbook")
@@ -97,7 +113,6 @@ def test_real_clients_use_the_files(start_node, tmp_path):
         assert prometheus.health(url) == {("one", "default"): "up", ("two", "default"): "up"}
 
     written = {path: path.stat().st_mtime_ns for path in folder.iterdir()}
-    del hosts["one"]["_llama_plan"]  # a node outside the limit is not planned
     output = report(tmp_path, hosts, "--limit", "two")
     assert {path: path.stat().st_mtime_ns for path in folder.iterdir()} == written
     assert "llama_api_key of two" in line(output, "Key:")  # the env file holds the other node's

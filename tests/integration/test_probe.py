@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._server.client import Deadline, Server
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._server.probe import ProbeError, probe
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._server.client import Deadline, ProbeError, Server
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._server.probe import probe
 from lab import models
 from lab.common import PROJECT, wait_until
 
@@ -27,7 +27,7 @@ def tiny():
 def failure(server, **options):
     with pytest.raises(ProbeError) as caught:
         probe(server, **options)
-    return caught.value.reason
+    return caught.value.kind
 
 
 def test_from_start_to_tokens(start_server, tiny, build):

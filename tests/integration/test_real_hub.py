@@ -74,4 +74,7 @@ def test_a_download_is_verified_and_resumed(hub, commit, tmp_path, monkeypatch):
 
 def test_a_repository_without_ggufs_says_so():
     with pytest.raises(FleetError, match="no GGUF file, only safetensors"):
-        resolve(parse_model(f"hf.co/{REPO}", ENDPOINT), "auto", None, ENDPOINT, None)
+        resolve(
+            {"model": parse_model(f"hf.co/{REPO}", ENDPOINT), "mmproj": "auto", "endpoint": ENDPOINT, "token": None},
+            None,
+        )

@@ -75,13 +75,24 @@ class Fleet:
 
 
 def project_with_unit(folder, edit):
-    """A copy of the collection, as a later release with another unit file would be."""
+    return _edited_project(folder, "roles/service/files/llamafleet@.service", "[Service]\n", f"{edit}\n")
+
+
+def project_with_hook(folder, hook, statement):
+    """The statement comes first in that hook of the agent."""
+    head = f"def {hook}(instance: Instance) -> None:\n"
+    return _edited_project(folder, "plugins/module_utils/_releases/hooks.py", head, f"    {statement}\n")
+
+
+def _edited_project(folder, path, after, text):
+    """A copy of the collection, as a later release of it would be."""
     for name in ("roles", "plugins", "playbooks", "meta", "collections"):
         shutil.copytree(PROJECT / name, folder / name, symlinks=True)
     for name in ("galaxy.yml", "ansible.cfg", "site.yml"):
         shutil.copy(PROJECT / name, folder)
-    unit = folder / "roles/service/files/llamafleet@.service"
-    unit.write_text(unit.read_text().replace("[Service]\n", f"[Service]\n{edit}\n"))
+    original = (folder / path).read_text()
+    assert after in original
+    (folder / path).write_text(original.replace(after, after + text))
     return folder
 
 

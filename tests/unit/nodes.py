@@ -18,15 +18,19 @@ def read(variables, environment=None, files=None):
     return reader.node(variables), reader
 
 
+def messages(reader):
+    return [mistake.message for mistake in reader.mistakes]
+
+
 def problems(variables):
     """What is wrong with these variables, on top of a model and a key."""
-    return read(MINIMAL | variables)[1].problems
+    return messages(read(MINIMAL | variables)[1])
 
 
 def settings(variables=None):
     """The node's settings for these variables, on top of a model and a key. They must hold no mistake."""
     node, reader = read(MINIMAL | (variables or {}))
-    assert reader.problems == []
+    assert reader.mistakes == []
     return node
 
 

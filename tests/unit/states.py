@@ -1,13 +1,18 @@
 """A node's state as the read returns it, and its plan."""
 
+import dataclasses
 import hashlib
 
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base import layout
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.keys import key_tag
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.recipe import engine_name
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._releases.health import NO_RELEASE
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._fleet.plan import Fleet, plan_fleet
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan import node_files
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan.deploy import make_plan
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan.result import Endpoint, Node
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._platforms.toolchain import runtime_packages
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings.role_data import UNITS
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings.scope import NODE_ROLES, Scope, scope_of
 from unit import boards, nodes
 
 HEADER = {
@@ -32,6 +37,9 @@ HEADER = {
 }
 
 
+ENDPOINT = Endpoint("tiny", "0.0.0.0", 8080, False, 2, True, [], [key_tag("a-key")], False)
+
+
 def resolution(header=HEADER, alternatives=(), projector_size=None):
     sizes = {"model": header["tensor_bytes"], **({"mmproj": projector_size} if projector_size else {})}
     files = [
@@ -42,22 +50,24 @@ def resolution(header=HEADER, alternatives=(), projector_size=None):
 
 
 def bare(board="cpu", instances=("default",), **changes):
-    absent = {"release": None, "probe": None, "enabled": False, "active": False, "invocation": "", "problem": ""}
-    absent |= {"previous": None, "rejected": None}
+    absent = {"release": None, "probe": None, "enabled": False, "active": False, "invocation": "", "restarts": 0}
+    absent |= {"previous": None, "rejected": None, "trouble": NO_RELEASE}
     return {
         "hardware": boards.hardware(board),
-        "python": "/usr/bin/python3",
+        "agents": {"python": "/usr/bin/python3", "stored": [], "shared": None},
         "packages": "",
         "groups": None,
         "unsafe_folders": ["/var/lib/llamafleet"],
         "foreign_folders": [],
-        "installed": dict.fromkeys(node_files.PATHS),
+        "installed": dict.fromkeys(node_files.UNIT_PATHS),
         "docker": {"installed": False, "running": False, "nvidia_runtime": False},
         "engines": {},
         "models": {},
+        "reserved": [],
         "pins": [],
         "tuning": None,
         "compiling": False,
+        "telemetry": None,
         "instances": {name: {**absent, "port_owner": None, "engine_fingerprint": "f"} for name in instances},
         **changes,
     }
@@ -69,32 +79,59 @@ def idle(state):
     return state
 
 
-def serving(variables=None, board="cpu", found=None):
+def agents():
+    """Those of a node that has today's."""
+    name = node_files.agent_path({"python": "/usr/bin/python3"}).name
+    return {"python": "/usr/bin/python3", "stored": [name], "shared": name}
+
+
+def probe(model="tiny", **changes):
+    usual = {"build": "b1-abc", "context": 4096, "devices": [], "asleep": False, "busy": False, "kind": "completion"}
+    return {**usual, "model": model, "tokens_per_second": 21, **changes}
+
+
+def serving(variables=None, board="cpu", found=None, gated=False):
     """The state after a run with these variables."""
     state = bare(board, list((variables or {}).get("llama_instances", ["default"])))
-    work = plan(variables, state, found).work
-    installed = {str(layout.UNITS / name): text.encode() for name, text in UNITS.items()}
-    installed[str(layout.AGENT)] = node_files.agent(state["python"])
+    planned = plan(variables, state, found, gated=gated)
     state.update(
-        packages=" ".join([*work.get("packages", []), *runtime_packages(state["hardware"], "cuda"), "libssl3"]),
+        packages=" ".join([*planned.work.get("packages", []), *runtime_packages(state["hardware"], "cuda"), "libssl3"]),
         groups=list(state["hardware"]["groups"]),
         unsafe_folders=[],
-        installed={path: hashlib.sha256(content).hexdigest() for path, content in installed.items()},
+        agents=agents(),
+        installed={str(layout.UNITS / name): hashlib.sha256(text.encode()).hexdigest() for name, text in UNITS.items()},
         docker={"installed": True, "running": True, "nvidia_runtime": True},
     )
-    for order in work["releases"]:
-        spec, pin = order["spec"], {**order["pin"], "outdated": False}
+    for order in planned.work["releases"]:
+        name, spec = order["instance"], order["spec"]
         state["engines"][engine_name(spec["engine"])] = True
         state["models"].update({file["sha256"]: True for file in spec["files"]})
-        health = {"untouched": True, "stale": False, "other_secrets": [], "locks_out": False}
-        release = {"name": "r1", "spec": spec, "pin": pin, "memory": order["memory"], **health}
-        probe = {"model": spec["alias"]}
-        state["instances"][order["instance"]].update(release=release, probe=probe, enabled=True, active=True)
+        release = {"name": "r1", "spec": spec, "pin": order["pin"], "pin_outdated": False, "memory": order["memory"]}
+        release |= {"untouched": True, "stale": False, "other_secrets": [], "locks_out": False}
+        release |= {"key_tags": planned.instances[name].wanted.key_tags, "agent": agents()["shared"]}
+        release["command"] = ["llama-server", "--alias", spec["alias"]]
+        state["instances"][name].update(
+            release=release, probe=probe(spec["alias"]), trouble=None, enabled=True, active=True
+        )
     return state
 
 
-def plan(variables, state, found=None):
-    return make_plan(nodes.settings(variables), state, lambda *_: found or resolution())
+def fail(state, message, kind="probe_failed", **changes):
+    state["instances"]["default"].update(probe=None, trouble={"kind": kind, "message": message}, **changes)
+    return state
+
+
+def node(variables, state, found=None, roles=NODE_ROLES, gated=False, address="orin.example"):
+    """As it was read. Its models turn out to be `found`, or are not looked up if that is False."""
+    settings, reader = nodes.read(nodes.MINIMAL | (variables or {}))
+    settings = dataclasses.replace(settings, gated=gated)
+    lookups = {} if found is False else {server.name: found or resolution() for server in settings.instances}
+    scope = roles if isinstance(roles, Scope) else scope_of(roles)
+    return Node(address, settings, state, scope, reader.mistakes, reader.warnings, lookups)
+
+
+def plan(variables, state, found=None, **how):
+    return plan_fleet(Fleet({"orin": node(variables, state, found, **how)})).nodes["orin"]
 
 
 def flags(planned, instance=0):

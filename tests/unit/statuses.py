@@ -1,8 +1,10 @@
 """Nodes as status.yml sees them."""
 
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.sizes import GIB
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._reports.status import nodes_of, status_of
-from unit import nodes, states
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._fleet.plan import Fleet, plan_fleet
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan.outcome import Progress
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._reports.status import status_of, unread
+from unit import states
 
 CRASH = "It keeps failing:\n  E cudaMalloc failed: out of memory\nThe GPU ran out of memory. Lower llama_ctx_size."
 
@@ -15,22 +17,19 @@ def with_gauges(state):
 
 def serving(variables=None, board="cpu", **probe):
     state = states.serving(variables, board)
-    usual = {"build": "b1-abc", "context": 4096, "devices": [], "asleep": False, "busy": False, "tokens_per_second": 21}
     for found in state["instances"].values():
-        found.update(restarts=0, problem=None, probe={**found["probe"], **usual, **probe})
+        found["probe"].update(probe)
     return state
 
 
-def down(problem=CRASH, **changes):
-    state = serving()
-    state["instances"]["default"].update(probe=None, active=False, problem=problem, restarts=7, **changes)
-    return state
+def down(problem=CRASH, kind="crashing", **changes):
+    return states.fail(serving(), problem, kind, active=False, restarts=7, **changes)
 
 
 def status(state, variables=None, name="orin"):
-    settings, reader = nodes.read(nodes.MINIMAL | (variables or {}))
-    return status_of(name, settings, with_gauges(state), reader.problems, reader.warnings)
+    node = states.node(variables, with_gauges(state), found=False)
+    return status_of(name, node, plan_fleet(Fleet({name: node})).nodes[name])
 
 
 def unreachable(name, message="Connection timed out"):
-    return nodes_of({name: {"unreachable": True, "msg": message}})[0]
+    return unread(name, Progress("unreachable", message))

@@ -8,6 +8,7 @@ import pytest
 
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings.role_data import PROFILES
 from unit import nodes
+from unit.nodes import messages
 from unit.recipes import RESOLUTIONS
 from unit.states import bare, flags, idle, plan
 
@@ -57,4 +58,4 @@ def test_the_example_inventories_hold_no_mistake(example, tmp_path):
     for name, variables in hosts.items():
         settings = {key: value for key, value in variables.items() if key.startswith("llama_")}
         _, reader = nodes.read(settings | {"llama_api_key": "a-key"})
-        assert (name.endswith(".example"), reader.problems, reader.warnings) == (True, [], [])
+        assert (name.endswith(".example"), messages(reader), reader.warnings) == (True, [], [])

@@ -51,6 +51,6 @@ def test_an_existing_engine_in_a_home_folder(fleet, node):
     assert "/engines/existing-" in node.arguments[0]
     assert node.sh(f"ls -l --full-time {build}") == before
     node.sh(f"touch {build}/libllama-server-impl.so")
-    assert "take in" in fleet.run(node.name, "--check", **existing).text
+    assert "use the existing" in fleet.run(node.name, "--check", **existing).text
     fleet.run(node.name).succeeded()
     assert lab.control.requests(service="git") == []

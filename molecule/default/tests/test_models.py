@@ -94,7 +94,7 @@ def test_a_node_keeps_to_its_proxy_and_a_urls_query_stays_secret(fleet, node, tm
         run = fleet.run(node.name, "-vvv", model=url).succeeded()
     finally:
         node.sh(": > /etc/environment")
-    assert bool(re.search(r"the controller hands it in\. .*proxy", run.output)) == dead_proxy
+    assert bool(re.search(r"from the controller, .*proxy", run.output)) == dead_proxy
     assert any(request.client == node.address for request in lab.control.requests()) != dead_proxy
     assert node.model == name
     assert "s3cr3t" not in run.output + node.sh("journalctl -a; grep -rh . /var/lib/llamafleet/pins")

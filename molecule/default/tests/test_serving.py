@@ -1,6 +1,7 @@
 """What a first run leaves behind, in both runtimes."""
 
 import json
+import re
 
 import pytest
 
@@ -57,12 +58,12 @@ def test_the_key_is_in_no_command_line_log_or_public_file(host, node):
 
 
 def test_the_account_can_alter_nothing_that_root_runs(node):
-    places = "/var/lib/llamafleet /run/llamafleet /usr/local/sbin /etc/systemd/system"
+    places = "/var/lib/llamafleet /run/llamafleet /usr/local/sbin /usr/local/lib/llamafleet /etc/systemd/system"
     assert node.sh(f"find {places} ! -type l \\( ! -user root -o -perm /022 \\)") == ""
 
 
 def test_nothing_of_ours_stays_resident(host):
-    assert [each.args for each in host.process.filter() if "sbin/llamafleet" in each.args] == []
+    assert [each.args for each in host.process.filter() if re.search("sbin/llamafleet|/agent", each.args)] == []
 
 
 def test_it_serves_again_after_a_reboot_with_no_network(node):

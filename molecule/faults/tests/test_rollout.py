@@ -15,7 +15,7 @@ def nodes():
 
 
 def batches_of(run):
-    plays = run.output.split("PLAY [Switch")[1:]
+    plays = run.output.split("PLAY [Restart")[1:]
     return [sorted(re.findall(r"changed: \[(\S+)\]", play)) for play in plays]
 
 
@@ -40,7 +40,7 @@ def test_the_first_failure_leaves_the_rest_untouched(fleet, nodes, stays_up):
         run = fleet.run(ALL, args="-ctv q8_0", flash_attn="off").failed(
             "lab-1 FAILED", "lab-2 pending", "lab-3 pending"
         )
-    assert run.output.index("changed: [lab-3]") < run.output.index("PLAY [Switch")
+    assert run.output.index("changed: [lab-3]") < run.output.index("PLAY [Restart")
 
 
 def test_a_node_finishes_its_requests_before_it_stops(fleet, nodes):
@@ -72,7 +72,7 @@ def test_a_node_that_is_off_holds_up_no_other(fleet, nodes):
 def test_nor_does_one_that_goes_off_between_staging_and_its_switch(fleet, nodes):
     lab.run("lab-1", "systemd-run --unit=hold flock /run/llamafleet/locks/switch sleep 60")
     running = fleet.start(ALL, parallel=2)
-    running.wait_for("PLAY [Switch")
+    running.wait_for("PLAY [Restart")
     nodes[1].sh("systemctl stop ssh; pkill -x sshd || true")
     nodes[0].sh("systemctl stop hold")
     try:

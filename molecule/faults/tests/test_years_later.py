@@ -27,7 +27,10 @@ def test_rollback_needs_no_network_keeps_todays_keys_and_is_not_undone_by_accide
     lab.control.reset()
     lab.control.offline()
 
-    assert "would - return default to tiny" in fleet.run(node.name, "--check", playbook="rollback.yml").succeeded().text
+    assert (
+        "would - return the instance default to tiny"
+        in fleet.run(node.name, "--check", playbook="rollback.yml").succeeded().text
+    )
     fleet.run(node.name, playbook="rollback.yml", port="a broken inventory").succeeded()
     assert node.request("/v1/models", key="new-key")[1]["data"][0]["id"] == "tiny"
     assert not node.answers(key=KEY)
@@ -90,7 +93,7 @@ def test_uninstall(fleet, node):
     fleet.run(
         node.name, instances={"chat": {}}, remove_instances=True, stop_ollama=True, cpu_governor="performance"
     ).succeeded()
-    assert "remove the account" in fleet.run(node.name, "--check", playbook="uninstall.yml").succeeded().text
+    assert "- the account llamafleet" in fleet.run(node.name, "--check", playbook="uninstall.yml").succeeded().text
     assert node.answers()
 
     assert "keeps these models" in fleet.run(node.name, playbook="uninstall.yml").succeeded().text

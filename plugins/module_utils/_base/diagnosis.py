@@ -18,7 +18,14 @@ _LESS_MEMORY = "Lower llama_ctx_size or llama_parallel, choose a smaller quant, 
 _TOLD_TO_A_CLIENT = re.compile(r"^(?!llamafleet: ).*(Invalid API Key|exceeds the available context size)")
 
 # The first match wins, so a cause stands before the vaguer lines that follow it in a log.
+# The agent ends each of its own errors with the kind in brackets, and only that is matched.
 FAILURES = [
+    Failure(
+        "llamafleet: the agent crashed in pick [agent_crashed]",
+        r"\[agent_crashed\]",
+        "The agent, which starts the server, has a bug in this version of the collection",
+        "Go back to the earlier version of the collection, and report the lines above",
+    ),
     Failure(
         "CUDA driver version is insufficient for CUDA runtime version",
         r"driver version is insufficient|unsupported toolchain",
@@ -161,7 +168,7 @@ FAILURES = [
     ),
     Failure(
         "failed to load multimodal model",
-        r"failed to load multimodal|without its projector",
+        r"failed to load multimodal|\[no_vision\]",
         "The projector does not belong to this model",
         "Correct llama_mmproj, or set it to none",
     ),
@@ -173,7 +180,7 @@ FAILURES = [
     ),
     Failure(
         "couldn't bind HTTP server socket",
-        r"couldn't bind|Another llama-server answers|is not a llama-server",
+        r"couldn't bind|\[(stranger|not_llama_server)\]",
         "Another program holds the port, or llama_host is not an address of this node",
         "Choose another llama_port or llama_host, or set llama_take_over=true",
     ),
@@ -191,7 +198,7 @@ FAILURES = [
     ),
     Failure(
         "Invalid API Key",
-        r"Invalid API Key|refuses the API key",
+        r"Invalid API Key|\[wrong_key\]",
         "The key is not one of the server's",
         "Use a key of llama_api_key",
     ),
@@ -202,14 +209,14 @@ FAILURES = [
         "Raise llama_ctx_size, or set it to max",
     ),
     Failure(
-        "is still loading its model",
-        r"is still loading",
+        "is still loading its model [loading]",
+        r"\[loading\]",
         "The model did not load within llama_start_timeout",
         "Raise that for a slow disk; otherwise see `sudo dmesg` for a stuck disk or GPU",
     ),
     Failure(
-        "llamafleet: ending a server that failed its probe",
-        r"ending a server that (failed its probe|is stuck)",
+        "llamafleet: ending a server that failed its probe [probe_failed]",
+        r"\[(probe_failed|stuck)\]",
         "The server ran, but did not answer as it should",
         "Check llama_args and llama_env (CUDA_SCALE_LAUNCH_QUEUES above 1x hangs an Orin), or try another "
         "llama_version; for garbled text, add GGML_CUDA_FORCE_MMQ=ON to llama_cmake_options",

@@ -6,6 +6,8 @@ from __future__ import annotations
 class FleetError(Exception):
     """An expected failure. The message names the cause and the fix, and holds no secret."""
 
+    kind = "failed"  # what programs go by. Only people read the message
+
     def reworded(self, message: str) -> FleetError:
         """The same failure in other words, but no longer one to retry."""
         return OutOfReachError(message) if isinstance(self, OutOfReachError) else FleetError(message)
@@ -14,6 +16,15 @@ class FleetError(Exception):
 class OutOfReachError(FleetError):
     """This machine cannot get at an origin. The controller may."""
 
+    kind = "out_of_reach"
+
 
 class NoSpaceError(FleetError):
     """The disk is too small, wherever the bytes come from."""
+
+    kind = "no_space"
+
+
+def error_of(kind: str, message: str) -> FleetError:
+    """The exception for a failure that has come from another process."""
+    return next((each for each in (OutOfReachError, NoSpaceError) if each.kind == kind), FleetError)(message)

@@ -9,7 +9,7 @@ import os
 import shutil
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Iterator
+from typing import Any, Iterator, Mapping
 
 from . import layout
 from .errors import FleetError
@@ -17,7 +17,7 @@ from .errors import FleetError
 FORMAT = 1
 
 
-def digest(value: Any, length: int = 12) -> str:
+def digest(value: object, length: int = 12) -> str:
     """A short name for any JSON value."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:length]
 
@@ -50,12 +50,12 @@ def write(path: Path, text: str, mode: int = 0o644) -> None:
     sync(path.parent)
 
 
-def save(path: Path, document: dict[str, Any], mode: int = 0o644) -> None:
+def save(path: Path, document: Mapping[str, object], mode: int = 0o644) -> None:
     write(path, json.dumps({**document, "format": FORMAT}, indent=1), mode)
 
 
-def load(path: Path) -> dict[str, Any] | None:
-    """What `save` wrote, or None if that is missing or damaged."""
+def load(path: Path) -> Any:
+    """What `save` wrote, or None if that is missing or damaged. The caller knows its type."""
     try:
         document = json.loads(path.read_bytes())
     except (FileNotFoundError, NotADirectoryError, ValueError):
@@ -103,3 +103,7 @@ def lock(name: str) -> Iterator[None]:
     with (locks / name).open("w") as stream:
         fcntl.flock(stream, fcntl.LOCK_EX)
         yield
+
+
+def checksum_of(path: Path) -> str | None:
+    return sha256_of(path) if path.is_file() else None

@@ -13,7 +13,9 @@ RUN = Path("/run/llamafleet")
 CACHE = Path("/var/cache/llamafleet")  # what the servers themselves write
 UNITS = Path("/etc/systemd/system")
 UNIT_TEMPLATE = "llamafleet@.service"
-AGENT = Path("/usr/local/sbin/llamafleet")
+AGENTS = Path("/usr/local/lib/llamafleet")  # each version of the agent that is in use
+AGENT = Path("/usr/local/sbin/llamafleet")  # a proven one, for the watchdog, the tuning and the gateway
+RESERVED = STATE / "reserved"  # an empty file for each engine or model that is kept for a later run
 
 # The unit's sandbox hides these.
 HIDDEN = ("/home/", "/root/", "/run/user/", "/tmp/", "/var/tmp/")
@@ -55,6 +57,8 @@ class Instance:
         self.run = RUN / "instances" / name
         self.next = self.run / "next"  # gets one start, and does not survive a reboot
         self.active = self.run / "active"
+        self.next_agent = self.run / "next-agent"  # the agent that is to start `next`
+        self.agent = self.run / "agent"  # the one behind the hooks of this start
 
     @staticmethod
     def all() -> list[Instance]:

@@ -9,13 +9,25 @@ from __future__ import annotations
 import os
 import uuid
 from pathlib import Path
-from typing import Any, Dict
+from typing import Mapping, TypedDict, cast
 
-from . import files
+from . import files, layout
 
 MANIFEST = "manifest.json"
 _LINK = "link to "
-Manifest = Dict[str, Any]
+
+
+class StoredFile(TypedDict):
+    content: str  # its checksum, or the target of a link
+    mode: int
+    stamp: list[int] | None
+
+
+class Manifest(TypedDict):
+    """Each kind of entry adds details of its own."""
+
+    files: dict[str, StoredFile]
+    edition: str
 
 
 def stamp(path: Path) -> list[int] | None:
@@ -36,10 +48,10 @@ def manifest(entry: Path) -> Manifest | None:
     document = files.load(entry / MANIFEST)
     if document is None or document.pop("checksum", None) != files.digest(document):
         return None
-    return document
+    return cast(Manifest, document)
 
 
-def plain_files(found: Manifest) -> list[tuple[str, dict[str, Any]]]:
+def plain_files(found: Manifest) -> list[tuple[str, StoredFile]]:
     return [(name, file) for name, file in found["files"].items() if not file["content"].startswith(_LINK)]
 
 
@@ -83,6 +95,11 @@ def verify_alone(entry: Path) -> bool:
         return verify(entry)
 
 
+def reserve(entry: Path) -> None:
+    """Keep an entry from being pruned until a release uses it."""
+    files.write(layout.RESERVED / entry.name, "")
+
+
 def draft(entry: Path) -> Path:
     """An empty folder to fill and then `publish`. The caller holds the entry's lock."""
     folder = entry.with_name(f".{entry.name}.draft")
@@ -91,7 +108,7 @@ def draft(entry: Path) -> Path:
     return folder
 
 
-def publish(folder: Path, entry: Path, details: Manifest, checksums: dict[str, str] | None = None) -> None:
+def publish(folder: Path, entry: Path, details: Mapping[str, object], checksums: dict[str, str] | None = None) -> None:
     """Make a draft the entry. `checksums` spares rehashing the files that it names."""
     listed = {}
     for path in sorted(folder.rglob("*")):
@@ -112,7 +129,7 @@ def publish(folder: Path, entry: Path, details: Manifest, checksums: dict[str, s
     files.remove(replaced)
 
 
-def _save(entry: Path, document: Manifest) -> None:
+def _save(entry: Path, document: Mapping[str, object]) -> None:
     files.save(entry / MANIFEST, {**document, "checksum": files.digest(document)})
 
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+from pathlib import Path
 from typing import Literal, TypedDict, Union
 
+from .._base import files, layout
 from .._base.errors import OutOfReachError
 from .._base.http import redact
 from .._gguf.header import Header
@@ -81,3 +83,25 @@ def describe(source: Source) -> str:
     file = f"/{source['file']}" if source["file"] else ""
     quant = f":{source['quant']}" if source["quant"] else ""
     return source["repo"] + revision + file + quant
+
+
+class Pin(TypedDict):
+    """What a model's name turned out to mean, so that later runs need no network and fetch nothing new."""
+
+    name: str
+    resolution: Resolution
+    originals: dict[str, list[int] | None]  # the user's own files, each with its size and time when it was copied
+
+
+class ModelAccess(TypedDict):
+    """How to reach a model's files. It is secret."""
+
+    model: Source
+    mmproj: Projector
+    endpoint: str
+    token: str | None
+
+
+def stored_pins() -> dict[Path, Pin | None]:
+    """A node's pins, by file. One that is damaged is None."""
+    return {path: files.load(path) for path in layout.STATE.glob("pins/*.json")}

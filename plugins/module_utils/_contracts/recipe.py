@@ -3,13 +3,84 @@
 from __future__ import annotations
 
 import re
-from typing import Any
+from pathlib import Path
+from typing import Literal, TypedDict, Union, cast
 
+from .._base import store
 from .._base.files import digest
 from .._base.http import redact
 
 
-def engine_name(recipe: dict[str, Any]) -> str:
+class Toolchain(TypedDict):
+    cmake_options: dict[str, str]
+    environment: dict[str, str]
+    pip_cmake: str | None  # a requirement to install, where the distribution's CMake is too old
+    setup_script: str | None  # a file for the build's shell to source
+
+
+class SourceRecipe(Toolchain):
+    kind: Literal["source"]
+    source: str
+    version: str
+    backend: str
+    # A binary is safe only on the system, CPU and toolkit that it was built for.
+    system: list[str]
+    cpu: str
+    l4t: str | None
+    cuda: str | None
+    rocm: str | None
+
+
+class _UpstreamRelease(TypedDict, total=False):
+    version: str
+
+
+class ArchiveRecipe(_UpstreamRelease):
+    kind: Literal["archive"]
+    sha256: str
+    variant: str | None  # upstream's name for the archive, unless the user gave a URL
+
+
+class ExistingRecipe(TypedDict):
+    kind: Literal["existing"]
+    path: str
+    fingerprint: str
+
+
+class ImageRecipe(TypedDict):
+    kind: Literal["image"]
+    image: str
+
+
+# An engine's name is a digest of these keys and values. A change to any key makes every fleet compile again.
+Recipe = Union[SourceRecipe, ArchiveRecipe, ExistingRecipe, ImageRecipe]
+
+
+class BuildRecord(TypedDict):
+    jobs: int
+    seconds: int
+    largest_process: int
+
+
+class EngineDetails(TypedDict, total=False):
+    """What an engine's manifest holds beside the list of its files."""
+
+    recipe: Recipe
+    version: str
+    # A native engine
+    executable: str
+    libraries: list[str]
+    commit: str | None
+    build: BuildRecord
+    taken_from: str
+    # A Docker image
+    image: str
+    entrypoint: str | None
+    command: list[str]
+    pulled: bool  # an image that was on the node before is the user's, and is never removed
+
+
+def engine_name(recipe: Recipe) -> str:
     label = re.sub(r"[^\w.]+", "-", f"{recipe['kind']} {recipe.get('version', '')}")[:30].strip("-")
     return f"{label}-{digest(recipe)}"
 
@@ -17,3 +88,8 @@ def engine_name(recipe: dict[str, Any]) -> str:
 def without_logins(text: str) -> str:
     """Take the secrets out of each web address in a text. Git's other addresses, such as paths, stay as they are."""
     return re.sub(r"(?i)https?://\S*[^\s':]", lambda found: redact(found[0]), text)
+
+
+def engine_details(entry: Path) -> EngineDetails:
+    """Empty if the engine is missing or its manifest is damaged."""
+    return cast(EngineDetails, store.manifest(entry) or {})

@@ -7,17 +7,16 @@ import os
 import re
 import subprocess
 from pathlib import Path
-from typing import Any
 
 from .._base import files
 from .._base.errors import FleetError, OutOfReachError
 from .._contracts.model import is_path, require_file
-from .._contracts.recipe import without_logins
+from .._contracts.recipe import SourceRecipe, without_logins
 from .._system.process import attempt, last_lines
 from .._transfer.archive import unpack
 
 
-def handed_in(recipe: dict[str, Any], cache: Path) -> Path:
+def handed_in(recipe: SourceRecipe, cache: Path) -> Path:
     """Where the controller leaves the source for a node that cannot get it."""
     return cache / f"source-{files.digest([recipe['source'], recipe['version']])}.partial"
 

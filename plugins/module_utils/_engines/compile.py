@@ -8,13 +8,14 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
-from typing import Any, Iterable
+from typing import Iterable
 
 from .._base import files
 from .._base.diagnosis import explain
 from .._base.errors import FleetError
 from .._base.sizes import GIB
-from .._system.jobs import Report
+from .._contracts.jobs import Report
+from .._contracts.recipe import SourceRecipe
 from .._system.process import PATH, attempt, run
 from .._transfer.download import require_space
 from .checkout import check_out, handed_in, unpack_source
@@ -26,9 +27,7 @@ GPU_WORKSPACE_SIZE = 2 * GIB
 _ERROR = re.compile(r"\berror( #?\S+)? *:|^CMake Error|Killed|(nvcc|ptxas) fatal|\bld: (?!warning)")
 
 
-def compile_engine(
-    recipe: dict[str, Any], url: str, jobs: int, cache: Path, folder: Path, report: Report
-) -> str | None:
+def compile_engine(recipe: SourceRecipe, url: str, jobs: int, cache: Path, folder: Path, report: Report) -> str | None:
     """Fill `folder` with llama-server and its libraries, and return the commit that they came from."""
     workspace, packed = cache / "build", handed_in(recipe, cache)
     with files.lock("compile"):
@@ -48,7 +47,7 @@ def compile_engine(
     return commit
 
 
-def _build(recipe: dict[str, Any], jobs: int, workspace: Path, report: Report) -> None:
+def _build(recipe: SourceRecipe, jobs: int, workspace: Path, report: Report) -> None:
     cache = workspace.parent
     log = cache / "build.log"
     log.write_text("")

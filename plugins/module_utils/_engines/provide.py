@@ -6,15 +6,14 @@ import re
 import resource
 import time
 from pathlib import Path
-from typing import Any
 
 from .._base import files, store
 from .._base.diagnosis import explain
 from .._base.errors import FleetError
 from .._base.layout import DataDir
-from .._contracts.recipe import engine_name
+from .._contracts.jobs import EngineAccess, EngineOrder, JobSecrets, Limits, Outcome, Report, SupplyRequest
+from .._contracts.recipe import EngineDetails, ImageRecipe, engine_details, engine_name
 from .._system import docker, launch
-from .._system.jobs import Outcome, Report
 from .._system.process import last_lines
 from .._transfer.archive import fetch_engine
 from .._transfer.neighbour import MissedError, Neighbour, visit
@@ -22,20 +21,23 @@ from .compile import compile_engine
 from .existing import adopt
 
 
-def provide_engines(request: dict[str, Any], secrets: dict[str, Any], report: Report) -> Outcome:
+def provide_engines(request: SupplyRequest, secrets: JobSecrets, report: Report) -> Outcome:
     data, limits = DataDir(request["data_dir"]), request.get("limits", {})
     entries = [data.engines / engine_name(order["recipe"]) for order in request["engines"]]
+    for entry in entries if request.get("reserve") else []:
+        store.reserve(entry)
     if request.get("only_verify"):
         return {"changed": False, "damaged": not all(map(store.verify_alone, entries))}
     changed = False
     try:
-        with visit(secrets.get("_offer"), limits.get("rate", 0)) as neighbour:
+        with visit(secrets.get("ticket"), limits.get("rate", 0)) as neighbour:
             for order, entry in zip(request["engines"], entries):
                 with files.lock(entry.name):
                     if order["recipe"]["kind"] == "image":
-                        changed |= _provide_image(order, entry, report)
+                        changed |= _provide_image(order, order["recipe"], entry, report)
                     elif not store.verify(entry):
-                        _provide_native({**order, **limits}, secrets[order["instance"]], neighbour, data, entry, report)
+                        access = secrets["engines"][order["instance"]]
+                        _provide_native(order, limits, access, neighbour, data, entry, report)
                         changed = True
     except MissedError as error:
         return error.outcome()
@@ -43,53 +45,53 @@ def provide_engines(request: dict[str, Any], secrets: dict[str, Any], report: Re
 
 
 def _provide_native(
-    order: dict[str, Any],
-    secrets: dict[str, Any],
+    order: EngineOrder,
+    limits: Limits,
+    access: EngineAccess,
     neighbour: Neighbour | None,
     data: DataDir,
     entry: Path,
     report: Report,
 ) -> None:
     recipe = order["recipe"]
-    details: dict[str, Any] = {"recipe": recipe}
+    details: EngineDetails = {"recipe": recipe}
     folder = store.draft(entry)
     try:
         if neighbour:
-            details.update(neighbour.copy_entry(entry.name, folder, report), recipe=recipe, taken_from=neighbour.name)
+            details = {**neighbour.copy_entry(entry.name, folder, report), **details, "taken_from": neighbour.name}
             details.update(_find_server(folder))
         elif recipe["kind"] == "source":
             started = time.monotonic()
-            details["commit"] = compile_engine(recipe, secrets["engine_url"], order["jobs"], data.cache, folder, report)
+            details["commit"] = compile_engine(recipe, access["url"], limits["jobs"], data.cache, folder, report)
             details["build"] = {
-                "jobs": order["jobs"],
+                "jobs": limits["jobs"],
                 "seconds": round(time.monotonic() - started),
                 "largest_process": resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024,
             }
             details.update(_find_server(folder))
         elif recipe["kind"] == "archive":
-            fetch_engine(recipe, secrets["engine_url"], data.cache, folder, report, order.get("rate", 0))
+            fetch_engine(recipe, access["url"], data.cache, folder, report, limits.get("rate", 0))
             details.update(_find_server(folder))
-        else:
+        elif recipe["kind"] == "existing":
             executable = adopt(recipe["path"], folder)
-            details.update(executable=executable, libraries=[] if Path(executable).is_absolute() else ["."])
-        environment = {**order["environment"], **secrets["environment"]}
+            details.update({"executable": executable, "libraries": [] if Path(executable).is_absolute() else ["."]})
+        environment = {**order["environment"], **access["environment"]}
         details["version"] = _version(launch.command(folder, details, ["--version"], environment))
         store.publish(folder, entry, details)
     finally:
         files.remove(folder)
 
 
-def _provide_image(order: dict[str, Any], entry: Path, report: Report) -> bool:
-    name = order["recipe"]["image"]
-    pinned = store.manifest(entry)
+def _provide_image(order: EngineOrder, recipe: ImageRecipe, entry: Path, report: Report) -> bool:
+    name = recipe["image"]
+    pinned = engine_details(entry)
     report(f"pulling {name}")
     image, pulled = docker.obtain(pinned["image"] if pinned else name)
     if pinned:
         return pulled
     failures = []
     for entrypoint, words in docker.entry_candidates(image):
-        details = {"recipe": order["recipe"], "image": image, "entrypoint": entrypoint, "command": words}
-        details["pulled"] = pulled  # an image that was here before is the user's, and is never removed
+        details = EngineDetails(recipe=recipe, image=image, entrypoint=entrypoint, command=words, pulled=pulled)
         try:
             details["version"] = _version(launch.command(entry, details, ["--version"], {}, order["docker_flags"]))
         except FleetError as error:
@@ -100,7 +102,7 @@ def _provide_image(order: dict[str, Any], entry: Path, report: Report) -> bool:
     raise FleetError(f"The image {name} (llama_image) cannot be used. {failures[0]}")
 
 
-def _find_server(folder: Path) -> dict[str, Any]:
+def _find_server(folder: Path) -> EngineDetails:
     servers = [path.relative_to(folder) for path in folder.rglob("llama-server") if path.is_file()]
     if not servers:
         held = ", ".join(sorted(path.name for path in folder.rglob("*") if path.is_file())[:10]) or "nothing"

@@ -4,12 +4,9 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
-from typing import TypedDict
 
-from .sysfs import first_match, read_assignments, read_text, version_tuple
-
-JETSONS = ("orin", "thor", "xavier", "nano")
-NVIDIA_BOARDS = (*JETSONS, "spark")
+from .._contracts.hardware import JETSONS, Board, version_tuple
+from .sysfs import first_match, read_assignments, read_text
 
 # The SoC is the dependable sign: model strings change between releases and carrier boards.
 _FAMILY_BY_SOC = {
@@ -19,11 +16,6 @@ _FAMILY_BY_SOC = {
     "nvidia,tegra210": "nano",
 }
 _JETPACK_BY_L4T = {32: 4, 34: 5, 35: 5, 36: 6, 38: 7, 39: 7}
-
-
-class Board(TypedDict):
-    family: str  # orin, thor, xavier, nano (the original one), spark, raspberry_pi or generic
-    name: str
 
 
 def read_board(root: Path) -> Board:

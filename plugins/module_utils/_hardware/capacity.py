@@ -7,8 +7,8 @@ import math
 import os
 import re
 from pathlib import Path, PurePosixPath
-from typing import TypedDict
 
+from .._contracts.hardware import Cpu, Memory
 from .sysfs import first_match, read_counters, read_text, whole_number
 
 _MODEL_FIELDS = ("vendor_id", "cpu family", "model", "CPU implementer", "CPU part")
@@ -17,17 +17,6 @@ _INSTRUCTION_SETS = re.compile(
     r"s?sse|avx|amx|apx|fma|f16c|bmi|abm|adx|movbe|popcnt|gfni"  # x86
     r"|asimd|neon|vfp|fphp|sve|sme2|i8mm|bf16|atomics|lrcpc"  # Arm
 )
-
-
-class Cpu(TypedDict):
-    cores: int  # logical, within the affinity and the cgroup's quota
-    features: str  # equal on two nodes when a native build from one runs on the other
-
-
-class Memory(TypedDict):
-    total: int  # bytes, within the cgroup's limit
-    available: int
-    shared_with_gpu: bool
 
 
 def read_cpu(root: Path) -> Cpu:

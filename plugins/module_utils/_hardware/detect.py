@@ -1,4 +1,4 @@
-"""What a node is made of. These keys are public: node_facts returns them in ansible_facts.llama_node."""
+"""Find out what a node is made of."""
 
 from __future__ import annotations
 
@@ -6,64 +6,22 @@ import os
 import platform
 import sys
 from pathlib import Path
-from typing import TypedDict
 
-from .board import JETSONS, NVIDIA_BOARDS, Board, jetpack_major, read_board, read_l4t
-from .capacity import Cpu, Memory, read_cpu, read_memory
-from .gpus import Gpu, family_of, read_gpus
-from .sysfs import (
-    exists,
-    find_program,
-    first_match,
-    first_program,
-    matches,
-    read_assignments,
-    read_text,
-    run,
+from .._contracts.hardware import (
+    JETSONS,
+    NVIDIA_BOARDS,
+    ONEAPI_ROOT,
+    ROCM_ROOT,
+    Cuda,
+    Distribution,
+    Hardware,
+    Vulkan,
     version_tuple,
 )
-
-ROCM_ROOT = "/opt/rocm"
-ONEAPI_ROOT = "/opt/intel/oneapi"
-
-
-class Distribution(TypedDict):
-    id: str  # as in os-release: "ubuntu"
-    version: str  # "22.04"
-    glibc: str | None
-
-
-class Cuda(TypedDict):
-    nvcc: str | None
-    version: str | None  # the toolkit's, not the driver's
-
-
-class Vulkan(TypedDict):
-    driver: bool
-    glslc: bool
-    headers: int | None  # their patch level, which rises through all versions
-
-
-class Hardware(TypedDict):
-    system: str  # Linux or Darwin
-    architecture: str  # as uname says: x86_64, aarch64
-    distribution: Distribution
-    systemd: bool
-    apt: bool
-    desktop: bool  # whether it boots into one
-    board: Board
-    l4t: str | None  # "36.4.7"
-    jetpack: int | None  # the major version
-    cpu: Cpu
-    memory: Memory
-    gpus: list[Gpu]  # those that can be used
-    gpu_problem: str | None  # why an NVIDIA GPU that is there cannot be used
-    cuda: Cuda
-    rocm: str | None  # its version, if its compiler and hipBLAS are installed
-    oneapi: bool
-    vulkan: Vulkan
-    cmake: str | None
-    groups: dict[str, int]  # name -> id, for those of video and render that exist
+from .board import jetpack_major, read_board, read_l4t
+from .capacity import read_cpu, read_memory
+from .gpus import family_of, read_gpus
+from .sysfs import exists, find_program, first_match, first_program, matches, read_assignments, read_text, run
 
 
 def read_hardware(root: Path = Path("/")) -> Hardware:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
-from typing import TypedDict
 
 from .._base.sizes import MIB
+from .._contracts.hardware import Gpu
 from .sysfs import (
     exists,
     find_program,
@@ -34,15 +34,6 @@ _SOC_GPUS = {
 _NVGPU_FAMILIES = ("nano", "xavier", "orin")  # Thor and Spark use the desktop driver instead
 # A field that the driver cannot fill reads [N/A] or [Not Supported]. Warnings may come between the rows.
 _NVIDIA_SMI_ROW = re.compile(r"^(.+), ([0-9.]+|\[.+\]|N/A), ([0-9]+|\[.+\]|N/A)\s*$", re.MULTILINE)
-
-
-class Gpu(TypedDict):
-    vendor: str  # nvidia, amd or intel
-    name: str
-    compute_capability: str | None  # NVIDIA: "8.7"
-    gfx_target: str | None  # AMD: "gfx1100"
-    memory: int | None  # bytes of its own; None if it has none or does not tell
-    integrated: bool
 
 
 def read_gpus(root: Path, family: str) -> tuple[list[Gpu], str | None]:

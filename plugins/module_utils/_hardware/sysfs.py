@@ -43,10 +43,6 @@ def first_match(pattern: str, text: str) -> str | None:
     return match[1] if match else None
 
 
-def version_tuple(version: str | None) -> tuple[int, ...]:
-    return tuple(int(part) for part in re.findall(r"[0-9]{1,9}", version or ""))
-
-
 def exists(path: Path) -> bool:
     return os.access(path, os.F_OK)  # Path.exists raises inside a folder that we may not enter
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
 
 from .._base.errors import FleetError
 from .._gguf.architectures import MAX_DIMENSION, Metadata
@@ -14,7 +13,7 @@ from .._transfer.headers import read_local, read_remote
 MAX_PARALLEL = 256
 
 
-def gguf_info(path: str, ctx_size: int | None, parallel: int, type_k: str, type_v: str) -> dict[str, Any]:
+def gguf_info(path: str, ctx_size: int | None, parallel: int, type_k: str, type_v: str) -> dict[str, object]:
     if ctx_size is not None and not 0 <= ctx_size <= MAX_DIMENSION:
         raise FleetError("ctx_size must be a number of tokens. Leave it out for the trained context.")
     if not 1 <= parallel <= MAX_PARALLEL:

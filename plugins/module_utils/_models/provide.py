@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any, Callable
+from typing import Callable
 
 from .._base import files, layout, store
 from .._base.layout import DataDir
-from .._contracts.model import File, Source, require_file
-from .._system.jobs import Outcome, Report, transfer_reporter
+from .._contracts.jobs import JobSecrets, Outcome, Report, SupplyRequest
+from .._contracts.model import File, ModelAccess, Pin, Source, require_file
+from .._system.jobs import transfer_reporter
 from .._transfer.download import fetch
 from .._transfer.neighbour import MissedError, Neighbour, visit
 from .resolve import locate
@@ -16,29 +17,30 @@ from .resolve import locate
 Fetch = Callable[[File, Path], str]
 
 
-def provide_models(request: dict[str, Any], secrets: dict[str, Any], report: Report) -> Outcome:
-    """The outcome has the checksums of the models' files, in order: some are not known until now."""
+def provide_models(request: SupplyRequest, secrets: JobSecrets, report: Report) -> Outcome:
     data, rate = DataDir(request["data_dir"]), request.get("limits", {}).get("rate", 0)
     if request.get("only_verify"):
         for file in (file for order in request["models"] for file in order["pin"]["resolution"]["files"]):
             report(f"verifying {file['name']}")
-            if not store.verify_alone(data.models / file["sha256"]):
+            if not store.verify_alone(data.models / str(file["sha256"])):
                 return {"changed": False, "damaged": True}
     changed, checksums = False, []
     try:
-        with visit(secrets.get("_offer"), rate) as neighbour:
+        with visit(secrets.get("ticket"), rate) as neighbour:
             for order in request["models"]:
-                pin, access = order["pin"], secrets[order["instance"]]
+                pin, access = order["pin"], secrets["models"][order["instance"]]
                 get = from_origin(access, rate, report)
                 get = _from_neighbour(neighbour, get, report) if neighbour else get
                 changed |= _provide_model(pin, access, get, request["verify"], data, report)
-                checksums += [file["sha256"] for file in pin["resolution"]["files"]]
+                checksums += [str(file["sha256"]) for file in pin["resolution"]["files"]]
     except MissedError as error:
         return error.outcome()
+    for checksum in checksums if request.get("reserve") else []:
+        store.reserve(data.models / checksum)
     return {"changed": changed, "visited": neighbour is not None, "checksums": checksums}
 
 
-def from_origin(access: dict[str, Any], rate: int, report: Report) -> Fetch:
+def from_origin(access: ModelAccess, rate: int, report: Report) -> Fetch:
     def get(file: File, partial: Path) -> str:
         source = source_of(file, access)
         origin, token = locate(source, file, access["endpoint"]), access["token"] if source["kind"] == "hub" else None
@@ -57,9 +59,9 @@ def handed_in(checksum: str, cache: Path) -> Path:
     return cache / f"{checksum}.handed.partial"
 
 
-def source_of(file: File, access: dict[str, Any]) -> Source:
-    source: Source = access["mmproj"] if file["role"] == "mmproj" and access["mmproj"] else access["model"]
-    return source
+def source_of(file: File, access: ModelAccess) -> Source:
+    mmproj = access["mmproj"]
+    return mmproj if file["role"] == "mmproj" and isinstance(mmproj, dict) else access["model"]
 
 
 def _from_neighbour(neighbour: Neighbour, otherwise: Fetch, report: Report) -> Fetch:
@@ -72,9 +74,7 @@ def _from_neighbour(neighbour: Neighbour, otherwise: Fetch, report: Report) -> F
     return get
 
 
-def _provide_model(
-    pin: dict[str, Any], access: dict[str, Any], get: Fetch, verify: bool, data: DataDir, report: Report
-) -> bool:
+def _provide_model(pin: Pin, access: ModelAccess, get: Fetch, verify: bool, data: DataDir, report: Report) -> bool:
     changed, originals = False, {}
     for file in pin["resolution"]["files"]:
         if source_of(file, access)["kind"] == "path" and not pin["resolution"].get("on_controller"):

@@ -15,8 +15,8 @@ from .._contracts.model import (
     Alternative,
     File,
     HubSource,
+    ModelAccess,
     PathSource,
-    Projector,
     Resolution,
     Role,
     Source,
@@ -40,12 +40,12 @@ class _Found(NamedTuple):
     projector: HubSource | None = None  # the one that the repository offers for this model
 
 
-def resolve(model: Source, mmproj: Projector, sha256: str | None, endpoint: str, token: str | None) -> Resolution:
-    finder = _Finder(endpoint, token)
-    found = finder.find(model, "model")
+def resolve(access: ModelAccess, sha256: str | None) -> Resolution:
+    finder = _Finder(access["endpoint"], access["token"])
+    found = finder.find(access["model"], "model")
     if sha256:
         _adopt_checksum(found.files[0], sha256)
-    projector = found.projector if mmproj == "auto" else mmproj
+    projector = found.projector if access["mmproj"] == "auto" else access["mmproj"]
     files = found.files + (finder.find(projector, "mmproj").files if projector else [])
     return {"files": files, "header": found.header, "alternatives": found.alternatives}
 

@@ -1,10 +1,11 @@
-"""The program that systemd runs on a node: this folder, zipped. It runs only while a hook or a job does."""
+"""The program that systemd runs on a node: module_utils, zipped. It runs only while a hook or a job does."""
 
 from __future__ import annotations
 
 import importlib
 import os
 import sys
+import traceback
 from typing import Any
 
 from .._base.errors import FleetError
@@ -21,13 +22,14 @@ CHORES = {
     "hand-over": ("_operations.gateway", "hand_over_health"),
     "follow-names": ("_operations.gateway", "follow_names"),
 }
+DUTIES = {"llamafleet-gateway.service": ["hand-over", "follow-names"], "llamafleet-tuning.service": ["tune"]}
 JOBS = {
     "engine": ("_engines.provide", "provide_engines"),
     "model": ("_models.provide", "provide_models"),
     "offer": ("_transfer.offer", "serve"),
     "release": ("_releases.staging", "write_releases"),
-    "rollback": ("_releases.staging", "write_previous_releases"),
     "tuning": ("_operations.tuning", "tune"),
+    "proof": ("_releases.switch", "prove_instances"),
     "switch": ("_releases.switch", "switch_instances"),
 }
 
@@ -36,20 +38,47 @@ def main() -> None:
     os.umask(0o022)
     verb, name = [*sys.argv[1:3], "", ""][:2]
     try:
-        if verb in HOOKS and name:
-            _function(*HOOKS[verb])(Instance(name))
-        elif verb in CHORES:
-            _function(*CHORES[verb])()
-        elif verb == "job":
-            job = _function("_system.jobs", "Job")(name)
-            job.perform(_function(*JOBS[job.kind]))
-        elif verb == "check":
-            for each in [*HOOKS.values(), *CHORES.values(), *JOBS.values()]:
-                _function(*each)
-        else:
-            raise FleetError("This program is run by systemd. Use systemctl on llamafleet@INSTANCE.service instead.")
+        _run(verb, name)
     except FleetError as error:
-        raise SystemExit(f"llamafleet: {error}") from None
+        raise SystemExit(f"llamafleet: {error} [{error.kind}]") from None
+    except Exception as error:
+        traceback.print_exc()
+        raise SystemExit(f"llamafleet: the agent crashed in {verb}: {error!r} [agent_crashed]") from None
+
+
+def _run(verb: str, name: str) -> None:
+    if verb in HOOKS and name:
+        _function(*HOOKS[verb])(Instance(name))
+    elif verb in CHORES:
+        _function(*CHORES[verb])()
+    elif verb == "job":
+        job = _function("_system.jobs", "Job")(name)
+        job.perform(_function(*JOBS[job.kind]))
+    elif verb == "check":
+        _check()
+    elif verb == "share":
+        _share()
+    else:
+        raise FleetError("This program is run by systemd. Use systemctl on llamafleet@INSTANCE.service instead.")
+
+
+def _check() -> None:
+    """Load everything, and run the hooks that a trial does not. No instance has this name, so nothing changes."""
+    for each in [*HOOKS.values(), *CHORES.values(), *JOBS.values()]:
+        _function(*each)
+    os.environ.update(MAINPID="0", SERVICE_RESULT="success")
+    for hook in ("drain", "clean", "watch"):
+        _run(hook, "_check")
+
+
+def _share() -> None:
+    """Do each duty of the shared agent once, and then take its place."""
+    for instance in Instance.all():
+        _run("watch", instance.name)
+    for unit, chores in DUTIES.items():
+        for chore in chores if _function("_system.systemd", "is_active")(unit) else []:
+            _run(chore, "")
+    _function("_releases.agents", "become_shared")()
 
 
 def _function(module: str, name: str) -> Any:

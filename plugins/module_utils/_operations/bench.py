@@ -7,13 +7,15 @@ import random
 import re
 import statistics
 import time
-from typing import Any, TypedDict
 
 from .._base.errors import FleetError
 from .._base.layout import Instance
 from .._base.sizes import GIB
-from .._hardware.board import JETSONS
-from .._hardware.detect import Hardware, read_hardware
+from .._contracts.bench import BenchResult, Measurement, Sample, Setup, figures_of
+from .._contracts.hardware import JETSONS, Hardware
+from .._contracts.jobs import JobSecrets
+from .._contracts.spec import Spec
+from .._hardware.detect import read_hardware
 from .._releases.health import PROBE_SECONDS
 from .._releases.release import Release
 from .._server.client import Deadline, ProbeError, Server, dig, dig_list
@@ -33,28 +35,13 @@ _SPEED_FLAGS = re.compile(
 )
 
 
-class Sample(TypedDict):
-    prompt_tokens_per_second: float
-    generated_tokens_per_second: float
-    first_token_ms: float
-
-
-class Measurement(TypedDict):
-    build: str
-    prompt_tokens: int
-    generated_tokens: int
-    samples: list[Sample]
-    median: dict[str, float]  # of each key of a sample
-    disturbed: bool  # other clients used the server meanwhile
-
-
-def bench_node(request: dict[str, Any], secrets: dict[str, Any]) -> dict[str, Any]:
+def bench_node(request: object, secrets: JobSecrets) -> dict[str, BenchResult]:
     """One instance at a time, as they share the hardware."""
     hardware = read_hardware()
     return {instance.name: _bench_instance(instance, hardware) for instance in Instance.all()}
 
 
-def _bench_instance(instance: Instance, hardware: Hardware) -> dict[str, Any]:
+def _bench_instance(instance: Instance, hardware: Hardware) -> BenchResult:
     release = Release.at(instance.current)
     if not release:
         return {"problem": "It has no release. Run site.yml."}
@@ -66,7 +53,7 @@ def _bench_instance(instance: Instance, hardware: Hardware) -> dict[str, Any]:
     return {"model": model, "setup": setup_of(hardware, release.spec), "measurement": measurement}
 
 
-def setup_of(hardware: Hardware, spec: dict[str, Any]) -> dict[str, Any]:
+def setup_of(hardware: Hardware, spec: Spec) -> Setup:
     """What twins share. Nothing that a power mode or a governor changes is in it: a wrong one is what we look for."""
     jetson = hardware["board"]["family"] in JETSONS
     return {
@@ -155,8 +142,8 @@ def _sample(server: Server, prompt: list[int], generated: int, deadline: Deadlin
     )
 
 
-def _medians(samples: list[Any]) -> dict[str, float]:
-    return {key: round(statistics.median(sample[key] for sample in samples), 2) for key in samples[0]}
+def _medians(samples: list[Sample]) -> dict[str, float]:
+    return {key: round(statistics.median(figures_of(sample)[key] for sample in samples), 2) for key in samples[0]}
 
 
 def served_others(before: dict[str, str], after: dict[str, str], our_tokens: int) -> bool:

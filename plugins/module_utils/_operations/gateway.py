@@ -9,57 +9,60 @@ import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
-from .._base import files, layout
+from .._base import files
 from .._base.errors import FleetError
+from .._base.layout import Instance
+from .._contracts.jobs import JobSecrets
+from .._contracts.routes import (
+    CONFIG,
+    FILES,
+    HEALTH,
+    READER_UNIT,
+    ROUTES,
+    SOCKET,
+    UNIT,
+    GatewayProof,
+    GatewayRequest,
+    GatewayState,
+    Listener,
+    Route,
+    read_routes,
+    with_masked_keys,
+)
+from .._hardware.sysfs import read_text
+from .._releases import agents
 from .._system import ports, systemd
 from .._system.process import attempt
-from .state import checksum_of, system_python
 
-UNIT = "llamafleet-gateway.service"
-HOME = layout.STATE / "gateway"
-CONFIG, CERTIFICATE, ROUTES = HOME / "haproxy.cfg", HOME / "tls.pem", HOME / "routes.json"
-SOCKET, HEALTH = Path("/run/llamafleet-gateway/socket"), Path("/run/llamafleet-gateway/health")
-READER_UNIT, READER_CONFIG = "llamafleet-gateway-reader.service", HOME / "reader.cfg"
-READER_SOCKET = Path("/run/llamafleet-gateway-reader/socket")
-NAMES_UNIT, NAMES_TIMER = "llamafleet-gateway-names.service", "llamafleet-gateway-names.timer"
-# What the plan writes, by the names that the role knows.
-FILES = {
-    "certificate": CERTIFICATE,
-    "config": CONFIG,
-    "reader_config": READER_CONFIG,
-    "routes": ROUTES,
-    **{unit: layout.UNITS / unit for unit in (UNIT, READER_UNIT, NAMES_UNIT, NAMES_TIMER)},
-}
 SETTLE_SECONDS = 10
 
 
-def attend(request: dict[str, Any], secrets: dict[str, Any]) -> dict[str, Any]:
-    if "health" in request:
-        return {"running": _running() is not None, "routes": _routes(), "statuses": _statuses()}
-    return wait_until_up(request) if "expected" in request else read_gateway(request["port"], secrets["key_tags"])
+def attend(request: GatewayRequest, secrets: JobSecrets) -> GatewayState | dict[str, str]:
+    return wait_until_up(request["prove"]) if "prove" in request else read_gateway(request["port"], secrets["mask"])
 
 
-def read_gateway(port: int, key_tags: list[str]) -> dict[str, Any]:
+def read_gateway(port: int, mask: str) -> GatewayState:
     if not Path("/run/systemd/system").exists():
         raise FleetError("A gateway needs Linux with systemd.")
     installed = _version("version", "/usr/sbin/haproxy", "-v")
     return {
-        "python": system_python(),
+        "agents": agents.read_agents(),
+        "has_instances": bool(Instance.all()),
         "haproxy": installed,
         "haproxy_offered": None if installed else _version("Version:", "apt-cache", "show", "haproxy"),
-        "installed": {str(path): checksum_of(path) for path in [layout.AGENT, *FILES.values()]},
+        "installed": {str(path): files.checksum_of(path) for path in FILES.values()},
         "enabled": systemd.status(UNIT)["UnitFileState"] == "enabled",
         "running": _running(),
         "moved": _moved(),
-        "routes": _routes(),
-        "locks_out": _locks_out(key_tags),
+        "listener": _listener(),
+        "routes": with_masked_keys(_routes(), mask),
+        "statuses": _statuses(),
         "port_owner": ports.owner_of("0.0.0.0", port),
     }
 
 
-def wait_until_up(request: dict[str, Any]) -> dict[str, Any]:
+def wait_until_up(request: GatewayProof) -> dict[str, str]:
     """Return the expected servers that the gateway does not reach, each with what it says of them."""
     deadline = time.monotonic() + SETTLE_SECONDS
     while True:
@@ -73,7 +76,7 @@ def wait_until_up(request: dict[str, Any]) -> dict[str, Any]:
             if running == request["edition"]:
                 return down
             log = attempt(["journalctl", "-qo", "cat", "-n", "8", "-u", UNIT]).stdout
-            raise FleetError(f"HAProxy did not take up its new configuration:\n{log}See `journalctl -u {UNIT}`.")
+            raise FleetError(f"HAProxy did not load its new configuration:\n{log}See `journalctl -u {UNIT}`.")
         time.sleep(0.2)
 
 
@@ -110,15 +113,20 @@ def _moved() -> list[str]:
     return [route["server"] for route, now in zip(down, found) if now and tried[route["server"]] not in now]
 
 
-def _addresses(route: dict[str, Any]) -> list[Any]:
+def _addresses(route: Route) -> list[object]:
     with contextlib.suppress(OSError, UnicodeError):
         family = socket.AF_INET if route["ipv4"] else socket.AF_UNSPEC
         return [each[4][0] for each in socket.getaddrinfo(route["address"], None, family)]
     return []
 
 
-def _routes() -> list[dict[str, Any]]:
-    return list((files.load(ROUTES) or {}).get("routes", []))
+def _routes() -> list[Route]:
+    return read_routes(files.load(ROUTES))
+
+
+def _listener() -> Listener | None:
+    found = re.search(r"^  bind :(\d+)( ssl)?", read_text(CONFIG), re.MULTILINE)
+    return Listener(port=int(found[1]), tls=bool(found[2])) if found else None
 
 
 def _servers() -> dict[str, list[str]]:
@@ -129,11 +137,6 @@ def _version(label: str, *command: str) -> list[int] | None:
     """The highest that the command names."""
     found = re.findall(rf"{label} (\d+)\.(\d+)", attempt(list(command)).stdout)
     return max(([int(major), int(minor)] for major, minor in found), default=None)
-
-
-def _locks_out(tags: list[str]) -> bool:
-    before = (files.load(ROUTES) or {}).get("key_tags", [])
-    return bool(before and tags) and not set(before) & set(tags)
 
 
 def _running() -> str | None:

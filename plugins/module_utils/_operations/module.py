@@ -6,7 +6,8 @@ import json
 import os
 from typing import Any, Callable
 
-from .._base.errors import FleetError, OutOfReachError
+from .._base.errors import FleetError
+from .._contracts.jobs import JobSecrets
 from .._system.jobs import proxies
 
 ARGUMENTS = {
@@ -16,11 +17,11 @@ ARGUMENTS = {
 }
 
 
-def serve(module: Any, function: Callable[[dict[str, Any], dict[str, Any]], Any]) -> None:
+def serve(module: Any, function: Callable[[Any, JobSecrets], object]) -> None:
     os.umask(0o022)
     os.environ.update(proxies())
     try:
         answer = function(module.params["request"], json.loads(module.params["secrets"] or "{}"))
     except FleetError as error:
-        module.fail_json(msg=str(error), refused=True, out_of_reach=isinstance(error, OutOfReachError))
+        module.fail_json(msg=str(error), error_kind=error.kind)
     module.exit_json(changed=False, answer=answer)

@@ -3,85 +3,125 @@
 from __future__ import annotations
 
 import grp
-import os
 import pwd
 import re
-import sys
 from pathlib import Path
-from typing import Any
 
 from .._base import files, layout, store
+from .._base.errors import FleetError
 from .._base.layout import ACCOUNT, DataDir, Instance
+from .._contracts.hardware import Hardware
+from .._contracts.jobs import JobSecrets
+from .._contracts.keys import key_tag, masked
+from .._contracts.model import Pin, stored_pins
+from .._contracts.recipe import engine_details
+from .._contracts.state import NO_DOCKER, InstanceQuery, InstanceState, NodeState, ReadRequest, ReleaseSummary
 from .._engines.existing import fingerprint
 from .._hardware.detect import read_hardware
-from .._releases import health
-from .._releases.release import Release, Secrets
+from .._releases import agents, health
+from .._releases.release import Release
 from .._system import docker, ports, systemd
 from .._system.jobs import Job
+from .telemetry import read_telemetry
 from .tuning import read_tuning
 
 
-def read_state(request: dict[str, Any], secrets: dict[str, Any]) -> dict[str, Any]:
+def read_state(request: ReadRequest, secrets: JobSecrets) -> NodeState:
     hardware = read_hardware()
-    if hardware["system"] != "Linux" or not hardware["systemd"]:
-        return {"hardware": hardware}
-    data, wanted = DataDir(request["data_dir"]), request["instances"]
-    names = sorted({*wanted, *(instance.name for instance in Instance.all())})
-    instances = {name: read_instance(Instance(name), secrets.get(name, {}).get("release")) for name in names}
-    for name, wish in wanted.items():
-        instances[name].update(_read_wish(instances[name], wish))
-    docker_status = docker.status() if any(wish["docker"] for wish in wanted.values()) else None
+    require_supported(hardware)
+    data, queries = DataDir(request["data_dir"]), request["instances"]
+    names = sorted({*queries, *(instance.name for instance in Instance.all())})
+    instances = {name: read_instance(Instance(name), secrets) for name in names}
+    for name, query in queries.items():
+        _answer(query, instances[name])
+    uses_docker = any(query["docker"] for query in queries.values())
     return {
         "hardware": hardware,
-        "python": system_python(),
+        "agents": agents.read_agents(),
         "packages": " ".join(installed_packages()),
         "groups": _account_groups(),
         "unsafe_folders": [str(each) for each in _folders(data) if not _belongs_to_root(each)],
         "foreign_folders": [str(each) for each in _folders(data)[1:] if _is_someone_elses(each)],
-        "installed": {path: checksum_of(Path(path)) for path in request["installed"]},
-        "docker": docker_status,
+        "installed": {path: files.checksum_of(Path(path)) for path in request["installed"]},
+        "docker": docker.status() if uses_docker else NO_DOCKER,
         "engines": {
-            name: untouched and (not docker_status or _has_image(data.engines / name))
+            name: untouched and (not uses_docker or _has_image(data.engines / name))
             for name, untouched in store.survey(data.engines).items()
         },
         "models": store.survey(data.models),
-        "pins": [_with_freshness(pin) for pin in map(files.load, layout.STATE.glob("pins/*.json")) if pin],
+        "reserved": [path.name for path in layout.RESERVED.glob("[!.]*")],
+        "pins": [pin for pin in stored_pins().values() if pin and not _is_outdated(pin)],
         "instances": instances,
         "tuning": read_tuning(request["tuning"]),
         "compiling": Job.any_running("engine"),
+        "telemetry": read_telemetry(data.path) if request["telemetry"] else None,
     }
 
 
-def read_instance(instance: Instance, secrets: Secrets | None = None) -> dict[str, Any]:
-    """Secrets are compared here, so that not even a hash of one travels back."""
-    unit = systemd.status(instance.unit)
-    found: dict[str, Any] = {
+def require_supported(hardware: Hardware) -> None:
+    if hardware["system"] != "Linux":
+        system = "macOS" if hardware["system"] == "Darwin" else hardware["system"]
+        raise FleetError(f"This host runs {system}. A node needs Linux with systemd.")
+    if not hardware["systemd"]:
+        raise FleetError("This host does not run systemd, which a node needs to keep its server up.")
+
+
+def read_instance(instance: Instance, secrets: JobSecrets) -> InstanceState:
+    """Secrets are compared here, so that none travels back."""
+    unit, wanted = systemd.status(instance.unit), secrets.get("releases", {}).get(instance.name)
+
+    def summary(release: Release, link: str) -> ReleaseSummary:
+        own, mask = release.secrets(), secrets.get("mask")
+        return {
+            "spec": release.spec,
+            "other_secrets": [name for name, value in own.items() if wanted and value != wanted.get(name)],
+            "key_tags": masked(map(key_tag, own["keys"]), f"{mask} {instance.name} {link}") if mask else [],
+        }
+
+    release, previous, rejected = map(Release.at, (instance.current, instance.previous, instance.rejected))
+    found: InstanceState = {
         "enabled": unit["UnitFileState"] == "enabled",
         "active": unit["ActiveState"] == "active",
         "restarts": int(unit["NRestarts"] or 0),
         "invocation": unit["InvocationID"],
         "release": None,
-        "previous": _sketch(instance.previous, secrets),
-        "rejected": _sketch(instance.rejected, secrets) if _was_rolled_back(instance) else None,
+        "previous": summary(previous, "previous") if previous else None,
+        "rejected": summary(rejected, "rejected") if rejected and release and not rejected.runs_as(release) else None,
         "probe": None,
-        "problem": "It has no release.",
+        "trouble": health.NO_RELEASE,
+        "port_owner": None,
+        "engine_fingerprint": None,
     }
-    release = Release.at(instance.current)
     if release:
-        running = release.secrets()
-        found.update(health.examine(instance, release, unit))
+        examined, agent = health.examine(instance, release, unit), agents.agent_of(release)
+        keys = set(release.secrets()["keys"])
+        found["probe"], found["trouble"] = examined["probe"], examined["trouble"]
         found["release"] = {
+            **summary(release, "release"),
             "name": release.name,
-            "spec": release.spec,
-            "pin": _with_freshness(release.manifest["pin"]),
+            "pin": release.manifest["pin"],
+            "pin_outdated": _is_outdated(release.manifest["pin"]),
             "memory": release.manifest["memory"],
+            "command": [release.without_secrets(word) for word in release.command_line()],
+            "agent": agent.name if agent else None,
             "untouched": store.is_untouched(release.path),
             "stale": health.is_stale(instance, release),
-            "other_secrets": _other_secrets(release, secrets),
-            "locks_out": bool(secrets and secrets["keys"] and running["keys"])
-            and not set(running["keys"]) & set(secrets["keys"] if secrets else ()),
+            "locks_out": bool(keys and wanted and wanted["keys"] and keys.isdisjoint(wanted["keys"])),
         }
     return found
+
+
+def _answer(query: InstanceQuery, found: InstanceState) -> None:
+    spec = found["release"]["spec"] if found["release"] and found["probe"] else None
+    if not spec or (spec["host"], spec["port"]) != (query["host"], query["port"]):
+        found["port_owner"] = ports.owner_of(query["host"], query["port"])
+    if query["engine_path"]:
+        found["engine_fingerprint"] = fingerprint(query["engine_path"])
+
+
+def _is_outdated(pin: Pin) -> bool:
+    # A user who deletes the original keeps the copy.
+    return any(store.original_stamp(path) not in (stamp, None) for path, stamp in pin["originals"].items())
 
 
 def installed_packages(database: Path = Path("/var/lib/dpkg/status")) -> list[str]:
@@ -97,37 +137,8 @@ def installed_packages(database: Path = Path("/var/lib/dpkg/status")) -> list[st
     return sorted(names)
 
 
-def _was_rolled_back(instance: Instance) -> bool:
-    rejected, current = Release.at(instance.rejected), Release.at(instance.current)
-    return rejected is not None and current is not None and not rejected.runs_as(current)
-
-
-def _sketch(link: Path, secrets: Secrets | None) -> dict[str, Any] | None:
-    release = Release.at(link)
-    return {"spec": release.spec, "other_secrets": _other_secrets(release, secrets)} if release else None
-
-
-def _other_secrets(release: Release, secrets: Secrets | None) -> list[str]:
-    return [name for name, value in release.secrets().items() if secrets and value != secrets.get(name)]
-
-
-def _read_wish(found: dict[str, Any], wish: dict[str, Any]) -> dict[str, Any]:
-    spec = found["release"]["spec"] if found["probe"] else {}
-    port_is_ours = (spec.get("host"), spec.get("port")) == (wish["host"], wish["port"])
-    return {
-        "port_owner": None if port_is_ours else ports.owner_of(wish["host"], wish["port"]),
-        "engine_fingerprint": fingerprint(wish["engine_path"]) if wish["engine_path"] else None,
-    }
-
-
-def _with_freshness(pin: dict[str, Any]) -> dict[str, Any]:
-    # A user who deletes the original keeps the copy.
-    stamps = pin["originals"].items()
-    return {**pin, "outdated": any(store.original_stamp(path) not in (stamp, None) for path, stamp in stamps)}
-
-
 def _has_image(engine: Path) -> bool:
-    image = (store.manifest(engine) or {}).get("image")
+    image = engine_details(engine).get("image")
     return not image or docker.inspect(image) is not None
 
 
@@ -151,31 +162,3 @@ def _is_someone_elses(folder: Path) -> bool:
     """llama_data_dir=/mnt/ssd must not take over the user's /mnt/ssd/models."""
     in_use = folder.is_dir() and not _belongs_to_root(folder) and any(folder.iterdir())
     return in_use and not any(folder.parent.glob(f"engines/*/{store.MANIFEST}"))
-
-
-def checksum_of(path: Path) -> str | None:
-    return files.sha256_of(path) if path.is_file() else None
-
-
-def system_python() -> str:
-    """For the hooks. Ansible's own may be in a virtual environment that the unit cannot see."""
-    system = "/usr/bin/python3"
-    version = re.search(r"python3\.(\d+)$", os.path.realpath(system))
-    return system if version and int(version[1]) >= 8 else os.path.realpath(sys.executable)
-
-
-def public_facts(state: dict[str, Any]) -> dict[str, Any]:
-    """ansible_facts.llama_node."""
-    instances = {
-        name: {
-            "release": found["release"]["name"],
-            "model": found["release"]["spec"]["alias"],
-            "port": found["release"]["spec"]["port"],
-            "answering": found["probe"] is not None,
-            "problem": found["problem"],
-            "restarts": found["restarts"],
-        }
-        for name, found in state.get("instances", {}).items()
-        if found["release"]
-    }
-    return {**state["hardware"], "instances": instances}

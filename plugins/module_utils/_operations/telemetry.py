@@ -5,32 +5,22 @@ from __future__ import annotations
 import os
 import shutil
 from pathlib import Path
-from typing import Any, TypedDict
 
 from .._base.layout import Instance
+from .._contracts.state import Telemetry
 from .._hardware.sysfs import exists, find_program, matches, read_counters, read_text, run, whole_number
 from .._releases.release import Release
 from . import tuning
-from .state import read_state
 
 
-class Telemetry(TypedDict):
-    disk_free: int
-    temperature: float | None
-    power_mode: str | None
-    memory_used: dict[str, int | None]  # by instance
-
-
-def read_status(request: dict[str, Any], secrets: dict[str, Any]) -> dict[str, Any]:
-    state = read_state(request, secrets)
-    releases = {name: Release.at(Instance(name).current) for name in state.get("instances", {})}
-    telemetry = Telemetry(
-        disk_free=disk_free(Path(request["data_dir"])),
+def read_telemetry(data_dir: Path) -> Telemetry:
+    releases = {instance.name: Release.at(instance.current) for instance in Instance.all()}
+    return Telemetry(
+        disk_free=disk_free(data_dir),
         temperature=temperature(),
         power_mode=tuning.power_mode() if tuning.power_modes() else None,
         memory_used={name: memory_used(release.model_path) for name, release in releases.items() if release},
     )
-    return {**state, "telemetry": telemetry}
 
 
 def disk_free(folder: Path) -> int:

@@ -6,32 +6,21 @@ import re
 import shutil
 import subprocess
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import cast
 
 from .._base import files, layout
 from .._base.errors import FleetError
+from .._contracts.jobs import JobSecrets, Outcome, Report, TuningRequest
+from .._contracts.tuning import NO_WISH, OLLAMA, ServiceState, TuningNotes, TuningState, Wish
 from .._system import systemd
-from .._system.jobs import Outcome, Report
 from .._system.process import PATH, attempt, last_lines, run
 
 UNIT = "llamafleet-tuning.service"
-OLLAMA = "ollama.service"
-OLLAMA_PORT = 11434
 POWER_MODES = Path("/etc/nvpmodel.conf")
 POLICIES = Path("/sys/devices/system/cpu/cpufreq")
 
 
-class Wish(TypedDict):
-    power_mode: str
-    cpu_governor: str
-    jetson_clocks: bool
-    stop_ollama: bool
-
-
-NO_WISH = Wish(power_mode="", cpu_governor="", jetson_clocks=False, stop_ollama=False)
-
-
-def read_tuning(wish: Wish) -> dict[str, Any] | None:
+def read_tuning(wish: Wish) -> TuningState | None:
     """None on a node where tuning is off and was never on."""
     notes = _notes()
     if wish == NO_WISH and not notes:
@@ -62,9 +51,9 @@ def power_mode() -> str | None:
     return found[1] if found else None
 
 
-def tune(request: dict[str, Any], secrets: dict[str, Any], report: Report) -> Outcome:
+def tune(request: TuningRequest, secrets: JobSecrets, report: Report) -> Outcome:
     """The tuning job. If the power mode needs a reboot, its outcome has that mode's id, and the job is run again."""
-    wish: Wish = request["wish"]
+    wish = request["wish"]
     with files.lock("tuning"):
         notes = _notes()
         if wish["power_mode"]:
@@ -84,7 +73,7 @@ def tune(request: dict[str, Any], secrets: dict[str, Any], report: Report) -> Ou
         _set_ollama({"enabled": False, "active": False} if wish["stop_ollama"] else notes.get("ollama"))
 
         kept = {"power_mode": wish["power_mode"], "ollama": wish["stop_ollama"]}
-        files.save(_notes_file(), {**{key: notes[key] for key, wanted in kept.items() if wanted}, "wish": wish})
+        files.save(_notes_file(), {**{key: value for key, value in notes.items() if kept.get(key)}, "wish": wish})
         if wish == NO_WISH:
             files.remove(_notes_file())
     return {"changed": True}
@@ -144,12 +133,12 @@ def _set_power_mode(name: str) -> bool:
     raise FleetError(f"nvpmodel stayed in {power_mode()}, not {name}: {last_lines(said.stdout + said.stderr, 3)}")
 
 
-def _ollama() -> dict[str, bool]:
+def _ollama() -> ServiceState:
     unit = systemd.status(OLLAMA)
     return {"enabled": unit["UnitFileState"] == "enabled", "active": unit["ActiveState"] in ("active", "activating")}
 
 
-def _set_ollama(wanted: dict[str, bool] | None) -> None:
+def _set_ollama(wanted: ServiceState | None) -> None:
     if wanted and systemd.status(OLLAMA)["LoadState"] == "loaded":
         systemd.systemctl("enable" if wanted["enabled"] else "disable", OLLAMA)
         systemd.systemctl("start" if wanted["active"] else "stop", OLLAMA)
@@ -171,8 +160,8 @@ def _read(path: Path) -> str:
         return ""
 
 
-def _notes() -> dict[str, Any]:
-    return files.load(_notes_file()) or {}
+def _notes() -> TuningNotes:
+    return cast(TuningNotes, files.load(_notes_file()) or {})
 
 
 def _notes_file() -> Path:

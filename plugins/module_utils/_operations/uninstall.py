@@ -6,14 +6,17 @@ import contextlib
 import grp
 import pwd
 from pathlib import Path
-from typing import Any, Callable, Iterator, Tuple
+from typing import Callable, Iterator, Tuple
 
 from .._base import files, layout, store
 from .._base.layout import ACCOUNT, DataDir, Instance
+from .._contracts import routes
+from .._contracts.jobs import JobSecrets, Removal, UninstallRequest
+from .._contracts.tuning import NO_WISH
 from .._releases import prune
 from .._system import systemd
 from .._system.process import attempt, run
-from . import gateway, tuning
+from . import tuning
 
 Step = Tuple[str, Callable[[], object]]
 _UNITS = (
@@ -21,15 +24,15 @@ _UNITS = (
     "llamafleet-watchdog@.service",
     "llamafleet-watchdog@.timer",
     tuning.UNIT,
-    gateway.NAMES_TIMER,
-    gateway.NAMES_UNIT,
-    gateway.UNIT,
-    gateway.READER_UNIT,
+    routes.NAMES_TIMER,
+    routes.NAMES_UNIT,
+    routes.UNIT,
+    routes.READER_UNIT,
 )
 
 
-def uninstall(request: dict[str, Any], secrets: dict[str, Any]) -> dict[str, Any]:
-    """Return what was done, or with `preview` what would be. Listing it first refuses a newer format in time."""
+def uninstall(request: UninstallRequest, secrets: JobSecrets) -> Removal:
+    """Return what was removed, or with `preview` what would be. Listing it first refuses a newer format in time."""
     folders = list({data.path: data for data in [*prune.data_dirs(), DataDir(request["data_dir"])]}.values())
     models = [entry for data in folders for entry in prune.entries_in(data.models)]
     kept = [] if request["remove_models"] else [entry for entry in models if store.manifest(entry)]
@@ -42,33 +45,35 @@ def uninstall(request: dict[str, Any], secrets: dict[str, Any]) -> dict[str, Any
         _remove_empty_folders(folders)
         attempt(["systemctl", "daemon-reload"])
     return {
-        "steps": [description for description, _step in steps],
+        "removed": [description for description, _step in steps],
         "kept": [str(entry / "data.gguf") for entry in kept],
     }
 
 
 def _steps(folders: list[DataDir], models: list[Path], keep_pins: bool) -> Iterator[Step]:
-    def step(description: str, function: Callable[..., object], *arguments: Any) -> Step:
+    def step(description: str, function: Callable[..., object], *arguments: object) -> Step:
         return description, lambda: function(*arguments)
 
     # The servers go first: Ollama may want its port back.
     for instance in Instance.all():
-        yield step(f"stop and remove the instance {instance.name}", prune.remove_instance, instance)
-    if tuning.read_tuning(tuning.NO_WISH):
-        yield step("undo the tuning", tuning.undo)
+        yield step(f"the instance {instance.name}", prune.remove_instance, instance)
+    if tuning.read_tuning(NO_WISH):
+        yield step("the tuning", tuning.undo)
     for entry in [*(entry for data in folders for entry in prune.entries_in(data.engines)), *models]:
-        yield step(f"remove {entry}", prune.remove_entries, [entry])
+        yield step(f"{entry}", prune.remove_entries, [entry])
     for unit in filter(Path.exists, [layout.UNITS / name for name in _UNITS]):
-        yield step(f"remove {unit}", _remove_unit, unit)
+        yield step(f"{unit}", _remove_unit, unit)
     paths = [path for data in folders for path in prune.cached_in(data)] + [
-        gateway.HOME,
+        routes.HOME,
         layout.CACHE,
+        layout.RESERVED,
+        layout.AGENTS,
         layout.AGENT,
     ]
     for path in filter(Path.exists, paths if keep_pins else [*paths, layout.STATE / "pins"]):
-        yield step(f"remove {path}", files.remove, path)
+        yield step(f"{path}", files.remove, path)
     if ACCOUNT in [user.pw_name for user in pwd.getpwall()]:
-        yield step(f"remove the account {ACCOUNT}", _remove_account)
+        yield step(f"the account {ACCOUNT}", _remove_account)
 
 
 def _remove_unit(unit: Path) -> None:

@@ -10,14 +10,11 @@ from pathlib import Path
 
 from .._base import files
 from .._base.layout import Instance
+from .._contracts.routes import sign
 
 # The gateway looks once a second. It takes two misses to drop a server, and one hit to use it.
 CLOSING_SECONDS = 3
 OPENING_SECONDS = 1.2
-
-
-def sign(alias: str) -> str:
-    return f"serving-{files.digest(alias)}"
 
 
 def folder_of(instance: Instance) -> Path:

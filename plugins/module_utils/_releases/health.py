@@ -2,28 +2,33 @@
 
 from __future__ import annotations
 
+import time
 from typing import TypedDict
 
-from .._base import files
 from .._base.diagnosis import account_of
 from .._base.errors import FleetError
 from .._base.layout import Instance
-from .._server.probe import ProbeResult, probe
+from .._contracts.probe import ProbeResult
+from .._contracts.state import Trouble
+from .._server.probe import probe
 from .._system import systemd
 from .._system.process import attempt
+from .._system.systemd import UnitStatus
+from . import records
 from .release import Release
 
 PROBE_SECONDS = 120  # a large model on a small CPU is slow, not hung
+NO_RELEASE = Trouble(kind="no_release", message="It has no release.")
 
 
 class Health(TypedDict):
     probe: ProbeResult | None
-    problem: str | None
+    trouble: Trouble | None
 
 
-def examine(instance: Instance, release: Release, unit: dict[str, str]) -> Health:
+def examine(instance: Instance, release: Release, unit: UnitStatus) -> Health:
     if unit["ActiveState"] != "active":
-        return Health(probe=None, problem=_why_down(instance, release, unit))
+        return Health(probe=None, trouble=_why_down(instance, release, unit))
     try:
         result = probe(
             release.server(),
@@ -33,24 +38,24 @@ def examine(instance: Instance, release: Release, unit: dict[str, str]) -> Healt
             busy_ok=True,
         )
     except FleetError as error:
-        return Health(probe=None, problem=str(error))
-    return Health(probe=result, problem=None)
+        return Health(probe=None, trouble=Trouble(kind="probe_failed", message=str(error)))
+    return Health(probe=result, trouble=None)
 
 
 def is_stale(instance: Instance, release: Release) -> bool:
     """Whether the server was started from files that have since been repaired."""
-    return (files.load(instance.run / "start.json") or {}).get("editions") != release.editions()
+    return records.read(instance, "start").get("editions") != release.editions()
 
 
 def failure_of(instance: Instance, release: Release, invocation: str) -> str:
     return account_of(release.without_secrets(systemd.journal(invocation)), instance.unit)
 
 
-def _why_down(instance: Instance, release: Release, unit: dict[str, str]) -> str:
-    failed = (files.load(instance.run / "exit.json") or {}).get("invocation")
-    if failed and unit["ActiveState"] in ("activating", "deactivating"):  # a crash loop passes through both
-        return f"It keeps failing:\n{failure_of(instance, release, failed)}"
-    return f"{instance.unit} is {unit['ActiveState']}."
+def _why_down(instance: Instance, release: Release, unit: UnitStatus) -> Trouble:
+    changing = unit["ActiveState"] in ("activating", "deactivating")  # a crash loop passes through both
+    if changing and (failed := records.read(instance, "exit").get("invocation")):
+        return Trouble(kind="crashing", message=f"It keeps failing:\n{failure_of(instance, release, failed)}")
+    return Trouble(kind="changing" if changing else "stopped", message=f"{instance.unit} is {unit['ActiveState']}.")
 
 
 def failure_to_spawn(instance: Instance) -> str:
@@ -60,4 +65,14 @@ def failure_to_spawn(instance: Instance) -> str:
 
 def failures(instance: Instance) -> int:
     """Starts that have failed since the last trial or the last good start."""
-    return int((files.load(instance.run / "start.json") or {}).get("failures", 0))
+    return records.read(instance, "start").get("failures", 0)
+
+
+def wait_until_started(instance: Instance, release: Release) -> bool:
+    """Return whether the unit is active, once it is or has no more hope of it."""
+    deadline = time.monotonic() + release.spec["start_timeout"] + 30
+    while not systemd.is_active(instance.unit):
+        if time.monotonic() > deadline or failures(instance) > 1:
+            return False
+        time.sleep(0.5)
+    return True

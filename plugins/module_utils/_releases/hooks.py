@@ -2,6 +2,7 @@
 
 `current` only ever names a release that has answered. A new release is linked as `next` and gets one start.
 Whatever goes wrong in it, and whoever is still watching, the following start is `current` again.
+The unit chooses the agent that runs these steps in the same way.
 """
 
 from __future__ import annotations
@@ -11,15 +12,16 @@ import os
 import signal
 import time
 from pathlib import Path
-from typing import Any
 
-from .._base import files
+from .._base import files, layout
 from .._base.errors import FleetError
 from .._base.layout import Instance
-from .._server.probe import ProbeResult, probe
+from .._contracts.probe import ProbeResult, gpus_in_use
+from .._server.probe import probe
 from .._system import docker, systemd
 from .._system.process import attempt, is_running
-from . import gate
+from . import agents, gate, records
+from .records import Record
 from .release import Release
 
 EXIT_SECONDS = 5
@@ -30,17 +32,17 @@ def pick(instance: Instance) -> None:
     """Choose the release to start."""
     gate.folder_of(instance).mkdir(parents=True, exist_ok=True)
     gate.close_gate(instance)
-    failures = (files.load(instance.run / "start.json") or {}).get("failures", -1) + 1
+    failures = records.read(instance, "start").get("failures", -1) + 1
     if instance.next.is_symlink():
         instance.next.replace(instance.active)
-        files.save(instance.run / "trial.json", {"invocation": os.environ["INVOCATION_ID"]})
+        records.write(instance, "trial", {"invocation": os.environ["INVOCATION_ID"]})
         failures = 0
     elif current := files.target_of(instance.current):
         files.link(instance.active, current)
     else:
         raise FleetError("No release has answered yet. Run site.yml.")
     release = _active(instance)
-    files.save(instance.run / "start.json", {"failures": failures, "editions": release.editions()})
+    records.write(instance, "start", {"failures": failures, "editions": release.editions()})
     if release.spec["engine"]["kind"] == "image":
         attempt(["systemctl", "start", "docker.service"])  # the unit cannot want it: a native node may have it off
     _remove_container(instance, release)
@@ -70,19 +72,22 @@ def commit(instance: Instance) -> None:
         _require_as_intended(release, result)
     except FleetError:
         if is_running(server):
-            systemd.log("ending a server that failed its probe")
+            systemd.log("ending a server that failed its probe", "probe_failed")
         raise
-    current = Release.at(instance.current)
-    if current and not current.runs_as(release):  # a rotation of keys leaves the way back as it is
-        files.link(instance.previous, current.path)
-    if files.target_of(instance.current) != release.path:
-        files.link(instance.current, release.path)
-    start: dict[str, Any] = {"editions": release.editions(), "invocation": os.environ["INVOCATION_ID"], "probe": result}
-    files.save(instance.run / "start.json", start, 0o600)
-    files.remove(instance.run / "exit.json")
+    start = Record(editions=release.editions(), invocation=os.environ["INVOCATION_ID"], probe=result)
+    records.write(instance, "start", start)
+    records.clear(instance, "exit")
     if release.spec["gated"]:
         gate.open_gate(instance, release.spec["alias"])
     systemd.log(f"release {release.name} answers")
+    # The links come last. An agent that crashed after them would be the one to fall back on.
+    current, agent = Release.at(instance.current), agents.running()
+    if current and not current.runs_as(release):  # a rotation of keys leaves the way back as it is
+        files.link(instance.previous, current.path)
+    if agent.parent == layout.AGENTS.resolve() and agents.agent_of(release) != agent:
+        files.link(release.agent_link, agent)
+    if files.target_of(instance.current) != release.path:
+        files.link(instance.current, release.path)
 
 
 def drain(instance: Instance) -> None:
@@ -107,7 +112,7 @@ def drain(instance: Instance) -> None:
 
 def clean(instance: Instance) -> None:
     if os.environ.get("SERVICE_RESULT") != "success":
-        files.save(instance.run / "exit.json", {"invocation": os.environ["INVOCATION_ID"]})
+        records.write(instance, "exit", {"invocation": os.environ["INVOCATION_ID"]})
     if release := Release.at(instance.active):
         _remove_container(instance, release)
 
@@ -143,6 +148,5 @@ def _remove_container(instance: Instance, release: Release) -> None:
 def _require_as_intended(release: Release, result: ProbeResult) -> None:
     if release.spec["keyed"] and not result["key_enforced"]:
         raise FleetError("The server answers without a key. Check llama_api_key.")
-    placed = [device for device in result["devices"] if device["kind"] == "device" and device["model_bytes"]]
-    if release.spec["devices"] and result["devices"] and not placed:
+    if release.spec["devices"] and result["devices"] and not gpus_in_use(result):
         raise FleetError("The model is not on the GPU. Check llama_gpu_layers, or set llama_backend=cpu.")

@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import re
+import time
 from pathlib import Path
 from typing import Iterable, Iterator
 
 from .._base import files, layout, store
 from .._base.layout import DataDir, Instance
+from .._contracts.model import stored_pins
+from .._contracts.recipe import engine_details
 from .._system import docker
 from .._system.jobs import Job
 from .._system.process import attempt
+from . import agents
 from .release import Release
 
 _ENTRY = r"((source|archive|existing|image)(-[\w.-]+)?-[0-9a-f]{12}|[0-9a-f]{64})"
 _LEFTOVER = re.compile(rf"\.{_ENTRY}\.(draft|replaced)")
+RESERVED_DAYS = 30
 
 
 def prune(leaving: list[Instance]) -> None:
@@ -34,16 +39,20 @@ def prune(leaving: list[Instance]) -> None:
                 files.remove(path)
     entries = {entry for release in kept for entry in [release.engine, *release.models]}
     in_use = {release.spec["data_dir"] for release in kept}
-    entries |= {data.models / checksum for data in folders for checksum in _last_copies()}
+    names = {entry.name for entry in entries}
+    spared = {*_last_copies(), *_still_reserved()}
     for data in folders:
-        remove_entries([each for each in [*entries_in(data.engines), *entries_in(data.models)] if each not in entries])
+        stored = [*entries_in(data.engines), *entries_in(data.models)]
+        remove_entries([each for each in stored if each not in entries and each.name not in spared])
         for path in cached_in(data):
             if str(data.path) not in in_use or ".partial" in path.name:
                 files.remove(path)
-    checksums = {entry.name for entry in entries}
-    for path in layout.STATE.glob("pins/*.json"):
-        pin = files.load(path)
-        if not pin or not all(file["sha256"] in checksums for file in pin["resolution"]["files"]):
+    for path, pin in stored_pins().items():
+        if not pin or not all(file["sha256"] in names | spared for file in pin["resolution"]["files"]):
+            path.unlink()
+    in_service = {agents.running(), *map(agents.agent_of, kept), *(each.agent.resolve() for each in Instance.all())}
+    for path in layout.AGENTS.glob("agent-*"):
+        if path.resolve() not in in_service:
             path.unlink()
 
 
@@ -65,9 +74,13 @@ def cached_in(data: DataDir) -> list[Path]:
 
 def remove_entries(entries: Iterable[Path]) -> None:
     for entry in entries:
-        manifest = store.manifest(entry) or {}
+        manifest = engine_details(entry)
         files.remove(entry)
-        if manifest.get("pulled") and manifest["image"] not in _images_in_use():
+        if (
+            manifest.get("pulled")
+            and manifest["recipe"]["kind"] == "image"
+            and manifest["image"] not in _images_in_use()
+        ):
             docker.remove_image(manifest["recipe"]["image"], manifest["image"])
 
 
@@ -79,9 +92,20 @@ def remove_instance(instance: Instance) -> None:
         files.remove(path)
 
 
-def _last_copies() -> Iterator[str]:
+def _still_reserved() -> Iterator[str]:
+    """A reservation ends when a current release uses its entry, or when it has waited too long."""
+    current = filter(None, (Release.at(instance.current) for instance in Instance.all()))
+    used = {entry.name for release in current for entry in [release.engine, *release.models]}
+    for path in layout.RESERVED.glob("[!.]*"):
+        if path.name in used or time.time() - path.stat().st_mtime > RESERVED_DAYS * 86400:
+            path.unlink()
+        else:
+            yield path.name
+
+
+def _last_copies() -> Iterator[str | None]:
     """The models that came from a user's own file, which is no longer there."""
-    for pin in filter(None, map(files.load, layout.STATE.glob("pins/*.json"))):
+    for pin in filter(None, stored_pins().values()):
         if not all(map(store.original_stamp, pin["originals"])):
             yield from (file["sha256"] for file in pin["resolution"]["files"])
 
@@ -89,4 +113,4 @@ def _last_copies() -> Iterator[str]:
 def _images_in_use() -> set[str | None]:
     """Two tags can name one image."""
     engines = [entry for data in data_dirs() for entry in entries_in(data.engines)]
-    return {(store.manifest(entry) or {}).get("image") for entry in engines}
+    return {engine_details(entry).get("image") for entry in engines}

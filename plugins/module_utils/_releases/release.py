@@ -5,46 +5,39 @@ from __future__ import annotations
 import json
 import os
 import re
-import ssl
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import cast
 
 from .._base import files, store
 from .._base.diagnosis import explain
 from .._base.errors import FleetError
 from .._base.layout import DataDir, Instance
-from .._contracts.recipe import engine_name
+from .._base.tls import NOT_A_PAIR, is_pair
+from .._contracts.recipe import EngineDetails, engine_details, engine_name
+from .._contracts.spec import Flag, ReleaseDetails, ReleaseNotes, Secrets, Spec, read_spec, release_name
 from .._server.client import Server
 from .._server.flags import parse_help, spell
 from .._system import launch
 from .._system.process import account_ids, last_lines
 from . import gate
 
-NOT_A_PAIR = "llama_tls_cert and llama_tls_key are not a pair. Give a PEM certificate and its unencrypted key."
-
-
-class Secrets(TypedDict):
-    keys: list[str]
-    environment: dict[str, str]
-    tls_cert: str
-    tls_key: str
-
 
 class Release:
-    def __init__(self, path: Path, manifest: store.Manifest) -> None:
+    def __init__(self, path: Path, manifest: ReleaseDetails) -> None:
         self.path = path
         self.name = path.name
         self.manifest = manifest
-        self.spec: dict[str, Any] = manifest["spec"]
+        self.spec = read_spec(manifest["spec"])
         self.engine, self.models = _entries(self.spec)
         self.model_path = str(path / "model" / self.spec["files"][0]["name"])
+        self.agent_link = path / "agent"  # to the agent that has started it, which is no part of its name
 
     @staticmethod
     def at(path: Path) -> Release | None:
         """The release in a folder, or behind a link."""
         path = files.target_of(path) or path
         manifest = store.manifest(path)
-        return Release(path, manifest) if manifest else None
+        return Release(path, cast(ReleaseDetails, manifest)) if manifest else None
 
     def secrets(self) -> Secrets:
         def read(name: str) -> str:
@@ -70,7 +63,7 @@ class Release:
         return (self.spec, self.secrets()["environment"]) == (other.spec, other.secrets()["environment"])
 
     def editions(self) -> list[str | None]:
-        return [(store.manifest(entry) or {}).get("edition") for entry in [self.path, self.engine, *self.models]]
+        return [each and each["edition"] for each in map(store.manifest, [self.path, self.engine, *self.models])]
 
     def command(self, *more: str, container: str | None = None) -> launch.Command:
         arguments = self.manifest["arguments"]
@@ -84,6 +77,11 @@ class Release:
             [*map(str, [self.path, *self.models]), *filter(os.path.exists, own_files)],
         )
 
+    def command_line(self) -> list[str]:
+        """For people to read: the server's own arguments, without Docker's around them."""
+        program = engine_details(self.engine).get("executable")
+        return [str(self.engine / program) if program else "llama-server", *self.manifest["arguments"]]
+
     def without_secrets(self, text: str) -> str:
         secrets = self.secrets()
         for secret in [*secrets["keys"], *(value for value in secrets["environment"].values() if len(value) >= 12)]:
@@ -91,12 +89,9 @@ class Release:
         return text
 
 
-def write(instance: Instance, spec: dict[str, Any], secrets: Secrets, notes: dict[str, Any]) -> tuple[Release, bool]:
-    """Return the release, checked against its engine, and whether it had to be written.
-
-    `notes` are kept with it, and make no new release: its pin, and the memory that was planned for it.
-    """
-    path = instance.releases / files.digest([spec, secrets])
+def write(instance: Instance, spec: Spec, secrets: Secrets, notes: ReleaseNotes) -> tuple[Release, bool]:
+    """Return the release, checked against its engine, and whether it had to be written."""
+    path = instance.releases / release_name(spec, secrets)
     existing = Release.at(path)
     if existing and store.is_untouched(path):
         _check(existing)
@@ -105,7 +100,7 @@ def write(instance: Instance, spec: dict[str, Any], secrets: Secrets, notes: dic
     try:
         _fill(folder, spec, secrets)
         arguments = _arguments(instance, path, spec, secrets)
-        store.publish(folder, path, {**notes, "spec": spec, "arguments": arguments})
+        store.publish(folder, path, ReleaseDetails(**notes, spec=spec, arguments=arguments))
     finally:
         files.remove(folder)
     release = Release.at(path)
@@ -115,24 +110,19 @@ def write(instance: Instance, spec: dict[str, Any], secrets: Secrets, notes: dic
     return release, True
 
 
-def files_of(pin: dict[str, Any]) -> list[dict[str, Any]]:
-    """What a release takes from a pin. Where the bytes came from makes no new release."""
-    return [{key: file[key] for key in ("role", "name", "sha256")} for file in pin["resolution"]["files"]]
-
-
-def _entries(spec: dict[str, Any]) -> tuple[Path, list[Path]]:
+def _entries(spec: Spec) -> tuple[Path, list[Path]]:
     data = DataDir(spec["data_dir"])
-    return data.engines / engine_name(spec["engine"]), [data.models / file["sha256"] for file in spec["files"]]
+    return data.engines / engine_name(spec["engine"]), [data.models / str(file["sha256"]) for file in spec["files"]]
 
 
-def _engine_manifest(engine: Path) -> store.Manifest:
-    manifest = store.manifest(engine)
-    if manifest is None:
+def _engine_manifest(engine: Path) -> EngineDetails:
+    manifest = engine_details(engine)
+    if not manifest:
         raise FleetError(f"The engine {engine} is missing. Run site.yml: it restores engines.")
     return manifest
 
 
-def _fill(folder: Path, spec: dict[str, Any], secrets: Secrets) -> None:
+def _fill(folder: Path, spec: Spec, secrets: Secrets) -> None:
     engine, models = _entries(spec)
     files.link(folder / "engine", engine)
     for file, entry in zip(spec["files"], models):
@@ -152,17 +142,9 @@ def _fill(folder: Path, spec: dict[str, Any], secrets: Secrets) -> None:
         raise FleetError(NOT_A_PAIR)
 
 
-def is_pair(certificate: Path, key: Path) -> bool:
-    try:
-        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, key, password=lambda: b"")
-    except ssl.SSLError:
-        return False
-    return True
-
-
-def _arguments(instance: Instance, path: Path, spec: dict[str, Any], secrets: Secrets) -> list[str]:
+def _arguments(instance: Instance, path: Path, spec: Spec, secrets: Secrets) -> list[str]:
     first_of = {file["role"]: str(path / file["role"] / file["name"]) for file in reversed(spec["files"])}
-    flags: list[Any] = [(f"--{role}", first_of[role]) for role in ("model", "mmproj") if role in first_of]
+    flags: list[Flag] = [(f"--{role}", first_of[role]) for role in ("model", "mmproj") if role in first_of]
     if secrets["keys"]:
         flags.append(("--api-key-file", str(path / "keys")))
     if spec["tls"]:

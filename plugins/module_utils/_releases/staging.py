@@ -1,62 +1,68 @@
-"""The jobs that write each instance's next release while its current one serves."""
+"""The job that writes each instance's next release while its current one serves."""
 
 from __future__ import annotations
-
-from typing import Any
 
 from .._base import files, layout, store
 from .._base.errors import FleetError
 from .._base.layout import Instance
-from .._system.jobs import Outcome, Report
-from .release import Release, files_of, write
+from .._contracts.jobs import JobSecrets, Outcome, ReleaseOrder, ReleaseRequest, Report
+from .._contracts.model import Pin
+from .._contracts.spec import ReleaseNotes, Secrets, Spec, files_of, read_spec, returning_spec
+from . import agents
+from .release import Release, write
 
 
-def write_releases(request: dict[str, Any], secrets: dict[str, Any], report: Report) -> Outcome:
-    changed, releases = False, {}
-    for order in request["releases"]:
-        instance = Instance(order["instance"])
-        pin = _completed(order["pin"])
-        spec = {**order["spec"], "files": files_of(pin)}
-        notes = {"pin": pin, "memory": order["memory"]}
-        report(f"checking the command line of {instance.name}")
-        with files.lock(f"release-{instance.name}"):
-            try:
-                release, written = write(instance, spec, secrets[instance.name]["release"], notes)
-            except FleetError as error:
-                raise FleetError(f"{spec['alias']}: {error} Nothing was restarted.") from None
-        releases[instance.name] = release.name
-        changed |= written
-    return {"changed": changed, "releases": releases}
+def write_releases(request: ReleaseRequest, secrets: JobSecrets, report: Report) -> Outcome:
+    written = {}
+    for order in request.get("releases", []):
+        written[order["instance"]] = _write_new(order, secrets["releases"][order["instance"]], report)
+    for name in request.get("previous", []):
+        written[name] = _write_previous(Instance(name), report)
+    return {
+        "changed": any(changed for _release, changed in written.values()),
+        "releases": {name: release.name for name, (release, _changed) in written.items()},
+        "commands": {name: release.command_line() for name, (release, _changed) in written.items()},
+    }
 
 
-def write_previous_releases(request: dict[str, Any], secrets: dict[str, Any], report: Report) -> Outcome:
-    """The rollback job: each instance's previous release, with the keys and certificate that it has today."""
-    changed, releases = False, {}
-    for instance in map(Instance, request["instances"]):
-        current, previous = Release.at(instance.current), Release.at(instance.previous)
-        if current is None or previous is None:
-            raise FleetError(f"{instance.name} has no previous release any more.")
-        for entry in [previous.engine, *previous.models]:
-            report(f"checking {entry}")
-            if not store.is_untouched(entry) and not store.verify(entry):
-                raise FleetError(f"{entry} is damaged, so there is no way back. Run site.yml with the old settings.")
-        today, kept = current.secrets(), previous.secrets()
-        kept["keys"] = today["keys"] or kept["keys"]  # a server that had keys does not return without
-        if today["tls_cert"]:
-            kept["tls_cert"], kept["tls_key"] = today["tls_cert"], today["tls_key"]
-        spec = {**previous.spec, "keyed": bool(kept["keys"]), "tls": bool(kept["tls_cert"])}
-        with files.lock(f"release-{instance.name}"):
-            release, written = write(instance, spec, kept, {x: previous.manifest[x] for x in ("pin", "memory")})
-        releases[instance.name] = release.name
-        changed |= written
-    return {"changed": changed, "releases": releases}
+def _write_new(order: ReleaseOrder, secrets: Secrets, report: Report) -> tuple[Release, bool]:
+    instance, pin = Instance(order["instance"]), _completed(order["pin"])
+    spec: Spec = {**read_spec(order["spec"]), "files": files_of(pin)}
+    report(f"checking the command line of {instance.name}")
+    with files.lock(f"release-{instance.name}"):
+        try:
+            return write(instance, spec, secrets, ReleaseNotes(pin=pin, memory=order["memory"]))
+        except FleetError as error:
+            raise FleetError(f"{spec['alias']}: {error} Nothing was restarted.") from None
 
 
-def _completed(pin: dict[str, Any]) -> dict[str, Any]:
+def _write_previous(instance: Instance, report: Report) -> tuple[Release, bool]:
+    """For a rollback: the previous release, with the keys and certificate that the instance has today."""
+    current, previous = Release.at(instance.current), Release.at(instance.previous)
+    if current is None or previous is None:
+        raise FleetError(f"The instance {instance.name} has no previous release any more.")
+    for entry in [previous.engine, *previous.models]:
+        report(f"checking {entry}")
+        if not store.is_untouched(entry) and not store.verify(entry):
+            raise FleetError(f"{entry} is damaged, so there is no way back. Run site.yml with the old settings.")
+    today, kept = current.secrets(), previous.secrets()
+    kept["keys"] = today["keys"] or kept["keys"]  # a server that had keys does not return without
+    if today["tls_cert"]:
+        kept["tls_cert"], kept["tls_key"] = today["tls_cert"], today["tls_key"]
+    notes = ReleaseNotes(pin=previous.manifest["pin"], memory=previous.manifest["memory"])
+    with files.lock(f"release-{instance.name}"):
+        agent = agents.agent_of(previous)
+        release, changed = write(instance, returning_spec(current.spec, previous.spec), kept, notes)
+        if agent:
+            files.link(release.agent_link, agent)
+    return release, changed
+
+
+def _completed(pin: Pin) -> Pin:
     """Where no checksum was to be had in advance, the model job has recorded one."""
     if all(file["sha256"] for file in pin["resolution"]["files"]):
         return pin
-    fetched = files.load(layout.pin_file(pin["name"]))
+    fetched: Pin | None = files.load(layout.pin_file(pin["name"]))
     if fetched is None:
-        raise FleetError("The model has not been fetched. Run the model role before the service role.")
+        raise FleetError("The model was removed before its release was written. Run the playbook again.")
     return fetched

@@ -6,7 +6,7 @@ Until the trial has passed, neither change reaches the disk, so a power cut undo
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
+from typing import TypedDict, cast
 
 from .._base import files, layout
 from .._base.layout import Instance
@@ -15,6 +15,11 @@ from .._system.process import attempt
 
 # The one folder in /run whose units win over those in /etc.
 TRIAL_UNIT = Path("/run/systemd/system.control") / layout.UNIT_TEMPLATE
+
+
+class _Notes(TypedDict, total=False):
+    instances: list[str]
+    displaced: dict[str, int]  # service -> the port that it held
 
 
 def begin(instances: list[str], unit: str | None) -> None:
@@ -55,6 +60,7 @@ def restore() -> list[str]:
         return []
     _end_unit_trial()
     for instance in map(Instance, notes["instances"]):
+        files.remove(instance.next_agent)
         files.remove(instance.next)
         if instance.current.is_symlink():
             attempt(["systemctl", "start", "--no-block", instance.unit])
@@ -70,8 +76,8 @@ def _end_unit_trial() -> None:
         systemd.systemctl("daemon-reload")
 
 
-def _notes() -> dict[str, Any]:
-    return files.load(_notes_file()) or {}
+def _notes() -> _Notes:
+    return cast(_Notes, files.load(_notes_file()) or {})
 
 
 def _notes_file() -> Path:

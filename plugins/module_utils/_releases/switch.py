@@ -5,23 +5,24 @@ A release's safety does not depend on this job, which only links `next` and rest
 
 from __future__ import annotations
 
-import time
-from typing import Any
+from pathlib import Path
 
 from .._base import files
 from .._base.errors import FleetError
 from .._base.layout import Instance
-from .._server.probe import ProbeResult
+from .._contracts.jobs import JobSecrets, Outcome, ProofRequest, Report, SwitchRequest
+from .._contracts.probe import ProbeResult
+from .._contracts.state import port_refusal
 from .._system import ports, systemd
-from .._system.jobs import Outcome, Report
 from .._system.process import attempt
-from . import health, prune, surroundings
+from . import agents, health, prune, records, surroundings
 from .release import Release
 
 
-def switch_instances(request: dict[str, Any], secrets: dict[str, Any], report: Report) -> Outcome:
+def switch_instances(request: SwitchRequest, secrets: JobSecrets, report: Report) -> Outcome:
     probes, restarted = {}, False
     with files.lock("switch"):
+        agents.adopt_shared()
         staged = {name: _staged(Instance(name), release) for name, release in request["releases"].items()}
         leaving = [Instance(name) for name in request.get("remove", [])]
         try:
@@ -39,8 +40,20 @@ def switch_instances(request: dict[str, Any], secrets: dict[str, Any], report: R
         finally:
             surroundings.restore()
         prune.prune(leaving)
-        probes.update({name: _prove_bystander(Instance(name)) for name in request.get("bystanders", [])})
+        probes.update(
+            {name: _prove(Instance(name), "The switch went through") for name in request.get("bystanders", [])}
+        )
     return {"changed": restarted or bool(leaving) or "unit" in request, "probes": probes}
+
+
+def prove_instances(request: ProofRequest, secrets: JobSecrets, report: Report) -> Outcome:
+    """The job after a tuning that no switch follows. It may have rebooted the node."""
+    probes = {}
+    for instance in map(Instance, request["instances"]):
+        if release := Release.at(instance.current):
+            health.wait_until_started(instance, release)
+        probes[instance.name] = _prove(instance, "The tuning was applied")
+    return {"changed": False, "probes": probes}
 
 
 def recover() -> None:
@@ -58,59 +71,80 @@ def _staged(instance: Instance, name: str) -> Release:
 
 def _growth(instance: Instance, release: Release) -> int:
     current = Release.at(instance.current)
-    return int(sum(release.manifest["memory"].values()) - (sum(current.manifest["memory"].values()) if current else 0))
+    return _planned_bytes(release) - (_planned_bytes(current) if current else 0)
 
 
-def _already_serving(instance: Instance, release: Release, request: dict[str, Any]) -> ProbeResult | None:
+def _planned_bytes(release: Release) -> int:
+    return release.manifest["memory"]["main"] + release.manifest["memory"]["gpu"]
+
+
+def _agent_for(release: Release, request: SwitchRequest) -> Path:
+    """A rollback goes back to the release's own agent too."""
+    return (agents.agent_of(release) if request.get("rolling_back") else None) or agents.running()
+
+
+def _already_serving(instance: Instance, release: Release, request: SwitchRequest) -> ProbeResult | None:
     """The plan could not know: a file may have turned out whole, or another run got here first."""
     unit = systemd.status(instance.unit)
     seen_failing = unit["InvocationID"] == request.get("failing", {}).get(instance.name)
-    if seen_failing or files.target_of(instance.current) != release.path or health.is_stale(instance, release):
+    if (
+        seen_failing
+        or not _is_current(instance, release, _agent_for(release, request))
+        or health.is_stale(instance, release)
+    ):
         return None
     return health.examine(instance, release, unit)["probe"]
 
 
-def _prove_bystander(instance: Instance) -> ProbeResult:
+def _is_current(instance: Instance, release: Release, agent: Path) -> bool:
+    # A release that is rolled back under an older unit file may get no link.
+    return files.target_of(instance.current) == release.path and agents.agent_of(release) in (agent, None)
+
+
+def _prove(instance: Instance, done: str) -> ProbeResult:
     release = Release.at(instance.current)
     found = health.examine(instance, release, systemd.status(instance.unit)) if release else None
     if found and found["probe"]:
         return found["probe"]
-    problem = found["problem"] if found else "It has no release."
-    raise FleetError(f"The switch went through, but the instance {instance.name} beside it does not answer. {problem}")
+    trouble = (found and found["trouble"]) or health.NO_RELEASE
+    raise FleetError(f"{done}, but the instance {instance.name} does not answer. {trouble['message']}")
 
 
-def _switch(instance: Instance, release: Release, request: dict[str, Any], report: Report) -> ProbeResult:
+def _switch(instance: Instance, release: Release, request: SwitchRequest, report: Report) -> ProbeResult:
     alias, port = release.spec["alias"], release.spec["port"]
     if rival := request.get("take_over", {}).get(instance.name):
         surroundings.displace(rival, port)
     owner = ports.owner_of(release.spec["host"], port)
     if owner and owner["instance"] != instance.name:
-        raise FleetError(f"{ports.refusal(port, owner)} {alias} was not restarted.")
+        raise FleetError(f"{port_refusal(port, owner)} {alias} was not restarted.")
     before = Release.at(instance.current)
     if before and request.get("rolling_back"):
         files.link(instance.rejected, before.path)  # it counts only once something else is current
 
     report(f"starting {alias}")
-    if proof := _try(instance, release):
+    if proof := _try(instance, release, _agent_for(release, request)):
         if not request.get("rolling_back") and not (before and before.runs_as(release)):
             files.remove(instance.rejected)
         return proof
-    trial = (files.load(instance.run / "trial.json") or {}).get("invocation")
+    trial = records.read(instance, "trial").get("invocation")
     cause = health.failure_of(instance, release, trial) if trial else health.failure_to_spawn(instance)
-    report(f"{alias} did not start, so the previous release is being brought back. {cause.splitlines()[-1]}")
+    if before:
+        report(f"{alias} did not start, so the previous release is starting again")
     raise FleetError(f"{alias} did not start:\n{cause}\n{_fall_back(instance)}")
 
 
-def _try(instance: Instance, release: Release) -> ProbeResult | None:
+def _try(instance: Instance, release: Release, agent: Path) -> ProbeResult | None:
     if not systemd.is_active(instance.unit):
         attempt(["systemctl", "stop", instance.unit], timeout=None)  # or one of its own retries could take the trial
-    files.remove(instance.run / "trial.json")
+    records.clear(instance, "trial")
     files.link(instance.next, release.path)
+    files.link(instance.next_agent, agent)
     attempt(["systemctl", "restart", instance.unit], timeout=None)
+    files.remove(instance.next_agent)
     files.remove(instance.next)
-    trial = files.load(instance.run / "trial.json") or {}
-    start = files.load(instance.run / "start.json") or {}
-    return start.get("probe") if trial and start.get("invocation") == trial["invocation"] else None
+    trial, start = records.read(instance, "trial"), records.read(instance, "start")
+    passed = trial and start.get("invocation") == trial["invocation"] and _is_current(instance, release, agent)
+    return start["probe"] if passed else None
 
 
 def _fall_back(instance: Instance) -> str:
@@ -122,9 +156,6 @@ def _fall_back(instance: Instance) -> str:
     restored = "".join(f" {unit} is running again." for unit in surroundings.restore())
     if current is None:
         return f"This instance has no earlier release, and is stopped.{restored}"
-    deadline = time.monotonic() + current.spec["start_timeout"] + 30
-    while not systemd.is_active(instance.unit):
-        if time.monotonic() > deadline or health.failures(instance) > 1:
-            return "The last good release does not start either: THIS SERVER IS DOWN. systemd keeps trying."
-        time.sleep(0.5)
+    if not health.wait_until_started(instance, current):
+        return "The last good release does not start either: THIS SERVER IS DOWN. systemd keeps trying."
     return f"The previous release is serving again.{restored}"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from typing import Any
+from typing import TypedDict
 
 from .._base import files
 from .._base.layout import Instance
@@ -12,6 +12,12 @@ from .._system import systemd
 from .release import Release
 
 ANSWER_SECONDS = 10
+
+
+class Observation(TypedDict):
+    invocation: str
+    decoded: int | None
+    stalled_since: float | None
 
 
 def watch(instance: Instance) -> None:
@@ -25,14 +31,14 @@ def watch(instance: Instance) -> None:
     files.save(notes, seen)
     still_the_same = systemd.status(instance.unit) == unit  # and not draining
     if seen["stalled_since"] is not None and time.monotonic() - seen["stalled_since"] >= limit and still_the_same:
-        systemd.log(f"ending a server that is stuck, with no progress for {limit} s")
+        systemd.log(f"ending a server that is stuck, with no progress for {limit} s", "stuck")
         systemd.systemctl("kill", "--kill-who=main", "--signal=KILL", instance.unit)
 
 
-def observe(last: dict[str, Any] | None, invocation: str, activity: Activity | None, now: float) -> dict[str, Any]:
+def observe(last: Observation | None, invocation: str, activity: Activity | None, now: float) -> Observation:
     """A server is well if it sleeps, is idle, or has computed a batch since the last look."""
     if last is None or last["invocation"] != invocation:
-        last = {"decoded": None, "stalled_since": None}
+        last = {"invocation": invocation, "decoded": None, "stalled_since": None}
     well = activity and (activity["asleep"] or not activity["requests"] or activity["decoded"] != last["decoded"])
     return {
         "invocation": invocation,

@@ -12,7 +12,7 @@ import ssl
 import threading
 import time
 from pathlib import Path
-from typing import Any, Callable, NamedTuple, TypedDict, TypeVar
+from typing import Any, Callable, Mapping, NamedTuple, TypedDict, TypeVar
 from urllib.parse import SplitResult, urlencode, urlsplit
 
 from .._base.errors import FleetError
@@ -26,11 +26,11 @@ TICK = 0.1  # seconds between two looks at the clock and at the server's process
 
 
 class ProbeError(FleetError):
-    """A server did not answer as it should. `reason` says how, in one word that a program can act on."""
+    """A server did not answer as it should. `kind` says how, in one word that a program can act on."""
 
-    def __init__(self, reason: str, message: str) -> None:
+    def __init__(self, kind: str, message: str) -> None:
         super().__init__(message)
-        self.reason = reason
+        self.kind = kind
 
 
 class Activity(TypedDict):
@@ -123,7 +123,7 @@ class Server:
         with contextlib.closing(self.send(path, deadline)) as call:
             return call.reply()
 
-    def send(self, path: str, deadline: Deadline, body: dict[str, Any] | None = None) -> Call:
+    def send(self, path: str, deadline: Deadline, body: Mapping[str, object] | None = None) -> Call:
         """Start a GET, or a POST of `body`. The caller closes the call."""
         headers = {"Content-Type": b"application/json"}
         if self.api_key:
@@ -183,7 +183,7 @@ class Call:
         connection: http.client.HTTPConnection,
         target: str,
         headers: dict[str, bytes],
-        body: dict[str, Any] | None,
+        body: Mapping[str, object] | None,
         deadline: Deadline,
     ) -> None:
         self.done = threading.Event()
@@ -199,7 +199,7 @@ class Call:
         if isinstance(self._outcome, Reply):
             return self._outcome
         error = self._explain(self._outcome)
-        if error.reason == "disconnected":
+        if error.kind == "disconnected":
             self._deadline.pause()  # a crash closes the socket a moment before `alive` can see it
         raise error
 
@@ -209,7 +209,7 @@ class Call:
             with contextlib.suppress(OSError):
                 self._socket.shutdown(socket.SHUT_RDWR)
 
-    def _run(self, target: str, headers: dict[str, bytes], body: dict[str, Any] | None) -> None:
+    def _run(self, target: str, headers: dict[str, bytes], body: Mapping[str, object] | None) -> None:
         try:
             with contextlib.closing(self._connection) as connection:
                 connection.connect()

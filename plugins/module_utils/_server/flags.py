@@ -5,12 +5,10 @@ from __future__ import annotations
 import difflib
 import json
 import re
-from typing import Any, NamedTuple, Sequence
+from typing import NamedTuple, Sequence
 
 from .._base.errors import FleetError
-
-# These add up when they are given again, and take no comma-separated list.
-REPEATABLE = ("--logit-bias", "-l", "--dry-sequence-breaker")
+from .._contracts.spec import LOAD_MODE, LOAD_SWITCHES, REPEATABLE, Flag, FlagValue
 
 _TRUE, _FALSE = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
 # We pass these unasked, so an engine from before their time simply goes without.
@@ -24,9 +22,6 @@ _LOAD_MODES = {
     "mmap+mlock": ["--mlock"],
     "dio": ["--direct-io"],
 }
-_LOAD_FLAGS = {"--mmap": "--no-mmap", "--mlock": "", "--direct-io": "--no-direct-io"}
-_LOAD_MODE = ("--load-mode", "-lm", "--lm")
-LOAD_FLAGS = {*_LOAD_MODE, *_LOAD_FLAGS, *_LOAD_FLAGS.values()}
 _RENAMED = [
     ("--spec-draft-n-max", "--draft-max", "--draft-n", "--draft"),
     ("--spec-draft-n-min", "--draft-min", "--draft-n-min"),
@@ -50,7 +45,7 @@ def parse_help(text: str) -> dict[str, Option]:
     return options
 
 
-def spell(flags: Sequence[Sequence[Any]], options: dict[str, Option]) -> list[str]:
+def spell(flags: Sequence[Flag], options: dict[str, Option]) -> list[str]:
     """Turn (flag, value) pairs into arguments. A value is None, a boolean, text, a list of texts or a mapping."""
     arguments, problems = [], []
     for flag, value in _translate_load_mode(flags, options):
@@ -74,7 +69,7 @@ def _known_name(flag: str, options: dict[str, Option]) -> str | None:
     return next((name for name in (flag, *renamed, short) if name in options), None)
 
 
-def _spell_one(flag: str, value: Any, option: Option) -> list[str]:
+def _spell_one(flag: str, value: FlagValue, option: Option) -> list[str]:
     if not option.placeholder:
         return _spell_switch(flag, value, option)
     if value is None and "--flash-attn" in option.names:
@@ -106,7 +101,7 @@ def _spell_list(flag: str, values: list[str], option: Option) -> list[str]:
     return [flag, ",".join(values)]
 
 
-def _spell_switch(flag: str, value: Any, option: Option) -> list[str]:
+def _spell_switch(flag: str, value: FlagValue, option: Option) -> list[str]:
     if value == "auto" and "--flash-attn" in option.names:
         return []
     if _is_on(flag, value):
@@ -118,24 +113,24 @@ def _spell_switch(flag: str, value: Any, option: Option) -> list[str]:
     return [option.names[positives[-1] if option.names.index(flag) > positives[-1] else -1]]
 
 
-def _is_on(flag: str, value: Any) -> bool:
+def _is_on(flag: str, value: FlagValue) -> bool:
     word = "true" if value is None else str(value).lower()
     if word not in (*_TRUE, *_FALSE):
         raise FleetError(f"{flag} takes no value.")
     return word in _TRUE
 
 
-def _translate_load_mode(flags: Sequence[Sequence[Any]], options: dict[str, Option]) -> list[Sequence[Any]]:
+def _translate_load_mode(flags: Sequence[Flag], options: dict[str, Option]) -> list[Flag]:
     if "--load-mode" not in options:
-        translated: list[Sequence[Any]] = []
+        translated: list[Flag] = []
         for flag, value in flags:
-            old = _LOAD_MODES.get(str(value)) if flag in _LOAD_MODE else None
+            old = _LOAD_MODES.get(str(value)) if flag in LOAD_MODE else None
             translated += [(flag, value)] if old is None else [(each, None) for each in old]
         return translated
 
     wanted, others = {}, []
     for flag, value in flags:
-        positive = next((name for name, negative in _LOAD_FLAGS.items() if flag in (name, negative)), None)
+        positive = next((name for name, negative in LOAD_SWITCHES.items() if flag in (name, negative)), None)
         if positive:
             wanted[positive] = _is_on(flag, value) == (flag == positive)
         else:

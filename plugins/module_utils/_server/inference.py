@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from typing import Any, NamedTuple
+from typing import Any, Mapping, NamedTuple
 
 from .client import Call, Deadline, ProbeError, Reply, Server, dig, dig_list
 
@@ -77,7 +77,7 @@ class Examiner:
             drafted=any(dig(each, "timings", "draft_n", default=0) for each in (completion, answer)),
         )
 
-    def _chat(self, prompt: str, options: dict[str, Any]) -> Any:
+    def _chat(self, prompt: str, options: Mapping[str, object]) -> Any:
         messages = [{"role": "user", "content": prompt}]
         reply = self._write(
             "/v1/chat/completions",
@@ -97,14 +97,14 @@ class Examiner:
                 "Read its log, and try another llama_version or llama_model.",
             )
 
-    def _write(self, path: str, body: dict[str, Any]) -> Reply:
+    def _write(self, path: str, body: Mapping[str, object]) -> Reply:
         reply = self._post(path, body)
         # Older builds fail a request whose tokens are not UTF-8, as those of random weights seldom are.
         if reply.status == 500 and "Failed to parse input" in reply.text:
             return self._post(path, {**body, "grammar": "root ::= [ -~]+"})
         return reply
 
-    def _post(self, path: str, body: dict[str, Any]) -> Reply:
+    def _post(self, path: str, body: Mapping[str, object]) -> Reply:
         with contextlib.closing(self._server.send(path, self._deadline, body)) as call:
             self._wait_for(call)
             return call.reply()

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Any, Callable, TypedDict
+from typing import Any, Callable
 
+from .._contracts.probe import Device, ProbeResult
 from .client import Deadline, ProbeError, Reply, Server, dig, dig_list
 from .inference import Busy, Examiner, Inference
-
-__all__ = ["DEFAULT_PROMPT", "Device", "ProbeError", "ProbeResult", "probe"]
 
 # More than a few tokens: a GPU multiplies a batch with other code than a single token, and that code can be broken.
 DEFAULT_PROMPT = "Rome is the capital of Italy, and Madrid is the capital of Spain. The capital of France is"
@@ -16,33 +15,6 @@ MAX_TIMEOUT = 86400
 STATUS_LIMIT = 20  # seconds for a route that never waits for the model
 PLACEMENT_LIMIT = 5
 NOT_UP_YET = ("refused", "unreachable", "disconnected", "hung")
-
-
-class Device(TypedDict):
-    name: str
-    kind: str  # "device" for a GPU, "host" for main memory
-    model_bytes: int
-
-
-class ProbeResult(TypedDict):
-    url: str
-    build: str
-    models: list[str]
-    model: str
-    context: int
-    slots: int
-    vision: bool
-    devices: list[Device]
-    key_enforced: bool | None  # None when no key was given
-    asleep: bool
-    busy: bool
-    # The rest comes from inference, and is empty when the server is asleep or busy.
-    kind: str
-    content: str
-    chat_content: str
-    tokens: int
-    tokens_per_second: float
-    drafted: bool
 
 
 def probe(
@@ -123,9 +95,9 @@ def _wait_until_loaded(server: Server, deadline: Deadline, wait_for_port: bool) 
         try:
             return _props(server, server.get("/props", deadline.at_most(STATUS_LIMIT)))
         except ProbeError as error:
-            if earlier and error.reason in ("hung", "unreachable") and not deadline.left:
+            if earlier and error.kind in ("hung", "unreachable") and not deadline.left:
                 raise earlier.pop() from None  # a try that the deadline cut short says less than the one before it
-            if error.reason != "loading" and not (wait_for_port and error.reason in NOT_UP_YET):
+            if error.kind != "loading" and not (wait_for_port and error.kind in NOT_UP_YET):
                 raise
             earlier = [error]
         deadline.pause()
@@ -179,7 +151,7 @@ def _wait_for_routed_model(server: Server, name: str, deadline: Deadline) -> dic
         try:
             reply = server.get("/props", deadline)
         except ProbeError as error:
-            if error.reason == "hung" or not deadline.left:  # the deadline may end a try while it connects
+            if error.kind == "hung" or not deadline.left:  # the deadline may end a try while it connects
                 break
             raise
         if reply.status != 503 and not reply.text.startswith("proxy error"):

@@ -9,6 +9,7 @@ from typing import Any, List, Optional, Tuple
 
 from .._base.diagnosis import explain
 from .._base.errors import FleetError
+from .._contracts.state import DockerState
 from .process import PATH, attempt, last_lines
 
 # The image's entrypoint, and the words that it needs before the server's flags.
@@ -21,16 +22,17 @@ def executable() -> str:
     return shutil.which("docker", path=PATH) or "docker"
 
 
-def status() -> dict[str, bool]:
+def status() -> DockerState:
     installed = executable() != "docker"
     info = attempt([executable(), "info", "--format={{json .Runtimes}}"], 30) if installed else None
     running = info is not None and info.returncode == 0 and "runc" in info.stdout
     return {"installed": installed, "running": running, "nvidia_runtime": bool(info and '"nvidia"' in info.stdout)}
 
 
-def inspect(image: str) -> dict[str, Any] | None:
+def inspect(image: str) -> Any:
+    """Docker's JSON about an image, or None if it has none of that name."""
     result = attempt([executable(), "image", "inspect", "--format={{json .}}", image], 30)
-    return None if result.returncode else dict(json.loads(result.stdout.strip().splitlines()[-1]))
+    return None if result.returncode else json.loads(result.stdout.strip().splitlines()[-1])
 
 
 def obtain(image: str) -> tuple[str, bool]:

@@ -9,25 +9,30 @@ import re
 import time
 import traceback
 from pathlib import Path
-from typing import Any, Callable, Dict
+from typing import Any, Callable, TypedDict
 
 from .._base import files, layout
-from .._base.errors import FleetError, OutOfReachError
+from .._base.errors import FleetError
 from .._base.sizes import MIB, human_size
+from .._contracts.jobs import JobCall, JobRequest, JobSecrets, JobStatus, Outcome, Report
 from . import systemd
 from .process import attempt, last_lines, run
 
-Outcome = Dict[str, Any]
-Report = Callable[[str], None]
-Work = Callable[[Any, Dict[str, Any], Report], Outcome]
+Work = Callable[[Any, JobSecrets, Report], Outcome]  # each kind of job has its own type of request
 
 KEPT_SECONDS = 86400  # an outcome is long read by then
 _INHERITED = re.compile(r"(https?|all|no)_proxy|SSL_CERT_(FILE|DIR)", re.IGNORECASE)
 _PROPERTIES = {
     "engine": ["Nice=10", "OOMScoreAdjust=800"],  # a compile gives way to a running server
     "offer": ["NoNewPrivileges=yes", "TasksMax=64"],
-    "switch": [f"ExecStopPost={layout.AGENT} recover", "TimeoutStopSec=1h"],
+    "switch": ["ExecStopPost={agent} recover", "TimeoutStopSec=1h"],
 }
+
+
+class _Order(TypedDict):
+    request: JobRequest
+    secrets: JobSecrets
+    environment: dict[str, str]
 
 
 class Job:
@@ -45,7 +50,7 @@ class Job:
         jobs = [Job(folder.name) for folder in layout.RUN.glob(f"jobs/{kind}-*")]
         return any(job._is_running() for job in jobs if not job._outcome.exists())
 
-    def start(self, request: Any, secrets: dict[str, Any]) -> None:
+    def start(self, request: JobRequest, secrets: JobSecrets, agent: str) -> None:
         """Start the job, unless it is running."""
         with files.lock(f"job-{self.name}"):
             while self._is_running():
@@ -57,12 +62,12 @@ class Job:
                 with contextlib.suppress(FileNotFoundError):
                     if time.time() - outcome.stat().st_mtime > KEPT_SECONDS:
                         files.remove(outcome.parent)
-            files.save(self._order, {"request": request, "secrets": secrets, "environment": proxies()}, 0o600)
-            properties = [f"--property={each}" for each in _properties(self.kind)]
-            command = [str(layout.AGENT), "job", self.name]
+            files.save(self._order, _Order(request=request, secrets=secrets, environment=proxies()), 0o600)
+            properties = [f"--property={each.format(agent=agent)}" for each in _properties(self.kind)]
+            command = [agent, "job", self.name]
             run("systemd-run", "--quiet", "--collect", f"--unit={self.unit}", *properties, *command)
 
-    def wait(self, seconds: float, seen: str | None = None) -> Outcome:
+    def wait(self, seconds: float, seen: str | None = None) -> JobStatus:
         """The job's outcome, or else its progress, once that is not `seen` or `seconds` have passed."""
         started = time.monotonic()
         while True:
@@ -70,13 +75,13 @@ class Job:
                 running = self._is_running()
                 outcome = files.load(self._outcome)
             if outcome is not None:
-                return {"finished": True, **outcome}
+                return JobStatus(progress=None, outcome=outcome)
             if not running:
-                return {"finished": True, "error": self._loss()}
+                return JobStatus(progress=None, outcome={"error": self._loss()})
             progress = (files.load(self._progress) or {}).get("progress")
             # A job that ends within a few seconds needs no commentary.
             if time.monotonic() - started >= (seconds if progress == seen else min(seconds, 3)):
-                return {"finished": False, "progress": progress}
+                return JobStatus(progress=progress, outcome=None)
             time.sleep(min(seconds, 0.25))
 
     def discard(self) -> None:
@@ -86,7 +91,7 @@ class Job:
 
     def perform(self, work: Work) -> None:
         """The inside of the transient unit."""
-        order = files.load(self._order)
+        order: _Order | None = files.load(self._order)
         if order is None:
             raise FleetError(f"There is no job {self.name}.")
         self._order.unlink()  # it holds secrets
@@ -94,7 +99,7 @@ class Job:
         try:
             outcome = work(order["request"], order["secrets"], self._reporter())
         except FleetError as error:
-            outcome = {"error": str(error), "out_of_reach": isinstance(error, OutOfReachError)}
+            outcome = {"error": str(error), "error_kind": error.kind}
         except Exception as error:
             traceback.print_exc()
             outcome = {"error": self._explain(error)}
@@ -150,3 +155,11 @@ def proxies(system_file: Path = Path("/etc/environment")) -> dict[str, str]:
         name, _equals, value = re.sub(r"^export\s+", "", line.strip()).partition("=")
         found[name] = value.strip().strip("\"'")
     return {name: value for name, value in {**found, **os.environ}.items() if _INHERITED.fullmatch(name)}
+
+
+def attend(request: JobCall, secrets: JobSecrets) -> JobStatus:
+    """The module that starts and watches jobs."""
+    job = Job(request["name"])
+    if "start" in request:
+        job.start(request["start"], secrets, request["agent"])
+    return job.wait(request["wait"], request.get("seen"))

@@ -6,8 +6,9 @@ import os
 import re
 import subprocess
 from pathlib import Path
-from typing import Any, Iterable, NamedTuple, NoReturn
+from typing import Iterable, NamedTuple, NoReturn
 
+from .._contracts.recipe import EngineDetails
 from . import docker
 from .process import PATH, account_ids, attempt, drop_privileges
 
@@ -30,7 +31,7 @@ class Command(NamedTuple):
 
 def command(
     engine: Path,
-    manifest: dict[str, Any],
+    manifest: EngineDetails,
     arguments: list[str],
     environment: dict[str, str],
     docker_flags: Iterable[str] = (),
@@ -50,7 +51,7 @@ def command(
 
 
 def _in_container(
-    manifest: dict[str, Any],
+    manifest: EngineDetails,
     arguments: list[str],
     environment: dict[str, str],
     docker_flags: Iterable[str],

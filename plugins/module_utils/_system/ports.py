@@ -8,20 +8,13 @@ import os
 import re
 import struct
 from pathlib import Path
-from typing import TypedDict
 
 from .._base import layout
+from .._contracts.state import Owner
 
 _LISTENING = "0A"
 # Stopping one of these would end far more than the listener.
 _NOT_A_RIVAL = re.compile(r"(user@\d+|docker|containerd|ssh|sshd|cron|rc-local|systemd-.*)\.service")
-
-
-class Owner(TypedDict):
-    program: str
-    pid: int
-    unit: str | None  # a service that can be stopped to free the port
-    instance: str | None  # set if it is one of ours
 
 
 def owner_of(host: str, port: int, proc: Path = Path("/proc")) -> Owner | None:
@@ -70,17 +63,3 @@ def _describe(process: Path) -> Owner:
         unit=layout.Instance(ours[1]).unit if ours else unit,
         instance=ours[1] if ours else None,
     )
-
-
-def refusal(port: int, owner: Owner) -> str:
-    if owner["instance"]:
-        return (
-            f"Port {port} is held by the instance {owner['instance']}. Choose another llama_port, "
-            "or take that instance out of the inventory and set llama_remove_instances=true."
-        )
-    if owner["unit"]:
-        return (
-            f"Port {port} is held by {owner['unit']} ({owner['program']}). Choose another llama_port, "
-            "or set llama_take_over=true to stop and disable that service."
-        )
-    return f"Port {port} is held by {owner['program']} (pid {owner['pid']}). Stop it, or choose another llama_port."

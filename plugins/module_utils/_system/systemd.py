@@ -3,10 +3,22 @@
 from __future__ import annotations
 
 import sys
+from typing import TypedDict, cast
 
 from .process import attempt, run
 
-_PROPERTIES = "LoadState,ActiveState,SubState,UnitFileState,MainPID,NRestarts,InvocationID"
+
+class UnitStatus(TypedDict):
+    LoadState: str
+    ActiveState: str
+    SubState: str
+    UnitFileState: str
+    MainPID: str
+    NRestarts: str
+    InvocationID: str
+
+
+_PROPERTIES = list(UnitStatus.__annotations__)
 
 
 def systemctl(*arguments: str) -> None:
@@ -14,19 +26,19 @@ def systemctl(*arguments: str) -> None:
     run("systemctl", *arguments, timeout=None)
 
 
-def status(unit: str) -> dict[str, str]:
-    lines = attempt(["systemctl", "show", f"--property={_PROPERTIES}", "--", unit]).stdout.splitlines()
+def status(unit: str) -> UnitStatus:
+    lines = attempt(["systemctl", "show", f"--property={','.join(_PROPERTIES)}", "--", unit]).stdout.splitlines()
     found = dict(line.split("=", 1) for line in lines if "=" in line)
-    return {name: found.get(name, "") for name in _PROPERTIES.split(",")}
+    return cast(UnitStatus, {name: found.get(name, "") for name in _PROPERTIES})
 
 
 def is_active(unit: str) -> bool:
     return status(unit)["ActiveState"] == "active"
 
 
-def log(message: str) -> None:
-    """From a hook, to its unit's journal."""
-    sys.stdout.write(f"llamafleet: {message}\n")
+def log(message: str, kind: str = "") -> None:
+    """From a hook, to its unit's journal. The diagnosis goes by the kind of a failure."""
+    sys.stdout.write(f"llamafleet: {message}{kind and f' [{kind}]'}\n")
     sys.stdout.flush()
 
 

@@ -7,12 +7,13 @@ import re
 import shutil
 import tarfile
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 from .._base import files
 from .._base.errors import FleetError
+from .._contracts.jobs import Report
 from .._contracts.model import is_path, require_file
-from .._system.jobs import Report, transfer_reporter
+from .._contracts.recipe import ArchiveRecipe
+from .._system.jobs import transfer_reporter
 from .download import fetch, require_space
 
 _MALFORMED = (
@@ -26,7 +27,7 @@ _MALFORMED = (
 )
 
 
-def fetch_engine(recipe: dict[str, Any], url: str, cache: Path, folder: Path, report: Report, rate: int = 0) -> None:
+def fetch_engine(recipe: ArchiveRecipe, url: str, cache: Path, folder: Path, report: Report, rate: int = 0) -> None:
     archive = fetch_archive(recipe, url, cache, report, rate)
     report("unpacking")
     try:
@@ -35,7 +36,7 @@ def fetch_engine(recipe: dict[str, Any], url: str, cache: Path, folder: Path, re
         archive.unlink()
 
 
-def fetch_archive(recipe: dict[str, Any], url: str, cache: Path, report: Report, rate: int) -> Path:
+def fetch_archive(recipe: ArchiveRecipe, url: str, cache: Path, report: Report, rate: int) -> Path:
     """`url` is the archive's, or the project's if the recipe names one of its release variants."""
     cache.mkdir(parents=True, exist_ok=True)
     archive, checksum = cache / f"{recipe['sha256']}.partial", recipe["sha256"]

@@ -24,7 +24,7 @@ MAX_RETRY_AFTER = 60.0
 PROGRESS_INTERVAL = 0.5
 SPACE_MARGIN = 256 * MIB  # the system and the running server need some too
 
-Progress = Callable[[int, Optional[int]], None]
+OnProgress = Callable[[int, Optional[int]], None]
 
 
 class _CorruptError(FleetError):
@@ -38,7 +38,7 @@ def fetch(
     size: int | None,
     sha256: str | None,
     token: str | None,
-    progress: Progress,
+    progress: OnProgress,
     gguf: bool = True,
     rate: int = 0,
     neighbour: bool = False,
@@ -85,7 +85,7 @@ class _Transfer:
         size: int | None,
         sha256: str | None,
         token: str | None,
-        progress: Progress,
+        progress: OnProgress,
         gguf: bool,
         rate: int,
         neighbour: bool,

@@ -6,13 +6,15 @@ import contextlib
 import os
 import re
 from pathlib import Path
-from typing import Any, Iterator
+from typing import Iterator, cast
 
 from .._base import http, store
 from .._base.errors import FleetError, NoSpaceError
-from .._system.jobs import Outcome, Report, transfer_reporter
+from .._contracts.jobs import Outcome, Report, Ticket
+from .._contracts.recipe import EngineDetails
+from .._system.jobs import transfer_reporter
 from .archive import inside
-from .download import Progress, fetch
+from .download import OnProgress, fetch
 from .offer import own_addresses
 
 ADDRESSES_TRIED = 4
@@ -34,19 +36,28 @@ class BlockedError(MissedError):
 
 
 class Neighbour:
-    def __init__(self, url: str, offer: dict[str, Any], rate: int) -> None:
+    def __init__(self, url: str, offer: Ticket, rate: int) -> None:
         self.name = offer["giver"]
         self._url, self._offer, self._rate = url, offer, rate
 
     def offers(self, entry: str | None) -> bool:
         return entry in self._offer["manifests"]
 
-    def fetch(self, sha256: str, size: int | None, partial: Path, progress: Progress, gguf: bool) -> str:
+    def fetch(self, sha256: str, size: int | None, partial: Path, progress: OnProgress, gguf: bool) -> str:
         url, secret = f"{self._url}/{sha256}", self._offer["secret"]
-        how: dict[str, Any] = {"gguf": gguf, "rate": self._rate, "neighbour": True}
-        return fetch(url, partial, size=size, sha256=sha256, token=secret, progress=progress, **how)
+        return fetch(
+            url,
+            partial,
+            size=size,
+            sha256=sha256,
+            token=secret,
+            progress=progress,
+            gguf=gguf,
+            rate=self._rate,
+            neighbour=True,
+        )
 
-    def copy_entry(self, name: str, folder: Path, report: Report) -> dict[str, Any]:
+    def copy_entry(self, name: str, folder: Path, report: Report) -> EngineDetails:
         """Fill a draft with the files of the neighbour's entry, and return what else its manifest says."""
         manifest = self._offer["manifests"][name]
         for path, file in store.plain_files(manifest):
@@ -58,11 +69,11 @@ class Neighbour:
             (folder / path).symlink_to(target)
         for path in manifest["files"]:
             inside(folder, path)
-        return {key: value for key, value in manifest.items() if key not in ("files", "edition")}
+        return cast(EngineDetails, {key: value for key, value in manifest.items() if key not in ("files", "edition")})
 
 
 @contextlib.contextmanager
-def visit(offer: dict[str, Any] | None, rate: int) -> Iterator[Neighbour | None]:
+def visit(offer: Ticket | None, rate: int) -> Iterator[Neighbour | None]:
     """The neighbour, if there is an offer. Leaving the block ends the offer, and a failure in it is a miss."""
     if offer is None:
         yield None
@@ -77,7 +88,7 @@ def visit(offer: dict[str, Any] | None, rate: int) -> Iterator[Neighbour | None]
         raise MissedError(str(error)) from None
 
 
-def _arrive(offer: dict[str, Any]) -> tuple[str, http.Response]:
+def _arrive(offer: Ticket) -> tuple[str, http.Response]:
     own = own_addresses()  # Docker's bridge and a Jetson's USB link have one address on every board
     addresses = [address for address in offer["addresses"] if address not in own][:ADDRESSES_TRIED]
     for host in (f"[{address}]" if ":" in address else address for address in addresses):

@@ -13,24 +13,25 @@ import socketserver
 import threading
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
-from typing import Any, Iterable, NoReturn
+from typing import Iterable, NoReturn
 
 from .._base import store
 from .._base.errors import FleetError
 from .._base.layout import DataDir
-from .._system.jobs import Job, Report
+from .._contracts.jobs import JobSecrets, Offer, OfferRequest, Report, ServeRequest
+from .._system.jobs import Job
 from .._system.process import attempt, drop_privileges
 
 PORTS = range(28080, 28096)  # few and fixed, for a firewall's sake
 STALL_SECONDS = 60
 
 
-def attend(request: dict[str, Any], secrets: dict[str, Any]) -> dict[str, Any]:
+def attend(request: OfferRequest, secrets: JobSecrets) -> Offer | None:
     """Open an offer and return all that the neighbour needs but the secret, or withdraw one."""
     job = Job(f"offer-{request['name']}")
     if request.get("withdraw"):
         job.discard()
-        return {}
+        return None
     folder = DataDir(request["data_dir"]).folder_for(request["kind"])
     manifests, paths = {}, {}
     for name in request["entries"]:
@@ -39,11 +40,11 @@ def attend(request: dict[str, Any], secrets: dict[str, Any]) -> dict[str, Any]:
             raise FleetError("Its copy is gone.")
         manifests[name] = manifest
         paths.update({file["content"]: str(folder / name / path) for path, file in store.plain_files(manifest)})
-    job.start({"paths": paths, "patience": request["patience"]}, secrets)
-    while not (outcome := job.wait(0.1))["finished"]:
-        if outcome["progress"]:
-            return {"addresses": own_addresses(), "port": int(outcome["progress"]), "manifests": manifests}
-    raise FleetError(outcome["error"])
+    job.start({"paths": paths, "patience": request["patience"]}, secrets, request["agent"])
+    while (status := job.wait(0.1))["outcome"] is None:
+        if status["progress"]:
+            return {"addresses": own_addresses(), "port": int(status["progress"]), "manifests": manifests}
+    raise FleetError(status["outcome"]["error"])
 
 
 def own_addresses() -> list[str]:
@@ -51,9 +52,9 @@ def own_addresses() -> list[str]:
     return [] if listed.returncode else listed.stdout.split()
 
 
-def serve(request: dict[str, Any], secrets: dict[str, Any], report: Report) -> NoReturn:
+def serve(request: ServeRequest, secrets: JobSecrets, report: Report) -> NoReturn:
     """The job. Without root it can leave no outcome, and nobody waits for one."""
-    server = Server(request["paths"], secrets["secret"], PORTS)
+    server = Server(request["paths"], secrets["offer_secret"], PORTS)
     report(str(server.port))
     drop_privileges()
     server.serve_one_visit(request["patience"])
@@ -79,7 +80,7 @@ class Server(socketserver.ThreadingTCPServer):
                 self.left.wait()
             self.shutdown()
 
-    def handle_error(self, *_: Any) -> None:
+    def handle_error(self, *_: object) -> None:
         """A connection that breaks is the neighbour's to report."""
 
 
@@ -109,7 +110,7 @@ class _Handler(BaseHTTPRequestHandler):
         else:
             self.send_error(404)
 
-    def log_message(self, *_: Any) -> None:
+    def log_message(self, *_: object) -> None:
         """Strangers do not get to write to the journal."""
 
     def _stay(self) -> None:

@@ -2,38 +2,49 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from ansible.errors import AnsibleError
+from ansible.errors import AnsibleConnectionFailure, AnsibleError
 from ansible.plugins.action import ActionBase
 
-from ...module_utils._base.errors import FleetError, OutOfReachError
-from .._plan.result import Plan
-from .._settings.reader import PREFIX, NodeSettings, Reader
+from ...module_utils._base.errors import FleetError, error_of
+from ...module_utils._contracts.jobs import JobSecrets
+from .._fleet.plan import Listed
+from .._plan import node_files
+from .._plan.outcome import Failure, Progress
+from .._plan.result import AgentWork
+from .._settings.reader import PREFIX, Mistake, NodeSettings, Reader, Values
 from .._settings.role_data import DEFAULTS
 from . import python_support, scratch
+from .scratch import Topic
+from .variables import inventory_nodes, plain
+
+COLLECTION_PREFIX = "llamafleet.llamacpp."
+
+Result = dict[str, object]  # of a task
 
 
 class ModuleCrashError(Exception):
     """A module ended without an answer: sudo refused, Python is missing, or the link broke."""
 
-    def __init__(self, result: dict[str, Any]) -> None:
+    def __init__(self, result: Result) -> None:
         super().__init__(result.get("msg"))
         self.result = result
 
 
 class FleetAction(ActionBase):
-    def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
+    def run(self, tmp: None = None, task_vars: Values | None = None) -> Result:
         super().run(tmp, task_vars)
         self.variables = task_vars or {}
         self.host: str = plain(self.variables["inventory_hostname"])
-        self.discovered: dict[str, Any] = {}
+        self.discovered: Values = {}
         try:
             return self.perform(plain(self._task.args))
         except FleetError as error:
@@ -43,19 +54,34 @@ class FleetAction(ActionBase):
         finally:
             self._remove_tmp_path(self._connection._shell.tmpdir)
 
-    def perform(self, arguments: dict[str, Any]) -> dict[str, Any]:
+    def perform(self, arguments: Values) -> Result:
         raise NotImplementedError
 
     def read_settings(self) -> tuple[NodeSettings, Reader]:
         given, reader = self.given()
-        return reader.node(given, gated=bool(self.variables["groups"].get("llama_gateway"))), reader
-
-    def settings_of(self, host: str) -> tuple[NodeSettings, Reader]:
-        """Any host's settings, as the inventory and the extra vars have them."""
-        given, reader = self.given(self.variables["hostvars"][host])
         return reader.node(given), reader
 
-    def given(self, hostvars: Mapping[str, Any] | None = None) -> tuple[dict[str, Any], Reader]:
+    def listed(self, host: str) -> Listed:
+        """Any host, as the inventory and the extra vars describe it."""
+        hostvars = self.variables["hostvars"][host]
+        given, reader = self.given(hostvars)
+        return Listed(plain(hostvars.get("ansible_host") or host), reader.node(given), reader.mistakes)
+
+    @contextlib.contextmanager
+    def recording(self, topic: Topic[Progress], failure: Failure = "failed") -> Iterator[Progress]:
+        """This host's progress. If the block fails, that is noted in it."""
+        with topic.changing(self.host) as progress:
+            try:
+                yield progress
+            except FleetError as error:
+                progress.failure, progress.message = failure, str(error)
+                raise
+            except (AnsibleError, ModuleCrashError) as error:
+                progress.failure = "unreachable" if isinstance(error, AnsibleConnectionFailure) else "failed"
+                progress.message = plain(str(error))
+                raise
+
+    def given(self, hostvars: Values | None = None) -> tuple[Values, Reader]:
         """The llama_* variables that the user has set, and a reader that knows which of them could not be evaluated."""
         reader = Reader(os.environ, self._read_file)
         given = {}
@@ -69,25 +95,39 @@ class FleetAction(ActionBase):
                 elif not self._is_default(name):
                     given[plain(name)] = plain(self._templar.template(self.variables[name]))
             except AnsibleError as error:
-                reader.problems.append(_not_evaluated(name, error))
+                reader.mistakes.append(Mistake(plain(name), _not_evaluated(name, error)))
         return given, reader
+
+    def nodes(self) -> list[str]:
+        """All the nodes of the inventory."""
+        return inventory_nodes(self.variables, self._loader, self._templar)
+
+    def role(self) -> str | None:
+        """The role of ours that has imported the role `llama`, if one has."""
+        parents = self.variables.get("ansible_parent_role_names") or [""]
+        return plain(parents[0]).removeprefix(COLLECTION_PREFIX) if parents[0].startswith(COLLECTION_PREFIX) else None
 
     @property
     def inventory_dir(self) -> Path:
         return Path(self.variables.get("inventory_dir") or ".")
 
-    def offer(self, content: bytes) -> str:
+    def offer(self, content: bytes, name: str = "file") -> str:
         """The path from which a copy task can take this."""
-        path = scratch.path(self.host, hashlib.sha256(content).hexdigest())
+        path = scratch.path(self.host, hashlib.sha256(content).hexdigest()) / name
+        path.parent.mkdir(exist_ok=True)
         path.write_bytes(content)
         return str(path)
 
-    def call(self, module: str, request: dict[str, Any], secrets: dict[str, Any] | None = None) -> Any:
+    def offer_agent(self, work: AgentWork) -> Result:
+        return {**work, "src": self.offer(node_files.agent(work["python"]), Path(work["path"]).name)}
+
+    def call(self, module: str, request: Mapping[str, object], secrets: JobSecrets | None = None) -> Any:
+        """Run one of the private modules, and return the JSON that it answers."""
         arguments = {"request": request, **({"secrets": json.dumps(secrets)} if secrets else {})}
         result = self._execute_module(f"llamafleet.llamacpp.{module}", arguments, task_vars=self.variables)
-        self.discovered = result.get("ansible_facts", {})
-        if result.get("refused"):
-            raise (OutOfReachError if result.get("out_of_reach") else FleetError)(result["msg"])
+        self.discovered.update(result.get("ansible_facts", {}))
+        if "error_kind" in result:
+            raise error_of(result["error_kind"], plain(result["msg"]))
         if "answer" not in result:
             printed = "\n".join(str(result.get(key, "")) for key in ("msg", "module_stdout", "module_stderr"))
             if advice := python_support.advice(printed, self.variables["ansible_version"]["full"]):
@@ -102,14 +142,6 @@ class FleetAction(ActionBase):
         except OSError as error:
             raise FleetError(f"Cannot create {folder}: {error.strerror}. Set llama_output_dir.") from None
         return folder
-
-    def announce(self, plan: Plan, after_a_refusal: str) -> None:
-        for warning in plan.warnings:
-            self._display.warning(f"{self.host}: {warning}")
-        if plan.problems:
-            raise FleetError("\n".join([*dict.fromkeys(plan.problems), after_a_refusal]))
-        if plan.steps:
-            self.say("\n  - ".join(["would" if self._task.check_mode else "will", *plan.steps]))
 
     def say(self, text: str) -> None:
         self._display.display(f"{self.host}: {text}")
@@ -131,16 +163,3 @@ def _not_evaluated(name: str, error: AnsibleError) -> str:
     if re.search("key|token|env|instances|url|model", name):  # Ansible's message may quote the value
         return f"{name} cannot be evaluated. Check the variables that it uses, or mark text that holds {{{{ as !unsafe."
     return f"{name} cannot be evaluated: {error.message}"
-
-
-def plain(value: Any) -> Any:
-    """Ansible's tagged, vaulted and lazy values as ordinary ones. Before 2.19, even str() keeps a text's tag."""
-    if value is None or isinstance(value, bool):
-        return value
-    if isinstance(value, (int, float)):
-        return int(value) if isinstance(value, int) else float(value)
-    if isinstance(value, Mapping):
-        return {plain(key): plain(each) for key, each in value.items()}
-    if isinstance(value, (list, tuple, set)):
-        return [plain(each) for each in value]
-    return "".join(str(value))

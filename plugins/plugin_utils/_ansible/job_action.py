@@ -3,47 +3,55 @@
 from __future__ import annotations
 
 import time
-from typing import Any
+from typing import cast
 
 from ansible.errors import AnsibleError
 
 from ...module_utils._base.errors import FleetError
 from ...module_utils._base.files import digest
-from .._reports.deploy import OLD_KEYS, keeps_old_keys
-from .._settings.secrets import by_instance
+from ...module_utils._contracts.jobs import JobCall, JobRequest, JobStatus, Outcome, Ticket
+from .._plan.node_files import agent_path
+from .._reports.deploy import OLD_KEYS
+from .._settings.secrets import for_job
 from .action import FleetAction, ModuleCrashError
+from .run import NODES, outcomes
 
 POLL_SECONDS = 20
 RECONNECT_SECONDS = 120
 
 
 class JobAction(FleetAction):
-    def start(self, kind: str, request: dict[str, Any], **more_secrets: Any) -> str:
+    def start(self, kind: str, request: JobRequest, ticket: Ticket | None = None) -> str:
+        node = NODES[self.host]
         # Limits follow the load, and make no other job. A release depends on secrets too, so no other run may join it.
         name = f"{kind}-{digest([{**request, 'limits': None}, self._task._uuid if kind == 'release' else None])}"
-        secrets = {**by_instance(kind, self.read_settings()[0]), **more_secrets}
+        secrets = for_job(kind, node.settings)
+        if ticket:
+            secrets["ticket"] = ticket
         # Not patiently: a node that is off before its job starts is unreachable, and holds up no other.
-        self.call("_job", {"name": name, "start": request, "wait": 0}, secrets)
+        self.call(
+            "_job", JobCall(name=name, start=request, agent=str(agent_path(node.state["agents"])), wait=0), secrets
+        )
         return name
 
-    def wait(self, name: str) -> dict[str, Any]:
+    def wait(self, name: str) -> Outcome:
         seen = None
-        while not (outcome := self._poll({"name": name, "wait": POLL_SECONDS, "seen": seen})).pop("finished"):
-            if outcome["progress"] != seen:
-                seen = outcome["progress"]
-                self.say(seen)
-        return outcome
+        while (status := self._poll(JobCall(name=name, wait=POLL_SECONDS, seen=seen)))["outcome"] is None:
+            if status["progress"] != seen:
+                seen = status["progress"]
+                self.say(str(seen))
+        return status["outcome"]
 
     def failure(self, message: str) -> FleetError:
-        rotating = keeps_old_keys(self.variables.get("_llama_plan") or {}, {})
+        rotating = outcomes([self.host])[self.host].keeps_old_keys
         return FleetError(message + (f"\n{OLD_KEYS}" if rotating else ""))
 
-    def _poll(self, request: dict[str, Any]) -> dict[str, Any]:
+    def _poll(self, request: JobCall) -> JobStatus:
         """The job does not need the link, so a link that drops is waited for."""
         deadline = None
         while True:
             try:
-                return dict(self.call("_job", request))
+                return cast(JobStatus, self.call("_job", request))
             except (AnsibleError, ModuleCrashError) as error:
                 if isinstance(error, ModuleCrashError) and "Traceback" in str(error.result):
                     raise

@@ -10,7 +10,6 @@ little is in it. So the first hop of a large body is in a second process, the re
 
 from __future__ import annotations
 
-import hashlib
 import itertools
 import json
 import re
@@ -19,9 +18,7 @@ from collections.abc import Sequence
 from ...module_utils._base.errors import FleetError
 from ...module_utils._base.files import digest
 from ...module_utils._base.sizes import MIB
-from ...module_utils._operations import gateway
-from ...module_utils._releases.gate import sign
-from .routes import Route
+from ...module_utils._contracts.routes import CERTIFICATE, HEALTH, READER_SOCKET, SOCKET, Route, sign
 
 MAX_BODY = 16 * MIB
 SMALL_BODY = MIB // 2
@@ -29,13 +26,13 @@ MAX_CLIENTS = 512
 MAX_LARGE_BODIES = 32  # at once; more of them wait
 HEADROOM = 128 * 1024  # for the headers
 
-_SECOND_HOP_SOCKET = gateway.SOCKET.with_name("second-hop")
+_SECOND_HOP_SOCKET = SOCKET.with_name("second-hop")
 _GLOBAL = f"""\
 global
   user haproxy
   group haproxy
-  stats socket {gateway.SOCKET} mode 600 level admin expose-fd listeners
-  server-state-file {gateway.HEALTH}
+  stats socket {SOCKET} mode 600 level admin expose-fd listeners
+  server-state-file {HEALTH}
   maxconn {2 * MAX_CLIENTS + 64}
   tune.bufsize {SMALL_BODY + HEADROOM}
   ssl-default-bind-options ssl-min-ver TLSv1.2
@@ -78,10 +75,6 @@ _TO_NODES = """\
 """
 
 
-def key_tag(key: str) -> str:
-    return hashlib.sha256(key.encode()).hexdigest().upper()
-
-
 def render(routes: Sequence[Route], port: int, certificate: str, key_tags: Sequence[str]) -> tuple[str, str]:
     """The configuration, and its edition: a name by which a running HAProxy tells which one it has."""
     backends = {name: list(group) for name, group in itertools.groupby(routes, lambda route: route["backend"])}
@@ -89,7 +82,7 @@ def render(routes: Sequence[Route], port: int, certificate: str, key_tags: Seque
     sections = [
         _defaults(),
         _frontend(models, port, bool(certificate), key_tags),
-        _section("backend reader", [f"server reader unix@{gateway.READER_SOCKET} maxconn {MAX_LARGE_BODIES}"]),
+        _section("backend reader", [f"server reader unix@{READER_SOCKET} maxconn {MAX_LARGE_BODIES}"]),
         _first_hop(models),
         _SECOND_HOP,
         *(_backend(name, servers) for name, servers in backends.items()),
@@ -102,12 +95,12 @@ def render_reader(routes: Sequence[Route]) -> str:
     process = [
         "user haproxy",
         "group haproxy",
-        f"stats socket {gateway.READER_SOCKET.with_name('admin')} mode 600 level admin expose-fd listeners",
+        f"stats socket {READER_SOCKET.with_name('admin')} mode 600 level admin expose-fd listeners",
         f"maxconn {4 * MAX_LARGE_BODIES}",
         f"tune.bufsize {MAX_BODY + HEADROOM}",
     ]
     entry = [
-        f"bind unix@{gateway.READER_SOCKET} user haproxy mode 600",
+        f"bind unix@{READER_SOCKET} user haproxy mode 600",
         "http-request wait-for-body time 2m",
         _too_large(),  # a chunked body tells its size only now
         "default_backend first-hop",
@@ -146,7 +139,7 @@ def _too_large() -> str:
 def _frontend(models: dict[str, str], port: int, tls: bool, key_tags: Sequence[str]) -> str:
     listing = [{"id": model, "object": "model", "created": 0, "owned_by": "llamacpp"} for model in models.values()]
     lines = [
-        f"bind :{port}" + (f" ssl crt {gateway.CERTIFICATE}" if tls else ""),
+        f"bind :{port}" + (f" ssl crt {CERTIFICATE}" if tls else ""),
         f"maxconn {MAX_CLIENTS}",
         *(f"acl healthy nbsrv({name}) gt 0" for name in models),
         f"http-request return status 200 {_json({'status': 'ok'})} if {{ path /health }} healthy",

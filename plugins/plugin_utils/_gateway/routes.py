@@ -3,29 +3,18 @@
 from __future__ import annotations
 
 import ipaddress
-from collections.abc import Iterable, Mapping
-from typing import Any, TypedDict
+from collections.abc import Iterable, Mapping, Sequence
 
 from ...module_utils._base.files import digest
+from ...module_utils._contracts.routes import Route
+from .._plan.outcome import NodeOutcome
+from .._plan.result import Endpoint
 
 
-class Route(TypedDict):
-    node: str
-    model: str
-    address: str
-    ipv4: bool  # whether only an IPv4 address of the name will do
-    port: int
-    tls: bool
-    slots: int
-    # The names in HAProxy. They derive from what they stand for, so a verdict on one never passes to another.
-    backend: str
-    server: str
-
-
-def route_to(node: str, address: str, server: Mapping[str, Any], is_gateway: bool) -> Route | None:
-    """None for a server that listens on the loopback of another host."""
-    listens = ipaddress.ip_address(server["host"])
-    if listens.is_loopback and not is_gateway:
+def route_to(node: str, address: str, server: Endpoint, is_gateway: bool) -> Route | None:
+    """None for a server that the gateway cannot use: it has no health page, or listens on another host's loopback."""
+    listens = ipaddress.ip_address(server.host)
+    if not server.gated or (listens.is_loopback and not is_gateway):
         return None
     if not listens.is_unspecified:
         address = str(listens)
@@ -34,35 +23,49 @@ def route_to(node: str, address: str, server: Mapping[str, Any], is_gateway: boo
     label = "".join(each if each.isascii() and each.isalnum() else "-" for each in node)[:40]
     return Route(
         node=node,
-        model=server["alias"],
+        model=server.alias,
         address=address,
         ipv4=listens.version == 4 and ":" not in address,
-        port=server["port"],
-        tls=server["tls"],
-        slots=server["parallel"],
-        backend=f"model-{digest(server['alias'])}",
-        server=f"{label}-{digest([node, server['alias'], address, server['port'], server['tls']], 8)}",
+        port=server.port,
+        tls=server.tls,
+        slots=server.parallel,
+        key_tags=server.key_tags,
+        anonymous=server.anonymous,
+        backend=f"model-{digest(server.alias)}",
+        server=f"{label}-{digest([node, server.alias, address, server.port, server.tls], 8)}",
     )
+
+
+def routes_to(outcomes: Mapping[str, NodeOutcome], gateway: str, kept: Iterable[Route]) -> list[Route]:
+    """A route to each endpoint of the nodes that were read, and the `kept` ones of the others."""
+    found = (route_to(node, x.address, each, node == gateway) for node, x in outcomes.items() for each in x.endpoints)
+    return distinct([*found, *(route for route in kept if route["node"] not in outcomes)])
+
+
+def proved_routes(outcomes: Mapping[str, NodeOutcome], gateway: str) -> list[Route]:
+    """Those to servers that are known to answer."""
+    return distinct(
+        route_to(node, outcome.address, server.endpoint, node == gateway)
+        for node, outcome in outcomes.items()
+        for server in outcome.servers
+        if server.is_proved
+    )
+
+
+def distinct(routes: Iterable[Route | None]) -> list[Route]:
+    """In a steady order. Of two routes to one server the first holds, with the keys of both."""
+    found: dict[str, Route] = {}
+    for route in filter(None, routes):
+        first = found.get(route["server"], route)
+        key_tags, anonymous = sorted({*first["key_tags"], *route["key_tags"]}), first["anonymous"] or route["anonymous"]
+        found[route["server"]] = {**first, "key_tags": key_tags, "anonymous": anonymous}
+    return sorted(found.values(), key=lambda route: (route["model"], route["server"]))
+
+
+def accepted_keys(routes: Sequence[Route]) -> list[str]:
+    """One server that wants no key opens the gateway. The others still ask for theirs."""
+    return [] if any(x["anonymous"] for x in routes) else sorted({tag for x in routes for tag in x["key_tags"]})
 
 
 def described(route: Route) -> str:
     return f"{route['node']} at {route['address']}:{route['port']}"
-
-
-def servers_in_run(plan: Mapping[str, Any], switch: Mapping[str, Any]) -> tuple[list[Any], list[Any]]:
-    """The servers that a node of this run may be running from now on, and those of them that must answer already."""
-    possible, answering = [], []
-    for name, instance in plan["instances"].items():
-        switched = name in switch.get("probes", {})
-        settled = switched or (name not in plan["pending"] and instance["probe"])
-        possible += [instance, *([] if settled or not instance["running"] else [instance["running"]])]
-        answering += [instance] if settled else []
-    return possible, answering
-
-
-def distinct(routes: Iterable[Route | None]) -> list[Route]:
-    """In a steady order. Of two routes to one server, the first holds."""
-    found: dict[str, Route] = {}
-    for route in filter(None, routes):
-        found.setdefault(route["server"], route)
-    return sorted(found.values(), key=lambda route: (route["model"], route["server"]))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import Literal
 
 from ...module_utils._base.sizes import GIB, human_size
 from .footprint import layer_count
@@ -11,7 +12,7 @@ from .sizing import STEP, Room, Tenant, largest
 
 def refusal(tenants: Sequence[Tenant], room: Room) -> str:
     """The figures of the largest instance, and each change that would make it fit."""
-    short_of = "main" if room.without([each.memory for each in tenants]).main < 0 else "gpu"
+    short_of: Literal["main", "gpu"] = "main" if room.without([each.memory for each in tenants]).main < 0 else "gpu"
     tenant = max(tenants, key=lambda each: each.memory[short_of])
     left = room.without([each.memory for each in tenants if each is not tenant])
     need, load = tenant.footprint, tenant.load

@@ -11,8 +11,9 @@ from typing import Any, Callable, NamedTuple
 
 from ...module_utils._base.errors import FleetError
 from ...module_utils._base.sizes import GIB, MIB, human_size
+from ...module_utils._contracts.hardware import Hardware
 from ...module_utils._contracts.model import Resolution
-from ...module_utils._hardware.detect import Hardware
+from ...module_utils._contracts.spec import PlannedMemory
 from .._platforms.backends import used_gpus
 from .._settings.reader import ServerSettings
 from .footprint import Footprint, Load, footprint, layer_count
@@ -39,7 +40,7 @@ class Tenant(NamedTuple):
         return footprint(self.resolution, self.load)
 
     @property
-    def memory(self) -> dict[str, int]:
+    def memory(self) -> PlannedMemory:
         found = self.footprint
         on_card = found.on_gpu if self.on_card else 0
         return {"main": found.total - on_card, "gpu": on_card}
@@ -64,7 +65,7 @@ class Room:
         left = self.without([tenant.memory for tenant in tenants])
         return left.main >= 0 and (left.gpu >= 0 or not any(tenant.on_card for tenant in tenants))
 
-    def without(self, taken: Sequence[dict[str, int]]) -> Room:
+    def without(self, taken: Sequence[PlannedMemory]) -> Room:
         return Room(self.main - sum(each["main"] for each in taken), self.gpu - sum(each["gpu"] for each in taken))
 
 
@@ -128,7 +129,7 @@ def largest(values: Sequence[int], holds: Callable[[int], bool]) -> int | None:
     return values[low - 1] if low else None
 
 
-def compile_jobs(hardware: Hardware, serving: Sequence[dict[str, int]], already_compiling: bool) -> int:
+def compile_jobs(hardware: Hardware, serving: Sequence[PlannedMemory], already_compiling: bool) -> int:
     """How many compilers fit beside the servers, at the size to which those may grow."""
     spare = room_of(hardware).without(serving).main
     if not already_compiling:  # or that compile, which this run will join, would count against itself

@@ -1,29 +1,28 @@
-"""Settings and a node's state in, the work to do out. Nothing here touches a node."""
+"""The plan of one node for site.yml and the roles. Nothing here touches a node."""
 
 from __future__ import annotations
 
-from typing import Any, Callable
+from collections.abc import Mapping, Sequence
 
-from ...module_utils._contracts.model import Projector, Resolution, Source
-from ...module_utils._hardware.detect import Hardware
+from ...module_utils._base import layout
+from ...module_utils._contracts.model import Pin, describe
+from ...module_utils._contracts.state import NodeState, ReadRequest
 from .._memory import advice, sizing
 from .._memory.sizing import Tenant
 from .._platforms import backends
 from .._platforms.engine import choose_engine
 from .._settings.reader import NodeSettings, ServerSettings
+from .._settings.scope import NODE_ROLES
 from .._sharing import pins
-from .._sharing.pins import Pin
-from .._sharing.rounds import Fleet
 from . import node_files, staging, switch, tuning
-from .result import Choice, Plan
+from .endpoints import running_instances
+from .result import AgentWork, Choice, Node, NodePlan
 
-Resolver = Callable[[ServerSettings, Source, Projector], Resolution]
 
-
-def read_request(settings: NodeSettings) -> dict[str, Any]:
+def read_request(settings: NodeSettings, telemetry: bool) -> ReadRequest:
     return {
         "data_dir": settings.data_dir,
-        "installed": node_files.PATHS,
+        "installed": node_files.UNIT_PATHS,
         "tuning": tuning.wish_of(settings),
         "instances": {
             server.name: {
@@ -34,54 +33,70 @@ def read_request(settings: NodeSettings) -> dict[str, Any]:
             }
             for server in settings.instances
         },
+        "telemetry": telemetry,
     }
 
 
-def make_plan(settings: NodeSettings, state: dict[str, Any], resolve: Resolver, fleet: Fleet | None = None) -> Plan:
-    """`fleet` has what the other nodes offer."""
-    plan = Plan(problems=unsupported(state["hardware"]))
-    if plan.problems:
+def plan_node(node: Node, fleet_pins: Sequence[Pin], givers: Mapping[str, str]) -> NodePlan:
+    """`givers` names, for each engine, the neighbour that has it or is to compile it."""
+    settings, state, roles = node.settings, node.state, node.scope.roles
+    plan = NodePlan(node.address, instances=running_instances(node), serving=switch.models_served(state))
+    if roles.isdisjoint(NODE_ROLES):
         return plan
-    plan.warnings += backends.hardware_warnings(state["hardware"])
-    plan.serving = switch.models_served(state)
-    known = {**state, "pins": [*state["pins"], *({**pin, "outdated": False} for pin in (fleet.pins if fleet else []))]}
-    choices = []
+    plan.problems += [mistake.message for mistake in node.mistakes if node.scope.requires(mistake.setting)]
+    plan.warnings += [*node.warnings, *backends.hardware_warnings(state["hardware"])]
+    engines, models = [], []
     for server in settings.instances:
-        plan.problems += switch.key_problems(server, state["instances"][server.name]["release"])
-        engine = plan.attempt(choose_engine, server, state, fleet.givers if fleet and settings.share else {})
-        pin = pins.find(server, known) or plan.attempt(_resolved, server, known, resolve)
-        if engine and pin:
-            choices.append(Choice(server, engine, pin))
-
-    staging.plan_prerequisites(plan, choices, state)
-    staging.plan_engines(plan, choices, settings, state)
-    staging.plan_models(plan, choices, settings, state)
-    staging.plan_units(plan, settings, state)
-
-    if work := plan.attempt(tuning.tuning_work, settings, state["tuning"]):
-        plan.work["tuning"] = {**work, "unit": node_files.TUNING_UNIT}
-        plan.steps.append(tuning.describe(work["request"]["wish"]))
-    switch.plan_unlisted(plan, settings, state)
-    for server in settings.instances:
-        switch.plan_port(plan, server, settings, state)
-    for choice, tenant in zip(choices, plan.attempt(_plan_memory, plan, choices, settings, state) or []):
-        switch.plan_release(plan, choice, tenant, settings, state)
-    switch.plan_bystanders(plan)
+        needs_engine = "service" in roles or "prerequisites" in node.scope.named or staging.role_of(server) in roles
+        if needs_engine and (engine := plan.attempt(choose_engine, server, state, givers if settings.share else {})):
+            engines.append((server, engine))
+        if roles & {"model", "service"} and (pin := _pin(plan, server, node, fleet_pins)):
+            models.append((server, pin))
+    staging.plan_prerequisites(plan, [engine for _server, engine in engines], node)
+    staging.plan_engines(plan, engines, node)
+    staging.plan_models(plan, models, node)
+    if "tuning" in roles:
+        tuning.plan_tuning(plan, node)
+    if "service" in roles:
+        chosen = {server.name: pin for server, pin in models}
+        _plan_service(plan, [Choice(x, engine, chosen[x.name]) for x, engine in engines if x.name in chosen], node)
     return plan
 
 
-def unsupported(hardware: Hardware) -> list[str]:
-    if hardware["system"] != "Linux":
-        system = "macOS" if hardware["system"] == "Darwin" else hardware["system"]
-        return [f"This host runs {system}. A node needs Linux with systemd."]
-    return [] if hardware["systemd"] else ["This host does not run systemd, which a node needs to keep its server up."]
+def _pin(plan: NodePlan, server: ServerSettings, node: Node, fleet_pins: Sequence[Pin]) -> Pin | None:
+    if server.model is None:
+        return None
+    if pin := pins.find(server, node.state, fleet_pins):
+        return pin
+    found = node.lookups.get(server.name)
+    if isinstance(found, dict):
+        return pins.make(server, found)
+    if found:
+        plan.problems.append(found)
+    else:
+        plan.unresolved.append(f"look up {describe(server.model)} for the instance {server.name}")
+    return None
 
 
-def _resolved(server: ServerSettings, state: dict[str, Any], resolve: Resolver) -> Pin:
-    return pins.make(server, resolve(server, *pins.sources_to_resolve(server, state)))
+def _plan_service(plan: NodePlan, choices: list[Choice], node: Node) -> None:
+    settings, state = node.settings, node.state
+    staging.plan_units(plan, settings, state)
+    switch.plan_unlisted(plan, settings, state)
+    for server in settings.instances:
+        plan.problems += switch.key_problems(server, state["instances"][server.name]["release"])
+        switch.plan_port(plan, server, settings, state)
+    for choice, tenant in zip(choices, plan.attempt(_plan_memory, plan, choices, settings, state) or []):
+        switch.plan_release(plan, choice, tenant, node)
+    switch.plan_bystanders(plan, [server.name for server in settings.instances])
+    agent = node_files.agent_path(state["agents"])
+    if state["agents"]["shared"] not in (None, agent.name):
+        plan.work["share_agent"] = AgentWork(
+            python=state["agents"]["python"], path=str(agent), missing=False, share=True
+        )
+        plan.steps.append(f"replace {layout.AGENT}, once the new agent has started every instance")
 
 
-def _plan_memory(plan: Plan, choices: list[Choice], settings: NodeSettings, state: dict[str, Any]) -> list[Tenant]:
+def _plan_memory(plan: NodePlan, choices: list[Choice], settings: NodeSettings, state: NodeState) -> list[Tenant]:
     hardware = state["hardware"]
     others = [] if settings.remove_instances else [state["instances"][x] for x in switch.unlisted(settings, state)]
     taken = [each["release"]["memory"] for each in others if each["release"] and (each["enabled"] or each["active"])]

@@ -6,13 +6,14 @@ import functools
 import hashlib
 import io
 import zipfile
-from typing import Any
+from pathlib import Path
 
 from ...module_utils._base import layout
-from .._settings.role_data import COLLECTION, ROLES, UNITS
+from ...module_utils._contracts.state import AgentState, NodeState, agent_name
+from .._settings.role_data import COLLECTION, UNITS
+from .result import AgentWork
 
-TUNING_UNIT = str(ROLES / "tuning/files/llamafleet-tuning.service")
-PATHS = [str(layout.AGENT), *(str(layout.UNITS / name) for name in UNITS)]
+UNIT_PATHS = [str(layout.UNITS / name) for name in UNITS]
 
 
 @functools.cache
@@ -33,16 +34,31 @@ def agent(python: str) -> bytes:
     return f"#!{python} -I\n".encode() + _zipped_sources()
 
 
-def has_agent(state: dict[str, Any]) -> bool:
-    return bool(state["installed"][str(layout.AGENT)] == hashlib.sha256(agent(state["python"])).hexdigest())
+@functools.cache
+def _agent_name(python: str) -> str:
+    return agent_name(hashlib.sha256(agent(python)).hexdigest())
 
 
-def outdated_units(state: dict[str, Any]) -> list[str]:
+def agent_path(agents: AgentState) -> Path:
+    """Where this version of the agent belongs on the node."""
+    return layout.AGENTS / _agent_name(agents["python"])
+
+
+def agent_work(agents: AgentState, may_replace: bool = False) -> AgentWork | None:
+    path = agent_path(agents)
+    missing = path.name not in agents["stored"]
+    share = agents["shared"] is None or (may_replace and agents["shared"] != path.name)
+    return (
+        AgentWork(python=agents["python"], path=str(path), missing=missing, share=share) if missing or share else None
+    )
+
+
+def outdated_units(state: NodeState) -> list[str]:
     checksums = {name: hashlib.sha256(text.encode()).hexdigest() for name, text in UNITS.items()}
     return [name for name, checksum in checksums.items() if state["installed"][str(layout.UNITS / name)] != checksum]
 
 
-def needs_trial(unit: str, state: dict[str, Any]) -> bool:
+def needs_trial(unit: str, state: NodeState) -> bool:
     """The server's unit is common to all releases, so a bad one would break the way back too."""
     replaces = unit == layout.UNIT_TEMPLATE and state["installed"][str(layout.UNITS / unit)]
     return bool(replaces) and unit in outdated_units(state) and any(x["release"] for x in state["instances"].values())

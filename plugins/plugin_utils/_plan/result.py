@@ -1,30 +1,132 @@
-"""What the parts of the planner share."""
+"""What goes into the plan of one node, and what comes out."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Callable
+from typing import Callable, NamedTuple, TypedDict, TypeVar, Union
 
 from ...module_utils._base.errors import FleetError
+from ...module_utils._contracts.jobs import ProofRequest, ReleaseOrder, SupplyRequest, SwitchRequest, TuningRequest
+from ...module_utils._contracts.model import Pin, Resolution
+from ...module_utils._contracts.probe import ProbeResult
+from ...module_utils._contracts.state import NodeState
 from .._platforms.engine import Engine
-from .._settings.reader import ServerSettings
-from .._sharing.pins import Pin
+from .._settings.reader import Mistake, NodeSettings, ServerSettings
+from .._settings.scope import Scope
+from .._sharing.rounds import Want
+
+Lookup = Union[Resolution, str]  # what a model's name means, or why that could not be found out
+
+
+@dataclass(frozen=True)
+class Node:
+    """A node as it was read."""
+
+    address: str
+    settings: NodeSettings
+    state: NodeState
+    scope: Scope
+    mistakes: Sequence[Mistake] = ()
+    warnings: Sequence[str] = ()
+    lookups: Mapping[str, Lookup] = field(default_factory=dict)  # by instance
+
+
+class Endpoint(NamedTuple):
+    """A release as its clients and the gateway see it."""
+
+    alias: str
+    host: str
+    port: int
+    tls: bool
+    parallel: int
+    gated: bool
+    devices: list[str]
+    key_tags: list[str]
+    anonymous: bool  # it is meant to be used without a key. A server on loopback may merely have none
+
+
+@dataclass
+class InstancePlan:
+    running: Endpoint | None = None
+    probe: ProbeResult | None = None  # of the running one
+    command: list[str] = field(default_factory=list)  # likewise
+    wanted: Endpoint | None = None  # if it is to switch
+    leaving: bool = False
+
+
+class AgentWork(TypedDict):
+    python: str
+    path: str
+    missing: bool
+    share: bool  # it becomes the shared agent at once, as no server depends on that
+
+
+class UnitWork(TypedDict):
+    files: list[str]
+    enable: list[str]
+
+
+class TuningWork(TypedDict):
+    request: TuningRequest
+    at_boot: bool
+
+
+class Work(TypedDict, total=False):
+    """There is no key where there is nothing to do."""
+
+    packages: list[str]
+    account: list[str]  # its groups
+    folders: list[str]
+    agent: AgentWork
+    engines: list[Want]
+    models: list[Want]
+    docker_start: bool
+    docker_nvidia: bool
+    images: SupplyRequest
+    tuning: TuningWork
+    proof: ProofRequest
+    units: UnitWork
+    releases: list[ReleaseOrder]
+    previous: list[str]
+    switch: SwitchRequest
+    share_agent: AgentWork
+
+
+# Each role's share of the work. Every role that runs first takes that of `prerequisites` too.
+SHARES = {
+    "prerequisites": ("packages", "account", "folders", "agent"),
+    "build": ("engines",),
+    "model": ("models",),
+    "runtime": ("docker_start", "docker_nvidia", "images"),
+    "tuning": ("tuning", "proof"),
+    "service": ("units", "releases", "previous", "switch", "share_agent"),
+}
+
+
+class Diff(TypedDict):
+    """As --diff takes it."""
+
+    before_header: str
+    after_header: str
+    before: str
+    after: str
+
+
+_T = TypeVar("_T")
 
 
 @dataclass
 class Plan:
-    """`work` has a key for each role's share, and none where there is nothing to do."""
+    """What the plans of a node and of a gateway have in common. One with problems is refused."""
 
-    work: dict[str, Any] = field(default_factory=dict)
+    address: str
     steps: list[str] = field(default_factory=list)
-    instances: dict[str, dict[str, Any]] = field(default_factory=dict)  # what the report shows
-    pending: list[str] = field(default_factory=list)  # the instances that are to switch
-    serving: list[str] = field(default_factory=list)  # the models that a restart would take from clients
-    diff: list[dict[str, str]] = field(default_factory=list)
+    diff: list[Diff] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
-    def attempt(self, function: Callable[..., Any], *arguments: Any) -> Any:
+    def attempt(self, function: Callable[..., _T], *arguments: object) -> _T | None:
         """A refusal is noted, and planning goes on to find the others."""
         try:
             return function(*arguments)
@@ -32,11 +134,28 @@ class Plan:
             self.problems.append(str(error))
             return None
 
-    def switch(self) -> dict[str, Any]:
+
+@dataclass
+class NodePlan(Plan):
+    work: Work = field(default_factory=Work)
+    instances: dict[str, InstancePlan] = field(default_factory=dict)
+    serving: list[str] = field(default_factory=list)  # the models that a restart would take from clients
+    recoveries: list[str] = field(default_factory=list)  # the steps that only restart a server that is down
+    unresolved: list[str] = field(default_factory=list)  # steps for the models that were not looked up
+
+    @property
+    def pending(self) -> list[str]:
+        """The instances that are to switch."""
+        return [name for name, instance in self.instances.items() if instance.wanted]
+
+    @property
+    def drift(self) -> list[str]:
+        """How the node differs from its settings. The other steps depend on the size of a model that is unknown."""
+        return self.unresolved or [step for step in self.steps if step not in self.recoveries]
+
+    def switch(self) -> SwitchRequest:
         """The request of the switch job, less the names of the releases, which only staging can tell."""
-        self.work.setdefault("releases", [])
-        request: dict[str, Any] = self.work.setdefault("switch", {})
-        return request
+        return self.work.setdefault("switch", {})
 
 
 @dataclass(frozen=True)
@@ -47,5 +166,6 @@ class Choice:
     engine: Engine
     pin: Pin
 
-    def has_model(self, state: dict[str, Any]) -> bool:
-        return all(state["models"].get(file["sha256"]) for file in self.pin["resolution"]["files"])
+
+def has_model(pin: Pin, state: NodeState) -> bool:
+    return all(state["models"].get(file["sha256"] or "") for file in pin["resolution"]["files"])

@@ -2,36 +2,38 @@
 
 from __future__ import annotations
 
-from typing import Any
+from ...module_utils._contracts.spec import returning_spec
+from . import node_files, staging, switch
+from .endpoints import endpoint_of, running_instances
+from .result import InstancePlan, Node, NodePlan
+from .spec import diff, differences
 
-from . import spec, staging, switch
-from .deploy import unsupported
-from .result import Plan
 
-
-def make_rollback_plan(state: dict[str, Any]) -> Plan:
-    plan = Plan(problems=unsupported(state["hardware"]))
-    instances = {name: found for name, found in state.get("instances", {}).items() if found["release"]}
-    down = []
-    for name, found in instances.items():
-        current, previous = found["release"]["spec"], found["previous"]
-        # A second rollback must not undo the first.
-        returning = previous and not found["rejected"]
-        plan.instances[name] = switch.summary(previous["spec"] if returning else current, found)
-        if returning:
-            changes = spec.differences(current, previous["spec"]) or ["llama_env"]
-            plan.pending.append(name)
-            plan.steps.append(f"return {name} to {previous['spec']['alias']}, undoing {', '.join(changes)}")
-            plan.diff.append(spec.diff(name, current, previous["spec"]))
-        elif not found["probe"]:
-            down.append(f"{name} has nothing to return to, and does not answer. {found['problem']}")
+def plan_rollback(node: Node) -> NodePlan:
+    plan = NodePlan(node.address, instances=running_instances(node))
+    down, rolled_back = [], False
+    for name, found in node.state["instances"].items():
+        current, previous = found["release"], found["previous"]
+        rolled_back |= bool(found["rejected"])
+        if current and previous and not found["rejected"]:  # a second rollback must not undo the first
+            spec = returning_spec(current["spec"], previous["spec"])
+            wanted = endpoint_of(spec, current["key_tags"] or previous["key_tags"], node, name)
+            plan.instances.setdefault(name, InstancePlan()).wanted = wanted
+            changes = ", ".join(differences(current["spec"], spec) or ["llama_env"])
+            plan.steps.append(f"return the instance {name} to {spec['alias']}, undoing the change of {changes}")
+            plan.diff.append(diff(name, current["spec"], spec))
+        elif current and found["trouble"]:
+            down.append(
+                f"The instance {name} has nothing to return to, and does not answer. {found['trouble']['message']}"
+            )
     if plan.pending:
-        plan.serving = switch.models_served(state)
-        switch.plan_bystanders(plan)
-        staging.plan_agent(plan, state)
+        plan.serving = switch.models_served(node.state)
+        plan.work["previous"] = plan.pending
         plan.switch()["rolling_back"] = True
-    elif down:
-        plan.problems += down
-    elif not plan.problems and not any(found["rejected"] for found in instances.values()):
-        plan.problems.append("This node has no previous release to return to.")
+        switch.plan_bystanders(plan, list(plan.instances))
+        if agent := node_files.agent_work(node.state["agents"]):
+            plan.work["agent"] = agent
+            plan.steps.append(staging.INSTALL_AGENT)
+    elif down or not rolled_back:
+        plan.problems += down or ["This node has no previous release to return to."]
     return plan

@@ -1,27 +1,41 @@
-"""A spec describes a release completely, secrets aside. Two equal specs are one release."""
+"""Making a release's spec, and showing how two of them differ."""
 
 from __future__ import annotations
 
 import json
-from typing import Any
+from collections.abc import Mapping
 
+from ...module_utils._contracts.hardware import Hardware
+from ...module_utils._contracts.model import Pin
 from ...module_utils._contracts.recipe import engine_name
-from ...module_utils._hardware.detect import Hardware
-from ...module_utils._releases.release import files_of
-from ...module_utils._server.flags import LOAD_FLAGS
+from ...module_utils._contracts.spec import LOAD_FLAGS, Spec, files_of
 from .._memory.sizing import Tenant
 from .._platforms import backends, engine
 from .._platforms.engine import Engine
 from .._settings.reader import NodeSettings
-from .._sharing.pins import Pin
+from .._settings.server_flags import Flags
+from .result import Diff
 
-Spec = dict[str, Any]
+# The keys of a spec that no flag shows, in the user's words.
+_LABELS = {
+    "keyed": "requiring an API key",
+    "tls": "HTTPS",
+    "gated": "serving behind a gateway",
+    "data_dir": "llama_data_dir",
+    "environment": "the GPU's environment variables",
+    "docker_flags": "Docker's options",
+    "devices": "the GPUs in use",
+    "shared_memory": "sharing memory with the GPU",
+    "start_timeout": "llama_start_timeout",
+    "stall_timeout": "llama_stall_timeout",
+    "drain_timeout": "llama_drain_timeout",
+}
 
 
 def make_spec(tenant: Tenant, engine: Engine, pin: Pin, hardware: Hardware, settings: NodeSettings) -> Spec:
     server, size = tenant.server, tenant.load
     devices = backends.devices(hardware, engine.backend)
-    flags = {
+    flags: Flags = {
         "--alias": server.alias,
         "--host": server.host,
         "--port": str(server.port),
@@ -54,7 +68,7 @@ def make_spec(tenant: Tenant, engine: Engine, pin: Pin, hardware: Hardware, sett
         "data_dir": settings.data_dir,
         "engine": engine.recipe,
         "files": files_of(pin),
-        "flags": [[flag, value] for flag, value in flags.items()],
+        "flags": list(flags.items()),
         "environment": engine.environment,
         "docker_flags": engine.docker_flags,
         "devices": devices if size.gpu_layers != 0 else [],
@@ -73,10 +87,9 @@ def outline(spec: Spec) -> dict[str, str]:
         known = f"{file['name']} ({(file['sha256'] or 'not fetched yet')[:16]})"
         lines[file["role"]] = f"{lines[file['role']]}, {known}" if file["role"] in lines else known
     lines.update({flag: "" if value is None else _shown(value) for flag, value in spec["flags"]})
-    rest = {
-        key: value for key, value in spec.items() if key not in ("engine", "files", "flags") and f"--{key}" not in lines
-    }
-    return {**lines, **{key: _shown(value) for key, value in rest.items()}}
+    # Older builds spell this one in other flags, so it is not shown as a flag.
+    lines = {"load mode" if key == "--load-mode" else key: value for key, value in lines.items()}
+    return {**lines, **{_LABELS[key]: _shown(value) for key, value in spec.items() if key in _LABELS}}
 
 
 def differences(old: Spec, new: Spec) -> list[str]:
@@ -85,11 +98,20 @@ def differences(old: Spec, new: Spec) -> list[str]:
     return changed or ([] if old == new else ["the order of the flags"])
 
 
-def diff(name: str, old: Spec | None, new: Spec) -> dict[str, str]:
+def diff(name: str, old: Spec | None, new: Spec) -> Diff:
     """For --diff."""
-    before, after = ("".join(f"{k} {v}\n" for k, v in outline(spec).items()) if spec else "" for spec in (old, new))
-    return {"before_header": name, "after_header": name, "before": before, "after": after}
+    return diff_of(f"the instance {name}", *(outline(spec) if spec else {} for spec in (old, new)))
 
 
-def _shown(value: Any) -> str:
+def diff_of(header: str, old: Mapping[str, str], new: Mapping[str, str]) -> Diff:
+    before, after = (
+        "".join(f"{key}{' ' if key.startswith('-') else ': '}{value}\n" for key, value in lines.items())
+        for lines in (old, new)
+    )
+    return {"before_header": header, "after_header": header, "before": before, "after": after}
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
     return value if isinstance(value, str) else json.dumps(value)

@@ -2,100 +2,145 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from ...module_utils._base import layout
 from ...module_utils._base.sizes import human_size
+from ...module_utils._contracts.jobs import SupplyRequest
+from ...module_utils._contracts.model import Pin
 from ...module_utils._contracts.model import describe as describe_model
+from ...module_utils._contracts.recipe import engine_name
+from ...module_utils._contracts.state import NodeState
 from .._platforms.engine import Engine, describe
-from .._settings.reader import NodeSettings
+from .._settings.reader import NodeSettings, ServerSettings
 from .._sharing import pins, stock
+from .._sharing.rounds import Want
 from . import node_files
-from .result import Choice, Plan
+from .result import Node, NodePlan, has_model
+
+INSTALL_AGENT = "install the agent, which starts servers and runs long jobs"
+_VERBS = {"source": "compile", "archive": "fetch", "existing": "use the existing", "image": "pull"}
 
 
-def plan_prerequisites(plan: Plan, choices: list[Choice], state: dict[str, Any]) -> None:
-    hardware, installed = state["hardware"], set(state["packages"].split())
-    packages = sorted({name for choice in choices for name in choice.engine.packages} - installed)
-    if packages and not hardware["apt"]:
-        # Without dpkg we cannot tell what is installed. A library that is missing shows when the engine is tried.
-        needed = {name for choice in choices if _needs_installing(choice.engine) for name in choice.engine.packages}
-        if needed:
-            plan.problems.append(stock.no_apt(sorted(needed)))
-        packages = []
+def role_of(server: ServerSettings) -> str:
+    """The role that provides its engine."""
+    return "runtime" if server.runtime == "docker" else "build"
+
+
+def plan_prerequisites(plan: NodePlan, engines: list[Engine], node: Node) -> None:
+    state, hardware = node.state, node.state["hardware"]
+    if "prerequisites" in node.scope.roles:
+        _plan_packages(plan, engines, state)
     if state["foreign_folders"]:
         plan.problems.append(
-            f"{state['foreign_folders'][0]} holds files that are not ours, and would be handed to root. "
-            "Set llama_data_dir to a folder of its own."
+            f"{state['foreign_folders'][0]} holds files that the collection did not make, and root would become "
+            "their owner. Set llama_data_dir to a folder of its own."
         )
-    if packages:
-        plan.work["packages"] = packages
-        plan.steps.append(f"install {', '.join(packages)}")
     if state["groups"] is None or not set(hardware["groups"]) <= set(state["groups"]):
-        plan.work["account"] = {"groups": list(hardware["groups"])}
+        plan.work["account"] = list(hardware["groups"])
         plan.steps.append(f"set up the account {layout.ACCOUNT}")
     if state["unsafe_folders"]:
         plan.work["folders"] = state["unsafe_folders"]
         plan.steps.append(f"set up the folders in {Path(state['unsafe_folders'][-1]).parent}")
-    plan_agent(plan, state)
+    if agent := node_files.agent_work(state["agents"]):
+        plan.work["agent"] = agent
+        plan.steps.append(INSTALL_AGENT)
 
 
-def plan_agent(plan: Plan, state: dict[str, Any]) -> None:
-    if not node_files.has_agent(state):
-        plan.work["agent"] = {"python": state["python"]}
-        plan.steps.append(f"install {layout.AGENT}")
+def _plan_packages(plan: NodePlan, engines: list[Engine], state: NodeState) -> None:
+    packages = sorted({name for engine in engines for name in engine.packages} - set(state["packages"].split()))
+    if packages and state["hardware"]["apt"]:
+        plan.work["packages"] = packages
+        plan.steps.append(f"install {', '.join(packages)}")
+    # Without dpkg we cannot tell what is installed. A library that is missing shows when the engine is tried.
+    elif packages and (needed := {name for engine in filter(_needs_installing, engines) for name in engine.packages}):
+        plan.problems.append(stock.no_apt(sorted(needed)))
 
 
 def _needs_installing(engine: Engine) -> bool:
     return "docker.io" in engine.packages or (bool(engine.compiler) and not engine.giver)
 
 
-def plan_engines(plan: Plan, choices: list[Choice], settings: NodeSettings, state: dict[str, Any]) -> None:
-    verbs = {"source": "compile", "archive": "fetch", "existing": "take in", "image": "pull"}
-    for choice in {choice.engine.name: choice for choice in choices}.values():
-        engine, kind = choice.engine, choice.engine.recipe["kind"]
-        if kind == "image" and not state["docker"]["running"]:
-            plan.work["docker_start"] = True
-        if "--runtime=nvidia" in engine.docker_flags and not state["docker"]["nvidia_runtime"]:
-            plan.work["docker_nvidia"] = True
-            plan.steps.append("add NVIDIA's runtime to Docker")
-        if engine.stored and not settings.verify:
-            continue
-        label = describe(engine.recipe)
-        if kind == "image":
-            request = plan.work.setdefault("images", {"data_dir": settings.data_dir, "engines": []})
-            request["engines"].append(stock.engine_order(engine, choice.server))
-        else:
-            plan.work.setdefault("engines", []).append(stock.engine_want(engine, choice.server, settings, state))
-        if engine.compiler and not engine.giver and (shortage := stock.compile_jobs(state)[1]):
-            (plan.problems if settings.memory_check else plan.warnings).append(shortage)
-        if engine.name in state["engines"]:
-            plan.steps.append(f"verify, and repair if need be, {label}")
-        else:
-            plan.steps.append(f"take {label} from {engine.giver}" if engine.giver else f"{verbs[kind]} {label}")
+def plan_engines(plan: NodePlan, engines: list[tuple[ServerSettings, Engine]], node: Node) -> None:
+    for server, engine in {engine.name: (server, engine) for server, engine in engines}.values():
+        if role_of(server) in node.scope.roles:
+            _plan_engine(plan, server, engine, node)
+        elif "service" in node.scope.roles and not engine.stored:
+            plan.problems.append(_skipped(describe(engine.recipe), role_of(server)))
 
 
-def plan_models(plan: Plan, choices: list[Choice], settings: NodeSettings, state: dict[str, Any]) -> None:
-    for choice in {choice.pin["name"]: choice for choice in choices}.values():
-        files = choice.pin["resolution"]["files"]
-        missing = [file for file in files if file["sha256"] not in state["models"]]
-        whole = not settings.verify and choice.has_model(state)
-        if whole and pins.is_recorded(choice.pin, choice.server, state):
+def _plan_engine(plan: NodePlan, server: ServerSettings, engine: Engine, node: Node) -> None:
+    settings, state, kind = node.settings, node.state, engine.recipe["kind"]
+    if kind == "image" and not state["docker"]["running"]:
+        plan.work["docker_start"] = True
+        plan.steps.append("start Docker")
+    if "--runtime=nvidia" in engine.docker_flags and not state["docker"]["nvidia_runtime"]:
+        plan.work["docker_nvidia"] = True
+        plan.steps.append("add NVIDIA's runtime to Docker")
+    whole, label = engine.stored and not settings.verify, describe(engine.recipe)
+    if whole and not _must_reserve([engine.name], node):
+        return
+    if kind == "image":
+        request = plan.work.setdefault("images", {"data_dir": settings.data_dir, "engines": [], **_reserving(node)})
+        request["engines"].append(stock.engine_order(engine, server))
+    else:
+        plan.work.setdefault("engines", []).append(_reserved(stock.engine_want(engine, server, settings, state), node))
+    if engine.compiler and not engine.giver and (shortage := stock.compile_jobs(state)[1]):
+        (plan.problems if settings.memory_check else plan.warnings).append(shortage)
+    if engine.name in state["engines"]:
+        plan.steps.append(f"keep {label} for a later run" if whole else f"verify {label}, and repair it if need be")
+    else:
+        plan.steps.append(f"take {label} from {engine.giver}" if engine.giver else f"{_VERBS[kind]} {label}")
+
+
+def plan_models(plan: NodePlan, models: list[tuple[ServerSettings, Pin]], node: Node) -> None:
+    settings, state = node.settings, node.state
+    for server, pin in {pin["name"]: (server, pin) for server, pin in models}.values():
+        files, label = pin["resolution"]["files"], describe_model(server.model) if server.model else ""
+        if "model" not in node.scope.roles:
+            plan.problems += [] if has_model(pin, state) else [_skipped(label, "model")]
             continue
-        name = describe_model(choice.server.model)
-        plan.work.setdefault("models", []).append(stock.model_want(choice.pin, name, choice.server, settings, state))
-        if missing:
+        whole = not settings.verify and has_model(pin, state)
+        reserving = _must_reserve([file["sha256"] for file in files], node)
+        if whole and pins.is_recorded(pin, server, state) and not reserving:
+            continue
+        plan.work.setdefault("models", []).append(
+            _reserved(stock.model_want(pin, label, server, settings, state), node)
+        )
+        if missing := [file for file in files if file["sha256"] not in state["models"]]:
             size = sum(file["size"] or 0 for file in missing)
-            plan.steps.append(f"fetch {name} ({f'{human_size(size)}, {size} bytes' if size else 'size unknown'})")
+            plan.steps.append(f"fetch {label} ({f'{human_size(size)}, {size} bytes' if size else 'size unknown'})")
+        elif whole:
+            plan.steps.append(f"keep {label} for a later run" if reserving else f"record the revision of {label}")
         else:
-            plan.steps.append(f"pin {name}" if whole else f"verify, and repair if need be, {name}")
+            plan.steps.append(f"verify {label}, and repair it if need be")
 
 
-def plan_units(plan: Plan, settings: NodeSettings, state: dict[str, Any]) -> None:
+def _reserving(node: Node) -> SupplyRequest:
+    return {} if "service" in node.scope.roles else {"reserve": True}
+
+
+def _reserved(want: Want, node: Node) -> Want:
+    repair = want["repair"] and _reserved(want["repair"], node)
+    return {**want, "request": {**want["request"], **_reserving(node)}, "repair": repair}
+
+
+def _must_reserve(entries: Sequence[str | None], node: Node) -> bool:
+    """Whether the next switch could prune one of these before a release has used it."""
+    specs = [found["release"]["spec"] for found in node.state["instances"].values() if found["release"]]
+    used = [name for spec in specs for name in (engine_name(spec["engine"]), *(x["sha256"] for x in spec["files"]))]
+    return bool(_reserving(node)) and not set(entries) <= {*used, *node.state["reserved"]}
+
+
+def _skipped(label: str, role: str) -> str:
+    return f"This node does not have {label}, and --skip-tags leaves out the role {role}. Do not skip that role."
+
+
+def plan_units(plan: NodePlan, settings: NodeSettings, state: NodeState) -> None:
     files = [name for name in node_files.outdated_units(state) if not node_files.needs_trial(name, state)]
-    disabled = [server.name for server in settings.instances if not state["instances"][server.name]["enabled"]]
+    disabled = [layout.Instance(x.name).unit for x in settings.instances if not state["instances"][x.name]["enabled"]]
     if files or disabled:
-        plan.work["units"] = {"files": files, "enable": [layout.Instance(name).unit for name in disabled]}
+        plan.work["units"] = {"files": files, "enable": disabled}
         plan.steps += [f"install {', '.join(files)}"] if files else []
-        plan.steps += [f"start {name} at boot" for name in disabled]
+        plan.steps += [f"enable {unit}, so that it starts at boot" for unit in disabled]

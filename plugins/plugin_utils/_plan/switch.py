@@ -2,32 +2,35 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from ...module_utils._base import layout
 from ...module_utils._base.sizes import human_size
-from ...module_utils._operations import tuning
-from ...module_utils._system import ports
+from ...module_utils._contracts.jobs import ReleaseOrder
+from ...module_utils._contracts.keys import key_tag
+from ...module_utils._contracts.spec import Spec
+from ...module_utils._contracts.state import NodeState, ReleaseState, port_refusal
+from ...module_utils._contracts.tuning import OLLAMA
 from .._memory.sizing import Tenant
 from .._settings.reader import NodeSettings, ServerSettings
 from .._settings.role_data import UNITS
 from . import node_files
-from .result import Choice, Plan
-from .spec import Spec, diff, differences, make_spec
+from .endpoints import endpoint_of
+from .result import Choice, InstancePlan, Node, NodePlan, has_model
+from .spec import diff, differences, make_spec
 
 
-def unlisted(settings: NodeSettings, state: dict[str, Any]) -> list[str]:
+def unlisted(settings: NodeSettings, state: NodeState) -> list[str]:
     return [name for name in state["instances"] if name not in {server.name for server in settings.instances}]
 
 
-def models_served(state: dict[str, Any]) -> list[str]:
+def models_served(state: NodeState) -> list[str]:
     return [found["probe"]["model"] for found in state["instances"].values() if found["probe"]]
 
 
-def plan_unlisted(plan: Plan, settings: NodeSettings, state: dict[str, Any]) -> None:
+def plan_unlisted(plan: NodePlan, settings: NodeSettings, state: NodeState) -> None:
     for name in unlisted(settings, state):
         if settings.remove_instances:
             plan.switch().setdefault("remove", []).append(name)
+            plan.instances.setdefault(name, InstancePlan()).leaving = True
             plan.steps.append(f"remove the instance {name}")
         else:
             plan.warnings.append(
@@ -36,102 +39,97 @@ def plan_unlisted(plan: Plan, settings: NodeSettings, state: dict[str, Any]) -> 
             )
 
 
-def plan_port(plan: Plan, server: ServerSettings, settings: NodeSettings, state: dict[str, Any]) -> None:
+def plan_port(plan: NodePlan, server: ServerSettings, settings: NodeSettings, state: NodeState) -> None:
     owner = state["instances"][server.name]["port_owner"]
     if not owner or owner["instance"] == server.name:
         return
     if settings.remove_instances and owner["instance"] in unlisted(settings, state):
         return
-    allowed = settings.take_over or (settings.stop_ollama and owner["unit"] == tuning.OLLAMA)
+    allowed = settings.take_over or (settings.stop_ollama and owner["unit"] == OLLAMA)
     if allowed and owner["unit"] and not owner["instance"]:
         plan.serving.append(server.alias)  # it has clients of its own, so it too is replaced in batches
         plan.switch().setdefault("take_over", {})[server.name] = owner["unit"]
         plan.steps.append(f"stop and disable {owner['unit']}, which holds port {server.port}")
     else:
-        plan.problems.append(ports.refusal(server.port, owner))
+        plan.problems.append(port_refusal(server.port, owner))
 
 
-def key_problems(server: ServerSettings, release: dict[str, Any] | None) -> list[str]:
+def key_problems(server: ServerSettings, release: ReleaseState | None) -> list[str]:
     if release and release["locks_out"] and not server.replace_keys:
         return [
-            f"llama_api_key shares no key with the running server {server.name}, so every client would be locked out. "
+            f"llama_api_key has no key of the running instance {server.name}, so every client would be locked out. "
             "Was the key made afresh on another controller? Bring the running key, list it beside the new one, "
             "or set llama_replace_keys=true."
         ]
     if release and release["spec"]["keyed"] and not server.api_key and not server.allow_anonymous:
         return [
-            f"llama_api_key is empty, and the running server {server.name} has a key. "
+            f"llama_api_key is empty, and the running instance {server.name} has a key. "
             "To drop it, set llama_allow_anonymous=true."
         ]
     return []
 
 
-def plan_release(plan: Plan, choice: Choice, tenant: Tenant, settings: NodeSettings, state: dict[str, Any]) -> None:
-    server, found = choice.server, state["instances"][choice.server.name]
+def plan_release(plan: NodePlan, choice: Choice, tenant: Tenant, node: Node) -> None:
+    server, settings, state = choice.server, node.settings, node.state
+    found = state["instances"][server.name]
+    release, rejected = found["release"], found["rejected"]
     spec = make_spec(tenant, choice.engine, choice.pin, state["hardware"], settings)
-    new_keys = bool(found["release"]) and "keys" in found["release"]["other_secrets"]
-    plan.instances[server.name] = {**summary(spec, found), "memory": tenant.footprint.total, "new_keys": new_keys}
-    rejected = found["rejected"]
-    if rejected and rejected["spec"] == spec and "environment" not in rejected["other_secrets"] and not settings.force:
+    was_rejected = rejected and rejected["spec"] == spec and "environment" not in rejected["other_secrets"]
+    if release and was_rejected and not settings.force:
         plan.problems.append(
-            f"{server.name} was rolled back from these very settings. Change them, or set llama_force=true. "
-            f"What it runs now differs in {', '.join(_changes(found['release'], spec)) or 'nothing else'}."
+            f"The instance {server.name} was rolled back from these settings. Change them, or set llama_force=true. "
+            f"What it runs now differs in {', '.join(_changes(release, spec)) or 'nothing else'}."
         )
     if settings.gated and "--path" in server.args:
         plan.problems.append("llama_args holds --path, which a node behind a gateway needs for its health page.")
-    reason = _reason_to_switch(plan, choice, spec, settings, state)
+    reason, is_recovery = _reason_to_switch(plan, choice, spec, node)
     if not reason:
         return
     request = plan.switch()
-    plan.pending.append(server.name)
-    plan.work["releases"].append({"instance": server.name, "spec": spec, "pin": choice.pin, "memory": tenant.memory})
+    wanted = endpoint_of(spec, list(map(key_tag, server.api_key)), node, server.name)
+    plan.instances.setdefault(server.name, InstancePlan()).wanted = wanted
+    order = ReleaseOrder(instance=server.name, spec=spec, pin=choice.pin, memory=tenant.memory)
+    plan.work.setdefault("releases", []).append(order)
     if found["active"] and not found["probe"]:
         request.setdefault("failing", {})[server.name] = found["invocation"]
     if node_files.needs_trial(layout.UNIT_TEMPLATE, state):
         request["unit"] = UNITS[layout.UNIT_TEMPLATE]
     size = f"{tenant.load.context} tokens, up to {human_size(tenant.footprint.total)}"
-    verb = "restart" if found["release"] else "start"
-    plan.steps.append(f"{verb} {server.name} with {server.alias} ({size}){reason}")
-    plan.diff.append(diff(server.name, found["release"]["spec"] if found["release"] else None, spec))
+    step = f"{'restart' if release else 'start'} the instance {server.name} with {server.alias} ({size}){reason}"
+    plan.steps.append(step)
+    plan.recoveries += [step] if is_recovery else []
+    plan.diff.append(diff(server.name, release["spec"] if release else None, spec))
 
 
-def plan_bystanders(plan: Plan) -> None:
+def plan_bystanders(plan: NodePlan, instances: list[str]) -> None:
     """A compile or a load beside an instance can cost it its memory, so it is proved again too."""
-    bystanders = [name for name in plan.instances if name not in plan.pending]
-    if plan.pending and bystanders:
+    pending = plan.pending
+    if pending and (bystanders := [name for name in instances if name not in pending]):
         plan.switch()["bystanders"] = bystanders
 
 
-def summary(spec: Spec, found: dict[str, Any]) -> dict[str, Any]:
-    """What the report and the gateway need to know: the instance as it is to be, and as it is `running`."""
-
-    def face(spec: Spec) -> dict[str, Any]:
-        return {key: spec[key] for key in ("alias", "host", "port", "tls", "keyed", "devices", "parallel")}
-
-    return {**face(spec), "probe": found["probe"], "running": found["release"] and face(found["release"]["spec"])}
-
-
-def _changes(release: dict[str, Any], spec: Spec) -> list[str]:
+def _changes(release: ReleaseState, spec: Spec) -> list[str]:
     settings = {"keys": "llama_api_key", "environment": "llama_env"}
     return differences(release["spec"], spec) + [settings.get(x, f"llama_{x}") for x in release["other_secrets"]]
 
 
-def _reason_to_switch(
-    plan: Plan, choice: Choice, spec: Spec, settings: NodeSettings, state: dict[str, Any]
-) -> str | None:
-    found = state["instances"][choice.server.name]
+def _reason_to_switch(plan: NodePlan, choice: Choice, spec: Spec, node: Node) -> tuple[str, bool]:
+    """The end of the step's sentence, or nothing, and whether the only reason is that the server is down."""
+    state, found = node.state, node.state["instances"][choice.server.name]
     release = found["release"]
     if not release:
-        return f" on port {spec['port']}"
+        return f" on port {spec['port']}", False
     changes = _changes(release, spec)
     if node_files.needs_trial(layout.UNIT_TEMPLATE, state):
         changes.append("the unit file")
+    if release["agent"] != node_files.agent_path(state["agents"]).name:
+        changes.append("the agent")
     if changes:
-        return f", for a change of {', '.join(changes)}"
-    if not found["probe"]:
-        return f", as it does not answer. {found['problem']}"
+        return f", for a change of {', '.join(changes)}", False
+    if found["trouble"]:
+        return f", as it does not answer. {found['trouble']['message']}", True
     if release["stale"] or not release["untouched"]:
-        return ", as its files have changed"
-    if settings.verify or not choice.engine.stored or not choice.has_model(state):
-        return ", if a file had to be repaired"
-    return ", if it does not answer after the tuning" if "tuning" in plan.work else None
+        return ", as its files have changed", False
+    if node.settings.verify or not choice.engine.stored or not has_model(choice.pin, state):
+        return ", if a file had to be repaired", False
+    return ", if it does not answer after the tuning" if "tuning" in plan.work else "", False

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from ...module_utils._base.errors import FleetError
-from ...module_utils._operations.tuning import OLLAMA_PORT, Wish
+from ...module_utils._contracts.tuning import OLLAMA_PORT, TuningState, Wish
 from .._settings.reader import NodeSettings
+from .result import Node, NodePlan, TuningWork
 
 
 def wish_of(settings: NodeSettings) -> Wish:
@@ -18,7 +17,15 @@ def wish_of(settings: NodeSettings) -> Wish:
     )
 
 
-def tuning_work(settings: NodeSettings, found: dict[str, Any] | None) -> dict[str, Any] | None:
+def plan_tuning(plan: NodePlan, node: Node) -> None:
+    if work := plan.attempt(_tuning_work, node.settings, node.state["tuning"]):
+        plan.work["tuning"] = work
+        plan.steps.append(_describe(work["request"]["wish"]))
+        if "service" not in node.scope.roles:  # or the switch proves them
+            plan.work["proof"] = {"instances": [name for name, instance in plan.instances.items() if instance.probe]}
+
+
+def _tuning_work(settings: NodeSettings, found: TuningState | None) -> TuningWork | None:
     if found is None:
         return None
     wish = _checked(wish_of(settings), found)
@@ -37,12 +44,12 @@ def tuning_work(settings: NodeSettings, found: dict[str, Any] | None) -> dict[st
     return {"request": {"wish": wish, "allow_reboot": settings.allow_reboot}, "at_boot": at_boot}
 
 
-def describe(wish: Wish) -> str:
+def _describe(wish: Wish) -> str:
     parts = [f"{name.replace('_', ' ')}{'' if value is True else f' {value}'}" for name, value in wish.items() if value]
-    return f"tune: {', '.join(parts)}" if parts else "undo the tuning"
+    return f"tune the board: {', '.join(parts)}" if parts else "undo the tuning"
 
 
-def _checked(wish: Wish, found: dict[str, Any]) -> Wish:
+def _checked(wish: Wish, found: TuningState) -> Wish:
     """The wish, with the power mode spelt as the board spells it."""
     problems = []
     modes = {_plain(name): name for name in found["power_modes"]}

@@ -6,10 +6,15 @@ import re
 from collections.abc import Mapping
 
 from ...module_utils._base.errors import FleetError
-from ...module_utils._hardware.board import JETSONS, NVIDIA_BOARDS
-from ...module_utils._hardware.detect import ONEAPI_ROOT, ROCM_ROOT, Hardware
-from ...module_utils._hardware.gpus import Gpu
-from ...module_utils._hardware.sysfs import version_tuple
+from ...module_utils._contracts.hardware import (
+    JETSONS,
+    NVIDIA_BOARDS,
+    ONEAPI_ROOT,
+    ROCM_ROOT,
+    Gpu,
+    Hardware,
+    version_tuple,
+)
 
 _UNIFIED_MEMORY = "GGML_CUDA_ENABLE_UNIFIED_MEMORY"
 _DEVICE_PREFIXES = {"cuda": "CUDA", "rocm": "ROCm", "vulkan": "Vulkan", "sycl": "SYCL"}

@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from ...module_utils._base.errors import FleetError
-from ...module_utils._contracts.recipe import engine_name, without_logins
-from ...module_utils._hardware.detect import Hardware
+from ...module_utils._contracts.hardware import Hardware
+from ...module_utils._contracts.recipe import ArchiveRecipe, Recipe, SourceRecipe, engine_name, without_logins
+from ...module_utils._contracts.state import NodeState
 from .._settings.reader import ServerSettings
 from . import backends
 from .toolchain import build_packages, cuda_version, runtime_packages, toolchain
@@ -32,7 +32,7 @@ _BUILD_OF_TAG = {"v0.8.0": "b11960", "v0.9.0": "b12110", "v1.0.0": "b12359", "v1
 @dataclass(frozen=True)
 class Engine:
     backend: str
-    recipe: dict[str, Any]
+    recipe: Recipe
     environment: dict[str, str]
     docker_flags: list[str]
     packages: list[str]
@@ -45,7 +45,7 @@ class Engine:
         return engine_name(self.recipe)
 
 
-def choose_engine(server: ServerSettings, state: dict[str, Any], givers: Mapping[str, str] | None = None) -> Engine:
+def choose_engine(server: ServerSettings, state: NodeState, givers: Mapping[str, str] | None = None) -> Engine:
     """`givers` names the neighbour, if any, that has an engine or is to compile it."""
     hardware = state["hardware"]
     backend = backends.choose_backend(hardware, server.backend)
@@ -70,24 +70,24 @@ def choose_engine(server: ServerSettings, state: dict[str, Any], givers: Mapping
     return Engine(backend, recipe, environment, flags, packages, stored, compiler, giver)
 
 
-def describe(recipe: dict[str, Any]) -> str:
+def describe(recipe: Recipe) -> str:
     if recipe["kind"] == "source":
         return f"llama.cpp {recipe['version']} for {recipe['backend']}"
     if recipe["kind"] == "archive":
         return f"the llama.cpp archive {recipe['sha256'][:12]}"
-    return str(recipe["image"] if recipe["kind"] == "image" else recipe["path"])
+    return recipe["image"] if recipe["kind"] == "image" else recipe["path"]
 
 
-def _recipe(server: ServerSettings, backend: str, state: dict[str, Any]) -> dict[str, Any]:
+def _recipe(server: ServerSettings, backend: str, state: NodeState) -> Recipe:
     hardware = state["hardware"]
     if server.runtime == "docker":
         return {"kind": "image", "image": server.image or backends.default_image(hardware, backend, server.version)}
     if server.engine == "source":
         return _source_recipe(server, backend, hardware)
     if server.engine == "archive":
-        recipe: dict[str, Any] = {"kind": "archive", "sha256": server.archive_sha256, "variant": None}
+        recipe: ArchiveRecipe = {"kind": "archive", "sha256": server.archive_sha256, "variant": None}
         if not server.archive_url:
-            recipe.update(variant=backends.archive_variant(hardware, backend), version=server.version)
+            recipe.update({"variant": backends.archive_variant(hardware, backend), "version": server.version})
         return recipe
     fingerprint = state["instances"][server.name]["engine_fingerprint"]
     if not fingerprint:
@@ -95,7 +95,7 @@ def _recipe(server: ServerSettings, backend: str, state: dict[str, Any]) -> dict
     return {"kind": "existing", "path": server.engine_path, "fingerprint": fingerprint}
 
 
-def _source_recipe(server: ServerSettings, backend: str, hardware: Hardware) -> dict[str, Any]:
+def _source_recipe(server: ServerSettings, backend: str, hardware: Hardware) -> SourceRecipe:
     tools = toolchain(hardware, backend, server.cuda_architectures)
     # A shallow clone would call itself build 1, and get the newest web UI in place of its own.
     build = _BUILD_OF_TAG.get(server.version, server.version)
@@ -107,7 +107,6 @@ def _source_recipe(server: ServerSettings, backend: str, hardware: Hardware) -> 
         "backend": backend,
         **tools,
         "cmake_options": {**_CMAKE_OPTIONS, **numbered, **tools["cmake_options"], **server.cmake_options},
-        # A binary is safe only on the system, CPU and toolkit that it was built for.
         "system": [hardware["architecture"], hardware["distribution"]["id"], hardware["distribution"]["version"]],
         "cpu": hardware["cpu"]["features"],
         "l4t": hardware["l4t"],

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import re
 from pathlib import PurePosixPath
-from typing import TypedDict
 
 from ...module_utils._base.errors import FleetError
-from ...module_utils._hardware.board import NVIDIA_BOARDS
-from ...module_utils._hardware.detect import ONEAPI_ROOT, ROCM_ROOT, Hardware
-from ...module_utils._hardware.sysfs import version_tuple
+from ...module_utils._contracts.hardware import NVIDIA_BOARDS, ONEAPI_ROOT, ROCM_ROOT, Hardware, version_tuple
+from ...module_utils._contracts.recipe import Toolchain
 from .backends import has_usable_rocm, used_gpus
 
 _PIP_CMAKE = "cmake==3.31.6"
@@ -46,13 +44,6 @@ _FIRST_CUDA = {
     121: "12.9",
 }
 _ARCHITECTURE = re.compile(r"([0-9]{2,3})[af]?(-real|-virtual)?|native|all|all-major")
-
-
-class Toolchain(TypedDict):
-    cmake_options: dict[str, str]
-    environment: dict[str, str]
-    pip_cmake: str | None  # a requirement to install, where the distribution's CMake is too old
-    setup_script: str | None  # a file for the build's shell to source
 
 
 def runtime_packages(hardware: Hardware, backend: str) -> list[str]:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypedDict
 
+from ...module_utils._contracts.bench import BenchResult, Measurement, Setup, figures_of
 from .deploy import table
 
 FORMAT = 1
@@ -15,20 +16,37 @@ MODEL_WIDTH = 12  # at least, however long the nodes' names are
 HEADINGS = ("NODE", "STATE", "MODEL", "PROMPT/S", "TOKENS/S", "FIRST MS")
 SPEEDS = {"prompt_tokens_per_second": "reads prompts", "generated_tokens_per_second": "generates"}
 
-Entry = dict[str, Any]  # one instance, or one node that has none to show
+
+class Entry(TypedDict):
+    """One instance, or one node that has none to show."""
+
+    name: str
+    node: str
+    instance: str | None
+    state: str
+    note: str | None
+    model: str | None
+    twins: list[str]
+    setup: Setup | None
+    measurement: Measurement | None
 
 
 def entries_of(results: Mapping[str, Mapping[str, Any]]) -> list[Entry]:
     """`results` holds what each node's task registered."""
     entries = [entry for node, result in results.items() for entry in _entries_of_node(node, result)]
-    measured = [entry for entry in entries if entry["measurement"]]
-    for entry in measured:
-        twins = [other for other in measured if other is not entry and _identity(other) == _identity(entry)]
+    measured = [(entry, entry["measurement"]) for entry in entries if entry["measurement"]]
+    for entry, measurement in measured:
+        twins = [
+            other
+            for other, its in measured
+            if other is not entry and _identity(other, its) == _identity(entry, measurement)
+        ]
         entry["twins"] = [twin["name"] for twin in twins]
-        if entry["measurement"]["disturbed"]:
-            entry.update(state="disturbed", note="Other clients used it meanwhile, which spoils its figures.")
-        elif lags := [lag for speed in SPEEDS if (lag := _lag(entry, twins, speed))]:
-            entry.update(state="slow", note=f"It {' and '.join(lags)}. Check its power mode, cooling and other load.")
+        if measurement["disturbed"]:
+            entry["state"], entry["note"] = "disturbed", "Other clients used it meanwhile, which spoils its figures."
+        elif lags := [lag for speed in SPEEDS if (lag := _lag(measurement, twins, speed))]:
+            entry["state"] = "slow"
+            entry["note"] = f"It {' and '.join(lags)}. Check its power mode, cooling and other load."
     return entries
 
 
@@ -44,7 +62,7 @@ def _entries_of_node(node: str, result: Mapping[str, Any]) -> list[Entry]:
     ]
 
 
-def _entry(node: str, instance: str | None, state: str, found: Mapping[str, Any]) -> Entry:
+def _entry(node: str, instance: str | None, state: str, found: BenchResult) -> Entry:
     return {
         "name": node if instance in (None, "default") else f"{node}/{instance}",
         "node": node,
@@ -58,22 +76,23 @@ def _entry(node: str, instance: str | None, state: str, found: Mapping[str, Any]
     }
 
 
-def _identity(entry: Entry) -> list[Any]:
-    return [entry["setup"], *(entry["measurement"][key] for key in ("build", "prompt_tokens", "generated_tokens"))]
+def _identity(entry: Entry, measurement: Measurement) -> list[object]:
+    return [entry["setup"], measurement["build"], measurement["prompt_tokens"], measurement["generated_tokens"]]
 
 
-def _lag(entry: Entry, twins: list[Entry], speed: str) -> str | None:
+def _lag(measurement: Measurement, twins: list[Entry], speed: str) -> str | None:
     """The fastest twin is the yardstick, as two have no majority. Noise slows some repeats, but a fault slows all."""
     if not twins:
         return None
-    fastest = max(twins, key=lambda twin: _median(twin, speed))
-    if max(sample[speed] for sample in entry["measurement"]["samples"]) >= (1 - SLOW_BY) * _median(fastest, speed):
+    fastest = max(twins, key=lambda twin: median_of(twin, speed))
+    if max(figures_of(sample)[speed] for sample in measurement["samples"]) >= (1 - SLOW_BY) * median_of(fastest, speed):
         return None
-    return f"{SPEEDS[speed]} {1 - _median(entry, speed) / _median(fastest, speed):.0%} slower than {fastest['name']}"
+    lag = 1 - measurement["median"][speed] / median_of(fastest, speed)
+    return f"{SPEEDS[speed]} {lag:.0%} slower than {fastest['name']}"
 
 
-def _median(entry: Entry, key: str) -> float:
-    return float(entry["measurement"]["median"][key])
+def median_of(entry: Entry, key: str) -> float:
+    return entry["measurement"]["median"][key] if entry["measurement"] else 0
 
 
 def render(entries: list[Entry]) -> str:
@@ -92,5 +111,5 @@ def render(entries: list[Entry]) -> str:
 
 def _row(entry: Entry) -> tuple[str, ...]:
     state = entry["state"].upper() if entry["state"] in ("slow", "failed", "unreachable") else entry["state"]
-    figures = [f"{_median(entry, key):.1f}" if entry["measurement"] else "" for key in (*SPEEDS, "first_token_ms")]
+    figures = [f"{median_of(entry, key):.1f}" if entry["measurement"] else "" for key in (*SPEEDS, "first_token_ms")]
     return (entry["name"], state, entry["model"] or "", *figures)

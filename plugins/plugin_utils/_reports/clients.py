@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import json
 import shlex
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from .deploy import url_of
+from ...module_utils._contracts.routes import UNIT
+from .._gateway.plan import Gateway
+from .._gateway.routes import accepted_keys
+from .._plan.endpoints import url_of
+from .._plan.outcome import NodeOutcome
+from .._plan.result import Endpoint
 
 MODELS_SHOWN = 8
 _LOOPBACK = ("127.", "::1", "localhost")
 # By the kind of model that the probe found, the best example first.
-_REQUESTS: dict[str, tuple[str, dict[str, Any]]] = {
+_REQUESTS: dict[str, tuple[str, dict[str, object]]] = {
     "completion": ("chat/completions", {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 64}),
     "embedding": ("embeddings", {"input": "Hello"}),
     "rerank": ("rerank", {"query": "Hello", "documents": ["Hi"]}),
@@ -30,7 +35,7 @@ class Server(NamedTuple):
     kind: str = ""  # the probe of a busy or sleeping server does not tell
 
 
-class Gateway(NamedTuple):
+class GatewayEntry(NamedTuple):
     node: str
     url: str
     keyed: bool
@@ -41,36 +46,35 @@ class Route(NamedTuple):
     """How to reach one model."""
 
     server: Server  # the first that has it
-    entry: Server | Gateway
+    entry: Server | GatewayEntry
     context: int
     kind: str
 
 
-def server_of(node: str, address: str, name: str, instance: Mapping[str, Any]) -> Server:
-    node_only = instance["host"].startswith(_LOOPBACK) and not address.startswith(_LOOPBACK)
-    return Server(node, name, instance["alias"], url_of(address, instance), instance["keyed"], node_only)
+def server_of(node: str, address: str, name: str, endpoint: Endpoint) -> Server:
+    node_only = endpoint.host.startswith(_LOOPBACK) and not address.startswith(_LOOPBACK)
+    url = url_of(address, endpoint.host, endpoint.port, endpoint.tls)
+    return Server(node, name, endpoint.alias, url, bool(endpoint.key_tags), node_only)
 
 
-def answering(node: str, plan: Mapping[str, Any], switch: Mapping[str, Any]) -> list[Server]:
-    """The servers of a node that this run has proved. `plan` and `switch` are registered results."""
-    if switch.get("failed") or switch.get("unreachable"):
-        return []
-    servers = []
-    for name, instance in plan.get("instances", {}).items():
-        probe = switch.get("probes", {}).get(name) or (name not in plan["pending"] and instance["probe"])
-        if probe:
-            server = server_of(node, plan["address"], name, instance)
-            servers.append(server._replace(context=probe["context"], kind=probe["kind"]))
-    return servers
+def answering(node: str, outcome: NodeOutcome) -> list[Server]:
+    """The servers of a node that this run has proved."""
+    return [
+        server_of(node, outcome.address, each.instance, each.endpoint)._replace(
+            context=each.probe["context"], kind=each.probe["kind"]
+        )
+        for each in outcome.servers
+        if each.probe and each.is_proved and not outcome.failure
+    ]
 
 
-def gateway_of(node: str, result: Mapping[str, Any]) -> Gateway | None:
-    if result.get("failed") or "port" not in result:
-        return None
-    return Gateway(node, url_of(result["address"], {**result, "host": "0.0.0.0"}), result["keyed"], result["models"])
+def gateway_of(node: str, gateway: Gateway) -> GatewayEntry:
+    settings, routes = gateway.settings, gateway.state["routes"]
+    url = url_of(gateway.address, "0.0.0.0", settings.gateway_port, bool(settings.tls_cert))
+    return GatewayEntry(node, url, bool(accepted_keys(routes)), sorted({route["model"] for route in routes}))
 
 
-def routes_of(servers: Sequence[Server], gateways: Sequence[Gateway]) -> list[Route]:
+def routes_of(servers: Sequence[Server], gateways: Sequence[GatewayEntry]) -> list[Route]:
     """One for each model that has answered. The first is the one to show, and the clients' default."""
     by_model: dict[str, list[Server]] = {}
     for server in sorted(servers, key=lambda each: each.node_only):
@@ -108,6 +112,8 @@ def invitation(routes: Sequence[Route], env_file: str | None = None) -> str:
         lines.append(f"Key:     {f'. {shlex.quote(env_file)}' if env_file else by_hand}")
     if first.entry.url.startswith("https:"):
         lines.append("TLS:     add --cacert FILE if this machine does not trust the certificate")
+    if isinstance(first.entry, GatewayEntry):
+        lines.append(f"Log:     `journalctl -u {UNIT}` on {first.entry.node}")
     return "\n".join([*lines, "", curl(first)])
 
 

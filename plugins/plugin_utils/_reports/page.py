@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import datetime
-from typing import Any
 
 import jinja2
 
 from ...module_utils._base.sizes import human_size
 from .._settings.role_data import COLLECTION
 from . import status_text
-from .bench import Entry
-from .status import UNHEALTHY, Node
+from .bench import Entry, median_of
+from .status import UNHEALTHY, HostStatus, InstanceStatus
 from .status_text import grouped, label
 
 TEMPLATE = COLLECTION / "playbooks/templates/report.html.j2"
@@ -30,7 +29,7 @@ _BENCH_CHARTS = {
 }
 
 
-def status_page(nodes: Sequence[Node], time: datetime) -> str:
+def status_page(nodes: Sequence[HostStatus], time: datetime) -> str:
     nodes = sorted(nodes, key=lambda node: (node["healthy"], not (node["drift"] or node["refusals"])))
     instances = [(node, each) for node in nodes for each in node["instances"]]
     speeds = [(label(node, each), each, each["tokens_per_second"]) for node, each in instances]
@@ -42,6 +41,7 @@ def status_page(nodes: Sequence[Node], time: datetime) -> str:
         states=Counter(each["state"] for _node, each in instances),
         findings=status_text.findings_of(nodes),
         instances=[{**each, "label": label(node, each), "node": node} for node, each in instances],
+        commands=status_text.commands_of(nodes),
         budgets=[_budget(node) for node in nodes if status_text.memory_budget(node)],
         charts=[_chart("Speed", "Tokens per second in one short probe. bench.yml measures with care.", speeds)],
     )
@@ -63,32 +63,35 @@ def bench_page(entries: Sequence[Entry], time: datetime) -> str:
             if entry["note"]
         ),
         instances=[],
+        commands=[],
         budgets=[],
         charts=[
-            _chart(*words, ((entry["name"], entry, entry["measurement"]["median"][key]) for entry in measured))
+            _chart(*words, ((entry["name"], entry, median_of(entry, key)) for entry in measured))
             for key, words in _BENCH_CHARTS.items()
         ],
     )
 
 
-def _budget(node: Node) -> dict[str, Any]:
+def _budget(node: HostStatus) -> dict[str, object]:
     """The bar's full length is the node's room, unless that is exceeded."""
     parts, used = status_text.memory_budget(node), status_text.memory_used(node)
     total = sum(parts.values())
-    scale = max(node["room"], total, used)
+    scale = max(node["room"] or 0, total, used)
     return {"name": node["name"], "parts": parts, "total": total, "used": used, "room": node["room"], "scale": scale}
 
 
-def _chart(title: str, caption: str, values: Iterable[tuple[str, Entry, float | None]]) -> dict[str, Any]:
+def _chart(
+    title: str, caption: str, values: Iterable[tuple[str, Entry | InstanceStatus, float | None]]
+) -> dict[str, object]:
     """Instances of one model lie together, as only those can be compared."""
-    models: dict[str, list[dict[str, Any]]] = {}
+    models: dict[str, list[dict[str, object]]] = {}
     bars = [(name, entry, value) for name, entry, value in values if value]
     for name, entry, value in sorted(bars, key=lambda bar: -bar[2]):
-        models.setdefault(entry["model"], []).append({"name": name, "state": entry["state"], "value": value})
+        models.setdefault(entry["model"] or "", []).append({"name": name, "state": entry["state"], "value": value})
     return {"title": title, "caption": caption, "models": models, "scale": max((each[2] for each in bars), default=0)}
 
 
-def _render(**content: Any) -> str:
+def _render(**content: object) -> str:
     environment = jinja2.Environment(
         autoescape=True,
         undefined=jinja2.StrictUndefined,

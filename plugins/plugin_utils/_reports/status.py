@@ -1,67 +1,96 @@
-"""How a node is, as status.json records it. Each value is picked by name, so that no secret comes along."""
+"""How a host is, as status.json records it. Each value is picked by name, so that no secret comes along."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+import shlex
+from typing import TypedDict, cast
 
 from ...module_utils._base.layout import Instance
+from ...module_utils._contracts.probe import gpus_in_use
+from ...module_utils._contracts.routes import UNIT, GatewayState
+from ...module_utils._contracts.state import InstanceState, ReleaseState, Trouble
 from .._gateway.routes import described
 from .._memory.footprint import Load, footprint
 from .._memory.sizing import room_of
-from .._plan.deploy import unsupported
-from .._plan.drift import drift_of
-from .._plan.result import Plan
-from .._platforms import engine
-from .._settings.reader import NodeSettings
+from .._plan.outcome import Progress, state_of
+from .._plan.result import Node, NodePlan
+from .._platforms.engine import describe
 
 FORMAT = 1
 UNHEALTHY = ("down", "absent", "unreachable", "failed")
 GATEWAY = "(gateway)"  # no instance can have this name
 
-Node = dict[str, Any]
+
+class InstanceStatus(TypedDict):
+    name: str | None
+    state: str
+    problem: str | None
+    model: str | None
+    engine: str | None
+    build: str | None
+    port: int | None
+    device: str | None
+    context: int | None
+    tokens_per_second: float | None
+    restarts: int | None
+    memory_budget: dict[str, int] | None
+    memory_used: int | None
+    command: str | None
+    log: str | None  # the command that shows it
 
 
-def status_of(
-    name: str, settings: NodeSettings, state: dict[str, Any], mistakes: Sequence[str], warnings: Sequence[str]
-) -> Node:
-    if reasons := unsupported(state["hardware"]):
-        return _unread(name, "failed", " ".join(reasons))
-    # Wrong settings count as unset, so a plan made from them would describe changes that nobody asked for.
-    plan = Plan(problems=list(dict.fromkeys(mistakes))) if mistakes else drift_of(settings, state)
-    listed = set(state["instances"]) if mistakes else {server.name for server in settings.instances}
+class HostStatus(TypedDict):
+    name: str
+    healthy: bool
+    room: int | None
+    disk_free: int | None
+    temperature: float | None
+    power_mode: str | None
+    drift: list[str] | None
+    refusals: list[str]
+    warnings: list[str]
+    instances: list[InstanceStatus]
+
+
+def status_of(name: str, node: Node, plan: NodePlan) -> HostStatus:
+    state, status = node.state, without_servers(name)
     telemetry, room = state["telemetry"], room_of(state["hardware"])
-    instances = [
-        _instance(each, found, each in listed, telemetry["memory_used"].get(each))
+    listed = set(state["instances"]) if node.mistakes else {server.name for server in node.settings.instances}
+    status["instances"] = [
+        _instance(each, found, each in listed, telemetry["memory_used"].get(each) if telemetry else None)
         for each, found in state["instances"].items()
     ] or [_blank("default", "absent", "It is not installed. Correct the settings, and run site.yml.")]
+    status["healthy"] = not any(each["state"] in UNHEALTHY for each in status["instances"])
     on_card = any(found["release"] and found["release"]["memory"]["gpu"] for found in state["instances"].values())
-    return {
-        "name": name,
-        "healthy": not any(each["state"] in UNHEALTHY for each in instances),
-        "room": room.main + (room.gpu if on_card else 0),
-        **{gauge: telemetry[gauge] for gauge in ("disk_free", "temperature", "power_mode")},
-        "drift": None if mistakes else plan.steps,
-        "refusals": plan.problems,
-        "warnings": [*warnings, *plan.warnings],
-        "instances": instances,
-    }
+    status["room"] = room.main + (room.gpu if on_card else 0)
+    if telemetry:
+        status["disk_free"], status["temperature"] = telemetry["disk_free"], telemetry["temperature"]
+        status["power_mode"] = telemetry["power_mode"]
+    # Wrong settings count as unset, so the plan would describe changes that nobody asked for.
+    status["drift"] = None if node.mistakes else plan.drift
+    status["refusals"] = list(dict.fromkeys([each.message for each in node.mistakes] or plan.problems))
+    status["warnings"] = list(node.warnings if node.mistakes else plan.warnings)
+    return status
 
 
-def without_servers(name: str) -> Node:
-    return {
-        "name": name,
-        "healthy": True,
-        **dict.fromkeys(("room", "disk_free", "temperature", "power_mode", "drift")),
-        "refusals": [],
-        "warnings": [],
-        "instances": [],
-    }
+def without_servers(name: str) -> HostStatus:
+    return HostStatus(
+        name=name,
+        healthy=True,
+        room=None,
+        disk_free=None,
+        temperature=None,
+        power_mode=None,
+        drift=None,
+        refusals=[],
+        warnings=[],
+        instances=[],
+    )
 
 
-def with_gateway(node: Node, found: Mapping[str, Any]) -> Node:
+def with_gateway(host: HostStatus, found: GatewayState) -> HostStatus:
     """A gateway is one more row of its host. It is healthy while it has a server for each of its models."""
-    routes, statuses = found["routes"], found["statuses"]
+    routes, statuses, log = found["routes"], found["statuses"], f"journalctl -u {UNIT}"
     reached = [route for route in routes if statuses.get(route["server"], "").startswith("UP")]
     missed = [
         f"The gateway does not reach {described(route)}: {statuses.get(route['server'], 'not loaded')}."
@@ -72,38 +101,44 @@ def with_gateway(node: Node, found: Mapping[str, Any]) -> Node:
     if not routes:
         row = _blank(GATEWAY, "absent", "It is not installed. Run site.yml.")
     elif not found["running"]:
-        row = _blank(GATEWAY, "down", "It is not running. Run site.yml, or see `journalctl -u 'llamafleet-gateway*'`.")
+        row = _blank(GATEWAY, "down", f"It is not running. Run site.yml, or see `{log}`.")
     elif unserved:
-        fix = "Mend their nodes, open their ports to the gateway, or run site.yml if a model has left the fleet."
+        fix = "Repair their nodes, open their ports to the gateway, or run site.yml if a model has left the fleet."
         row = _blank(GATEWAY, "down", f"It has no server for {', '.join(unserved)}. {fix}")
     else:
         row = _blank(GATEWAY, "routing", None)
     return {
-        **node,
-        "healthy": node["healthy"] and row["state"] not in UNHEALTHY,
-        "warnings": [*node["warnings"], *missed],
-        "instances": [*node["instances"], {**row, "engine": "HAProxy"}],
+        **host,
+        "healthy": host["healthy"] and row["state"] not in UNHEALTHY,
+        "warnings": [*host["warnings"], *missed],
+        "instances": [*host["instances"], {**row, "engine": "HAProxy", "log": log if routes else None}],
     }
 
 
-def nodes_of(results: Mapping[str, Mapping[str, Any]]) -> list[Node]:
-    """`results` holds what each node's task registered."""
-    return [result.get("node") or _without_answer(name, result) for name, result in results.items()]
+def unread(name: str, progress: Progress, is_node: bool = True) -> HostStatus:
+    said = " ".join(progress.message.split()).removeprefix("Task failed: ").rstrip(".")
+    advice = {
+        "unreachable": "\nCheck its power, its network, ansible_host and ansible_user.",
+        "failed": "\nA host needs Python 3.8 or later, and sudo: add -K for a password.",
+    }
+    state = "unreachable" if progress.failure == "unreachable" else "failed"
+    row = _blank(None if is_node else GATEWAY, state, f"{said}.{advice.get(str(progress.failure), '')}")
+    return {**without_servers(name), "healthy": False, "instances": [row]}
 
 
-def budget_of(release: Mapping[str, Any]) -> dict[str, int]:
+def budget_of(release: ReleaseState) -> dict[str, int]:
     """The bytes to which a release may grow, by part. Its own flags count, whatever the inventory says now."""
     flags = dict(release["spec"]["flags"])
 
     def number(flag: str) -> int:
-        return int(flags[flag]) if str(flags.get(flag)).isdigit() else 0
+        return int(str(flags[flag])) if str(flags.get(flag)).isdigit() else 0
 
     load = Load(
         context=number("--ctx-size") // number("--parallel"),
         parallel=number("--parallel"),
         backend="gpu" if "--n-gpu-layers" in flags else "cpu",
-        gpu_layers=flags.get("--n-gpu-layers", 0),
-        flash_attn=flags["--flash-attn"],
+        gpu_layers=str(flags.get("--n-gpu-layers", 0)),
+        flash_attn=str(flags["--flash-attn"]),
         flags=flags,
         cache_ram=number("--cache-ram"),
         checkpoints=number("--ctx-checkpoints"),
@@ -117,60 +152,46 @@ def budget_of(release: Mapping[str, Any]) -> dict[str, int]:
     }
 
 
-def _instance(name: str, found: Mapping[str, Any], listed: bool, memory_used: int | None) -> dict[str, Any]:
-    release, probe = found["release"], found["probe"]
+def _instance(name: str, found: InstanceState, listed: bool, memory_used: int | None) -> InstanceStatus:
+    release, probe, unit = found["release"], found["probe"], Instance(name).unit
     if probe:
-        entry = _blank(name, "asleep" if probe["asleep"] else "busy" if probe["busy"] else "answering", None)
+        entry = _blank(name, state_of(probe), None)
     elif not listed and not (release and (found["enabled"] or found["active"])):
         entry = _blank(name, "retired", None)
-    elif release:
-        entry = _blank(name, "down", _diagnosis(name, found))
+    elif release and found["trouble"]:
+        entry = _blank(name, "down", _diagnosis(found["trouble"], unit))
     else:
         entry = _blank(name, "absent", "It is not installed. Run site.yml.")
     if release:
-        spec, budget = release["spec"], budget_of(release)
-        entry.update(
-            model=spec["alias"],
-            engine=engine.describe(spec["engine"]),
-            port=spec["port"],
-            device=",".join(spec["devices"]) or "CPU",
-            restarts=found["restarts"],
-            memory_budget=None if entry["state"] == "retired" else budget,
-            memory_used=memory_used,
-        )
+        spec = release["spec"]
+        entry = {
+            **entry,
+            "model": spec["alias"],
+            "engine": describe(spec["engine"]),
+            "port": spec["port"],
+            "device": ",".join(spec["devices"]) or "CPU",
+            "restarts": found["restarts"],
+            "memory_budget": None if entry["state"] == "retired" else budget_of(release),
+            "memory_used": memory_used,
+            "command": shlex.join(release["command"]),
+            "log": f"journalctl -u {unit}",
+        }
     if probe:
-        placed = [each["name"] for each in probe["devices"] if each["kind"] == "device" and each["model_bytes"]]
-        entry.update(
-            build=probe["build"],
-            device=",".join(placed) or entry["device"],
-            context=probe["context"],
-            tokens_per_second=probe["tokens_per_second"] or None,
-        )
+        entry["build"], entry["context"] = probe["build"], probe["context"]
+        entry["device"] = ",".join(gpus_in_use(probe)) or entry["device"]
+        entry["tokens_per_second"] = probe["tokens_per_second"] or None
     return entry
 
 
-def _diagnosis(name: str, found: Mapping[str, Any]) -> str:
+def _diagnosis(trouble: Trouble, unit: str) -> str:
     """A failed probe and a crash come with their fix. A unit that merely is not running does not."""
-    problem, unit = str(found["problem"]), Instance(name).unit
-    if not problem.startswith(f"{unit} is "):
-        return problem
-    if "activating" in problem:
-        return f"{problem} If that lasts, see `journalctl -u {unit}` on the node."
-    return f"{problem} Run site.yml, or `sudo systemctl start {unit}` on the node."
+    fixes = {
+        "changing": f" If that lasts, see `journalctl -u {unit}` on the node.",
+        "stopped": f" Run site.yml, or `sudo systemctl start {unit}` on the node.",
+    }
+    return trouble["message"] + fixes.get(trouble["kind"], "")
 
 
-def _without_answer(name: str, result: Mapping[str, Any]) -> Node:
-    said = " ".join(str(result.get("msg", "")).split()).removeprefix("Task failed: ").rstrip(".")
-    if result.get("unreachable"):
-        return _unread(name, "unreachable", f"{said}.\nCheck its power, its network, ansible_host and ansible_user.")
-    return _unread(name, "failed", f"{said}.\nA node needs Python 3.8 or later, and sudo: add -K for a password.")
-
-
-def _unread(name: str, state: str, problem: str) -> Node:
-    return {**without_servers(name), "healthy": False, "instances": [_blank(None, state, problem)]}
-
-
-def _blank(name: str | None, state: str, problem: str | None) -> dict[str, Any]:
-    unknown = ("model", "engine", "build", "port", "device", "context", "tokens_per_second", "restarts")
-    memory = ("memory_budget", "memory_used")
-    return {"name": name, "state": state, "problem": problem, **dict.fromkeys((*unknown, *memory))}
+def _blank(name: str | None, state: str, problem: str | None) -> InstanceStatus:
+    unknown = dict.fromkeys(InstanceStatus.__annotations__)
+    return cast(InstanceStatus, {**unknown, "name": name, "state": state, "problem": problem})

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from ...module_utils._base.sizes import human_size
 from .deploy import table
-from .status import UNHEALTHY, Node
+from .status import GATEWAY, UNHEALTHY, HostStatus, InstanceStatus
 
 WIDTH = 100
-LEVELS = ("error", "refusal", "drift", "warning")  # the gravest first
+LEVELS = ("error", "refusal", "drift", "warning", "server")  # the gravest first
 INSTANCE_HEADINGS = ("NODE", "STATE", "MODEL", "ENGINE", "DEVICE", "CONTEXT", "TOKENS/S", "RESTARTS")
 NODE_HEADINGS = ("NODE", "IN USE", "BUDGET", "ROOM", "DISK FREE", "TEMP", "POWER", "DRIFT")
 
@@ -31,33 +31,57 @@ def grouped(found: Iterable[tuple[str, str, str]]) -> list[Finding]:
     return sorted(findings, key=lambda finding: LEVELS.index(finding.level))
 
 
-def findings_of(nodes: Sequence[Node]) -> list[Finding]:
+def findings_of(nodes: Sequence[HostStatus]) -> list[Finding]:
     return grouped(found for node in nodes for found in _findings_of_node(node))
 
 
-def label(node: Node, instance: Mapping[str, Any]) -> str:
-    return str(node["name"]) if instance["name"] in (None, "default") else f"{node['name']}/{instance['name']}"
+def commands_of(nodes: Sequence[HostStatus]) -> list[Finding]:
+    """What each server runs, and where its log is."""
+    return grouped(
+        (
+            "server",
+            label(node, each),
+            (f"Command: {each['command']}\n" if each["command"] else "") + f"Log: {each['log']}",
+        )
+        for node in nodes
+        for each in node["instances"]
+        if each["log"]
+    )
 
 
-def verdict(nodes: Sequence[Node]) -> str:
-    unhealthy = sum(not node["healthy"] for node in nodes)
-    if len(nodes) == 1:
-        return f"The node is {'not ' if unhealthy else ''}healthy"
-    if not unhealthy:
-        return f"All {len(nodes)} nodes are healthy"
-    return f"{unhealthy} of {len(nodes)} nodes {'is' if unhealthy == 1 else 'are'} not healthy"
+def label(node: HostStatus, instance: InstanceStatus) -> str:
+    return node["name"] if instance["name"] in (None, "default") else f"{node['name']}/{instance['name']}"
 
 
-def memory_used(node: Node) -> int:
+def verdict(hosts: Sequence[HostStatus]) -> str:
+    rows = [
+        (host["name"], each["name"] == GATEWAY, each["state"] in UNHEALTHY)
+        for host in hosts
+        for each in host["instances"]
+    ]
+    sentences = []
+    for kind in ("node", "gateway"):
+        own = [(name, unhealthy) for name, is_gateway, unhealthy in rows if is_gateway == (kind == "gateway")]
+        total, unhealthy = len({name for name, _bad in own}), len({name for name, bad in own if bad})
+        if total == 1:
+            sentences.append(f"The {kind} is {'not ' if unhealthy else ''}healthy")
+        elif unhealthy:
+            sentences.append(f"{unhealthy} of {total} {kind}s {'is' if unhealthy == 1 else 'are'} not healthy")
+        elif total:
+            sentences.append(f"All {total} {kind}s are healthy")
+    return ". ".join(sentences)
+
+
+def memory_used(node: HostStatus) -> int:
     return sum(each["memory_used"] or 0 for each in node["instances"])
 
 
-def memory_budget(node: Node) -> dict[str, int]:
+def memory_budget(node: HostStatus) -> dict[str, int]:
     budgets = [each["memory_budget"] for each in node["instances"] if each["memory_budget"]]
     return {part: sum(budget[part] for budget in budgets) for part in (budgets[0] if budgets else ())}
 
 
-def instance_row(node: Node, instance: Mapping[str, Any]) -> list[str]:
+def instance_row(node: HostStatus, instance: InstanceStatus) -> list[str]:
     state = instance["state"].upper() if instance["state"] in UNHEALTHY else instance["state"]
     speed = instance["tokens_per_second"] and f"{instance['tokens_per_second']:.1f}"
     engine = instance["build"] or (instance["engine"] or "").rpartition("llama.cpp ")[2]
@@ -65,26 +89,26 @@ def instance_row(node: Node, instance: Mapping[str, Any]) -> list[str]:
     return [label(node, instance), state, *("" if x is None else str(x) for x in (*cells, instance["restarts"]))]
 
 
-def node_row(node: Node) -> list[str]:
+def node_row(node: HostStatus) -> list[str]:
     sizes = (memory_used(node), sum(memory_budget(node).values()), node["room"])
     return [
         node["name"],
         *(human_size(size) if size else "" for size in sizes),
-        human_size(node["disk_free"]),
+        human_size(node["disk_free"] or 0),
         f"{node['temperature']:.0f} C" if node["temperature"] else "",
         node["power_mode"] or "",
         "refused" if node["refusals"] else "yes" if node["drift"] else "no",
     ]
 
 
-def render(nodes: Sequence[Node]) -> str:
+def render(nodes: Sequence[HostStatus]) -> str:
     instances = [instance_row(node, instance) for node in nodes for instance in node["instances"]]
     gauges = [node_row(node) for node in nodes if node["room"] is not None]
     tables = [_fitted([INSTANCE_HEADINGS, *instances]), *([_fitted([NODE_HEADINGS, *gauges])] if gauges else [])]
-    return "\n\n".join([*tables, *map(_paragraph, findings_of(nodes)), f"{verdict(nodes)}."])
+    return "\n\n".join([*tables, *map(_paragraph, [*commands_of(nodes), *findings_of(nodes)]), f"{verdict(nodes)}."])
 
 
-def _findings_of_node(node: Node) -> Iterator[tuple[str, str, str]]:
+def _findings_of_node(node: HostStatus) -> Iterator[tuple[str, str, str]]:
     yield from (("error", label(node, each), each["problem"]) for each in node["instances"] if each["problem"])
     yield from (("refusal", node["name"], f"site.yml would refuse: {each}") for each in node["refusals"])
     if node["drift"]:

@@ -7,7 +7,7 @@ import ipaddress
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
-from typing import Any, Callable
+from typing import Any, Callable, NamedTuple
 
 from ...module_utils._base.errors import FleetError
 from ...module_utils._contracts.model import Projector, Source, is_path
@@ -18,13 +18,15 @@ from .values import BadValueError
 PREFIX = "llama_"
 HUB = "https://huggingface.co"
 
+Values = dict[str, Any]  # variables by name, as Ansible gives them and until they are fields of the settings
+
 
 @dataclass(frozen=True)
 class ServerSettings:
     """The settings in which instances may differ."""
 
     name: str
-    model: Source
+    model: Source | None  # not every role needs one
     profile: str
     alias: str
     mmproj: Projector
@@ -158,13 +160,19 @@ _OTHER_NAMES = {
 }
 
 
+class Mistake(NamedTuple):
+    setting: str  # the variable that is to be corrected
+    message: str
+
+
 class Reader:
     """Reads one host's variables. A wrong value counts as unset, so that the mistakes after it are found too."""
 
     def __init__(self, environment: Mapping[str, str], read_file: Callable[[str], str]) -> None:
-        self.problems: list[str] = []
+        self.mistakes: list[Mistake] = []
         self.warnings: list[str] = []
         self._wrong: set[str] = set()
+        self._told: set[Mistake] = set()
         self._read_file = read_file
         self._defaults = self._typed(
             {
@@ -174,30 +182,32 @@ class Reader:
             }
         )
 
-    def node(self, variables: Mapping[str, Any], gated: bool = False) -> NodeSettings:
+    def node(self, variables: Values, gated: bool = False) -> NodeSettings:
         """`variables` holds only what the user has set."""
         self._report_unknown(name for name in variables if name not in role_data.OPTIONS)
         own = self._typed(variables)
-        servers = [self._server(name, own, overrides) for name, overrides in self._instances(own).items()]
-        instances = [server for server in servers if server]
+        instances = [self._server(name, own, overrides) for name, overrides in self._instances(own).items()]
         ports = [] if "port" in self._wrong else [server.port for server in instances]
         for port in sorted({port for port in ports if ports.count(port) > 1}):
             names = " and ".join(server.name for server in instances if server.port == port)
-            self.problems.append(f"The instances {names} share port {port}. Give each a llama_port of its own.")
+            self._note("port", f"The instances {names} share port {port}. Give each a llama_port of its own.")
         values = self._with_defaults(own, [field.name for field in fields(NodeSettings)])
         return NodeSettings(**{**values, "instances": instances, "gated": gated})
 
-    def gateway(self, variables: Mapping[str, Any]) -> GatewaySettings:
+    def gateway(self, variables: Values) -> GatewaySettings:
         """A gateway needs no model, and the mistakes of a node that it also is are reported there."""
         names = [field.name for field in fields(GatewaySettings)]
         self._report_unknown(name for name in variables if name not in role_data.OPTIONS)
         values = self._with_defaults(self._typed({PREFIX + x: variables.get(PREFIX + x) for x in names}), names)
         if bool(values["tls_cert"]) != bool(values["tls_key"]):
-            self.problems.append("Set both llama_tls_cert and llama_tls_key for the gateway, or neither.")
-        self.problems += self._load_tls(values)
+            self._note("tls_cert", "Set both llama_tls_cert and llama_tls_key for the gateway, or neither.")
+        self.mistakes += self._load_tls(values)
         return GatewaySettings(**values)
 
-    def _typed(self, variables: Mapping[str, Any], where: str = "") -> dict[str, Any]:
+    def _note(self, setting: str, message: str) -> None:
+        self.mistakes.append(Mistake(PREFIX + setting.removeprefix(PREFIX), message))
+
+    def _typed(self, variables: Values, where: str = "") -> Values:
         typed = {}
         for name, written in variables.items():
             value = self._as_meant(name, written, where)
@@ -205,7 +215,7 @@ class Reader:
                 try:
                     typed[name[len(PREFIX) :]] = _converter(name)(value)
                 except BadValueError as error:
-                    self.problems.append(f"{where}{name} {error}")
+                    self._note(name, f"{where}{name} {error}")
                     self._wrong.add(name[len(PREFIX) :])
         return typed
 
@@ -223,7 +233,7 @@ class Reader:
         )
         return value
 
-    def _with_defaults(self, values: dict[str, Any], names: list[str]) -> dict[str, Any]:
+    def _with_defaults(self, values: Values, names: list[str]) -> Values:
         known = {**_EMPTY, **self._defaults, **values}
         return {name: known.get(name, "") for name in names}
 
@@ -231,65 +241,65 @@ class Reader:
         for name in names:
             nearest = _nearest(name, 0.8)
             if nearest:
-                self.problems.append(f"{name} is not a setting. Did you mean {nearest}?")
+                self._note(nearest, f"{name} is not a setting. Did you mean {nearest}?")
             else:  # it may well be a variable of the user's own
                 self.warnings.append(f"{name} is not a setting, and has no effect. The nearest is {_nearest(name, 0)}.")
 
-    def _instances(self, own: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    def _instances(self, own: Values) -> dict[str, Values]:
         listed = own.get("instances", {"default": {}})
         if not isinstance(listed, dict) or not all(isinstance(each or {}, dict) for each in listed.values()):
-            self.problems.append("llama_instances must map each instance's name to a mapping of its settings.")
+            self._note("instances", "llama_instances must map each instance's name to a mapping of its settings.")
             return {}
         instances = {}
         for name, settings in listed.items():
             if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,39}", str(name)):
-                self.problems.append(f"llama_instances holds the name {name!r}. Use up to 40 letters, digits, - and _.")
+                self._note(
+                    "instances", f"llama_instances holds the name {name!r}. Use up to 40 letters, digits, - and _."
+                )
                 continue
             where = f"llama_instances.{name}: "
             variables = {PREFIX + str(key).removeprefix(PREFIX): value for key, value in (settings or {}).items()}
             for key in [key for key in variables if key[len(PREFIX) :] not in _SERVER_FIELDS]:
                 known = key in role_data.OPTIONS
                 mistake = "belongs to the whole node." if known else f"is not a setting. Try {_nearest(key, 0)}."
-                self.problems.append(f"{where}{key} {mistake}")
+                self._note("instances", f"{where}{key} {mistake}")
             instances[str(name)] = self._typed(variables, where)
         return instances
 
-    def _server(self, name: str, shared: dict[str, Any], overrides: dict[str, Any]) -> ServerSettings | None:
+    def _server(self, name: str, shared: Values, overrides: Values) -> ServerSettings:
         where = f"llama_instances.{name}: " if "instances" in shared else ""
         if "profile" in overrides:
             shared = {key: value for key, value in shared.items() if key not in _OF_ONE_MODEL}
         own = _layered(shared, overrides)
         values = self._with_defaults(_layered(self._profile(own.get("profile"), where), own), _SERVER_FIELDS)
-        found = [problem for problem, subjects in _conflicts(values) if not self._wrong & set(subjects.split())]
-        found += server_flags.problems(values["args"], values["env"], values["allow_tools"])
-        found += self._load_tls(values)
-        server = None
-        if values["model"]:
-            try:
-                model = parse_model(values["model"], values["hf_endpoint"])
-                mmproj = parse_mmproj(values["mmproj"], model, values["hf_endpoint"])
-            except FleetError as error:
-                found.append(str(error))
-            else:
-                values.update(model=model, mmproj=mmproj, alias=values["alias"] or default_alias(model))
-                server = ServerSettings(name=name, **values)
+        found = [
+            Mistake(PREFIX + subjects.split()[0], problem)
+            for problem, subjects in _conflicts(values)
+            if not self._wrong & set(subjects.split())
+        ]
+        flag_problems = server_flags.problems(values["args"], values["env"], values["allow_tools"])
+        found += [Mistake("llama_args", problem) for problem in flag_problems]
+        found += self._load_tls(values) + _parse_model(values)
         # A mistake in what the instances share is told once.
-        self.problems += [where + each for each in found if not any(told.endswith(each) for told in self.problems)]
-        return server
+        self.mistakes += [Mistake(each.setting, where + each.message) for each in found if each not in self._told]
+        self._told.update(found)
+        return ServerSettings(name=name, **values)
 
-    def _profile(self, name: str | None, where: str) -> dict[str, Any]:
+    def _profile(self, name: str | None, where: str) -> Values:
         if name and name not in role_data.PROFILES:
-            self.problems.append(f"{where}llama_profile is {name!r}. Choose one of {', '.join(role_data.PROFILES)}.")
+            self._note("profile", f"{where}llama_profile is {name!r}. Choose one of {', '.join(role_data.PROFILES)}.")
             self._wrong.add("model")
         return self._typed(role_data.PROFILES.get(name or "", {}))
 
-    def _load_tls(self, values: dict[str, Any]) -> list[str]:
+    def _load_tls(self, values: Values) -> list[Mistake]:
         problems = []
         for key in ("tls_cert", "tls_key"):
             try:
                 values[key] = self._pem(values[key])
             except FleetError:
-                problems.append(f"llama_{key} is neither PEM text nor a PEM file on the controller.")
+                problems.append(
+                    Mistake(PREFIX + key, f"llama_{key} is neither PEM text nor a PEM file on the controller.")
+                )
         return problems
 
     def _pem(self, value: str) -> str:
@@ -299,6 +309,20 @@ class Reader:
         return f"{text.strip()}\n" if value else ""
 
 
+def _parse_model(values: Values) -> list[Mistake]:
+    written, projector = values["model"], values["mmproj"]
+    values.update(model=None, mmproj=None)
+    if not written:
+        return []
+    try:
+        model = parse_model(written, values["hf_endpoint"])
+        mmproj = parse_mmproj(projector, model, values["hf_endpoint"])
+    except FleetError as error:
+        return [Mistake("llama_model", str(error))]
+    values.update(model=model, mmproj=mmproj, alias=values["alias"] or default_alias(model))
+    return []
+
+
 def _converter(name: str) -> Callable[[Any], Any]:
     option = role_data.OPTIONS[name]
     if "choices" in option:
@@ -306,7 +330,7 @@ def _converter(name: str) -> Callable[[Any], Any]:
     return values.boolean if option["type"] == "bool" else _CONVERTERS.get(name[len(PREFIX) :], values.text)
 
 
-def _layered(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
+def _layered(below: Values, above: Values) -> Values:
     if "model" in above and "model" in below:
         below = {key: value for key, value in below.items() if key not in _OF_ONE_MODEL}
     merged = {key: {**below[key], **above[key]} for key in _MERGED if key in below and key in above}
@@ -321,8 +345,8 @@ def _nearest(name: str, cutoff: float) -> str | None:
     return PREFIX + names[matches[0]] if matches else None
 
 
-def _conflicts(values: dict[str, Any]) -> Iterable[tuple[str, str]]:
-    """Each problem, with the settings whose own mistakes would make it a false alarm."""
+def _conflicts(values: Values) -> Iterable[tuple[str, str]]:
+    """Each problem, with the settings whose own mistakes would make it a false alarm. The first is at fault."""
     if not values["model"]:
         yield "No model is named. Set llama_model, llama_profile or llama_instances.", "model instances"
     if not values["api_key"] and not values["allow_anonymous"] and not ipaddress.ip_address(values["host"]).is_loopback:

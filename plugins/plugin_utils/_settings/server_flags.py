@@ -7,11 +7,11 @@ from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from ...module_utils._base.layout import is_hidden
-from ...module_utils._server.flags import REPEATABLE
+from ...module_utils._contracts.spec import REPEATABLE, FlagValue
 from . import values
 from .values import BadValueError
 
-Flags = dict[str, Any]  # flag -> None, a boolean, text, a list of texts or a mapping
+Flags = dict[str, FlagValue]
 
 MAX_LENGTH = 120_000  # Linux passes no argument of 128 KiB
 
@@ -109,7 +109,7 @@ def problems(flags: Flags, environment: dict[str, str], allow_tools: bool) -> li
     return found
 
 
-def _meaning(flag: str, value: Any) -> str:
+def _meaning(flag: str, value: FlagValue) -> str:
     """A switch that is set to false stands for its opposite: `no-agent: false` is --agent."""
     name = flag.lstrip("-")
     positive = name.removeprefix("no-")
@@ -118,7 +118,7 @@ def _meaning(flag: str, value: Any) -> str:
     return name
 
 
-def _texts(value: Any) -> list[str]:
+def _texts(value: FlagValue) -> list[str]:
     return value if isinstance(value, list) else [value] if isinstance(value, str) else []
 
 
@@ -140,7 +140,7 @@ def _flag(name: str) -> str:
     return _SPELLINGS.get(bare) or (f"-{bare}" if re.match("-[^-]", name) else f"--{bare}")
 
 
-def _value(given: Any) -> Any:
+def _value(given: Any) -> FlagValue:
     if given is None or isinstance(given, (bool, dict)):
         return given
     return [str(each) for each in given] if isinstance(given, list) else str(given)

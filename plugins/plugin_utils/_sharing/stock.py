@@ -3,35 +3,41 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Any
 
 from ...module_utils._base.errors import FleetError
 from ...module_utils._base.files import digest
-from ...module_utils._contracts.model import is_path
+from ...module_utils._contracts.jobs import EngineOrder, Limits, Outcome, SupplyRequest
+from ...module_utils._contracts.model import Pin, is_path
+from ...module_utils._contracts.state import NodeState
 from .._memory import sizing
 from .._platforms.engine import Engine, choose_engine, describe
 from .._settings.reader import NodeSettings, ServerSettings
 from . import pins
-from .pins import Pin
 from .rounds import Stock, Want
 
 _SHARED_ENGINES = ("source", "archive")
 
 
-def stock_of(settings: NodeSettings, state: dict[str, Any], wants: list[Want]) -> Stock:
-    whole = [name for folder in ("engines", "models") for name, untouched in state[folder].items() if untouched]
-    found = [pins.find(server, state) for server in settings.instances if not names_a_path(server)]
+def stock_of(settings: NodeSettings, state: NodeState, agent: str, wants: list[Want]) -> Stock:
+    whole = [name for name, untouched in {**state["engines"], **state["models"]}.items() if untouched]
     return {
         "data_dir": settings.data_dir,
+        "agent": agent,
         "holds": {name: name for name in whole} if settings.share else {},
-        "pins": [pin for pin in found if pin],
+        "pins": pins_of(settings, state),
         "wants": wants,
         "missed": [],
         "fetching": [],
     }
 
 
-def compiles_wanted(settings: NodeSettings, state: dict[str, Any]) -> list[Want]:
+def pins_of(settings: NodeSettings, state: NodeState) -> list[Pin]:
+    """Those that hold for other nodes too."""
+    found = [pins.find(server, state) for server in settings.instances if not names_a_path(server)]
+    return [pin for pin in found if pin]
+
+
+def compiles_wanted(settings: NodeSettings, state: NodeState) -> list[Want]:
     """Those that another node might do. A mistake is left for the plan to report."""
     wants = []
     for server in settings.instances:
@@ -42,11 +48,7 @@ def compiles_wanted(settings: NodeSettings, state: dict[str, Any]) -> list[Want]
     return wants
 
 
-def lacks_a_pin(settings: NodeSettings, state: dict[str, Any]) -> bool:
-    return any(not pins.find(server, state) for server in settings.instances if not names_a_path(server))
-
-
-def engine_order(engine: Engine, server: ServerSettings) -> dict[str, Any]:
+def engine_order(engine: Engine, server: ServerSettings) -> EngineOrder:
     return {
         "instance": server.name,
         "recipe": engine.recipe,
@@ -55,13 +57,13 @@ def engine_order(engine: Engine, server: ServerSettings) -> dict[str, Any]:
     }
 
 
-def engine_want(engine: Engine, server: ServerSettings, settings: NodeSettings, state: dict[str, Any]) -> Want:
-    if engine.stored:
+def engine_want(engine: Engine, server: ServerSettings, settings: NodeSettings, state: NodeState) -> Want:
+    if engine.stored:  # only a rehash can tell whether it needs more
         anew = choose_engine(server, {**state, "engines": {}}, {engine.name: "any neighbour"})
         return _verifying(engine_want(anew, server, settings, state))
     missing = sorted(set(engine.compiler) - set(state["packages"].split()))
     jobs, refusal = compile_jobs(state) if engine.recipe["kind"] == "source" else (1, "")
-    limits = {"jobs": jobs, "rate": settings.bandwidth_limit}
+    limits: Limits = {"jobs": jobs, "rate": settings.bandwidth_limit}
     shared = settings.share and engine.recipe["kind"] in _SHARED_ENGINES
     if missing and not state["hardware"]["apt"]:
         refusal = no_apt(missing)
@@ -79,11 +81,15 @@ def engine_want(engine: Engine, server: ServerSettings, settings: NodeSettings, 
     }
 
 
-def model_want(pin: Pin, label: str, server: ServerSettings, settings: NodeSettings, state: dict[str, Any]) -> Want:
+def model_want(pin: Pin, label: str, server: ServerSettings, settings: NodeSettings, state: NodeState) -> Want:
     files, on_controller = pin["resolution"]["files"], pin["resolution"].get("on_controller")
     shared = [need for file, need in zip(files, needs_of(pin)) if on_controller or not is_path(file["location"])]
     needs = [need for need in shared if settings.verify or not state["models"].get(need)]
-    request = {"data_dir": settings.data_dir, "verify": settings.verify, "limits": {"rate": settings.bandwidth_limit}}
+    request: SupplyRequest = {
+        "data_dir": settings.data_dir,
+        "verify": settings.verify,
+        "limits": {"rate": settings.bandwidth_limit},
+    }
     want: Want = {
         "kind": "model",
         "label": label,
@@ -94,11 +100,11 @@ def model_want(pin: Pin, label: str, server: ServerSettings, settings: NodeSetti
         "refusal": "",
         "repair": None,
     }
-    return _verifying(want) if settings.verify and all(state["models"].get(x["sha256"]) for x in files) else want
+    return _verifying(want) if settings.verify and all(state["models"].get(x["sha256"] or "") for x in files) else want
 
 
 def _verifying(repair: Want) -> Want:
-    request = {**repair["request"], "verify": False, "only_verify": True}
+    request: SupplyRequest = {**repair["request"], "verify": False, "only_verify": True}
     return {**repair, "request": request, "needs": [], "packages": [], "refusal": "", "repair": repair}
 
 
@@ -114,7 +120,7 @@ def learn_checksums(want: Want, known: dict[str, str]) -> None:
             file["sha256"] = known.get(need, file["sha256"])
 
 
-def gained(want: Want, outcome: dict[str, Any]) -> dict[str, str]:
+def gained(want: Want, outcome: Outcome) -> dict[str, str]:
     """What a node can give once its job has succeeded."""
     if want["kind"] == "engine" or not want["needs"]:
         return {need: need for need in want["needs"]}
@@ -122,7 +128,7 @@ def gained(want: Want, outcome: dict[str, Any]) -> dict[str, str]:
     return dict(zip([*needs_of(want["request"]["models"][0]["pin"]), *checksums], checksums * 2))
 
 
-def compile_jobs(state: dict[str, Any]) -> tuple[int, str]:
+def compile_jobs(state: NodeState) -> tuple[int, str]:
     """How many compilers to run, and the reason if not even one fits."""
     serving = [each["release"]["memory"] for each in state["instances"].values() if each["release"] and each["active"]]
     try:

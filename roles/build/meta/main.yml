@@ -1,8 +1,6 @@
 ---
 galaxy_info:
   author: The llamafleet maintainers
-  description: Provide a native llama-server
+  description: Compile or install a native llama-server
   license: GPL-3.0-or-later
   min_ansible_version: "2.15"
-dependencies:
-  - role: llamafleet.llamacpp.llama

@@ -1,6 +1,12 @@
 ---
-- name: Provide llama-server
-  ansible.builtin.include_tasks: ../../llama/tasks/supply.yml
-  vars:
-    _llama_kind: engine
-  when: "'engines' in _llama_plan.work"
+- name: Read the hosts and plan
+  ansible.builtin.import_role:
+    name: llamafleet.llamacpp.llama
+
+- name: Install the packages, the account and the agent
+  ansible.builtin.import_role:
+    name: llamafleet.llamacpp.prerequisites
+    tasks_from: install
+
+- name: Compile or fetch llama-server
+  ansible.builtin.import_tasks: provide.yml

@@ -1,5 +1,5 @@
 ---
-- name: Configure the gateway
+- name: Install and configure HAProxy
   become: true
   diff: false  # the files hold a private key, and hashes of the API keys
   vars:
@@ -14,16 +14,18 @@
         policy_rc_d: 101
       when: "'haproxy' in _gateway_plan.work"
 
-    - name: Disable the service that came with it, as the gateway has its own
+    - name: Disable haproxy.service, as the gateway has its own
       ansible.builtin.systemd_service:
         name: haproxy
         enabled: false
       when: "'haproxy' in _gateway_plan.work"
 
-    - name: Agent
-      ansible.builtin.import_tasks: ../../prerequisites/tasks/agent.yml
+    - name: Install the agent
+      ansible.builtin.import_role:
+        name: llamafleet.llamacpp._common
+        tasks_from: agent
       vars:
-        _prerequisites_agent: "{{ _gateway_plan.work.agent }}"
+        _common_agent: "{{ _gateway_plan.work.agent }}"
       when: "'agent' in _gateway_plan.work"
 
     - name: Create the gateway's folder
@@ -34,7 +36,7 @@
         group: root
         mode: "0755"
 
-    - name: Write its files, each checked before it replaces the one in use
+    - name: Write the gateway's configuration, which HAProxy checks first
       ansible.builtin.copy:
         src: "{{ _gateway_files[item.name] }}"
         dest: "{{ item.dest }}"
@@ -51,7 +53,7 @@
         label: "{{ item.dest }}"
       when: item.name in _gateway_files
 
-    - name: Install its units
+    - name: Install the gateway's units
       ansible.builtin.copy:
         src: "{{ _gateway_files[item] }}"
         dest: /etc/systemd/system/{{ item }}
@@ -61,14 +63,14 @@
       loop: "{{ _gateway_files | select('match', 'llamafleet-') | list }}"
       register: _gateway_units
 
-    - name: Start its reader of large requests, or reload it
+    - name: Start or reload the gateway's reader of large requests
       ansible.builtin.systemd_service:
         name: llamafleet-gateway-reader
         state: reloaded
         daemon_reload: "{{ _gateway_units is changed }}"
       when: "'files' in _gateway_plan.work"
 
-    - name: Start the gateway, or reload it, which drops no request
+    - name: Start or reload the gateway
       ansible.builtin.systemd_service:
         name: llamafleet-gateway
         state: reloaded

@@ -1,6 +1,12 @@
 ---
-- name: Provide the models
-  ansible.builtin.include_tasks: ../../llama/tasks/supply.yml
-  vars:
-    _llama_kind: model
-  when: "'models' in _llama_plan.work"
+- name: Read the hosts and plan
+  ansible.builtin.import_role:
+    name: llamafleet.llamacpp.llama
+
+- name: Install the packages, the account and the agent
+  ansible.builtin.import_role:
+    name: llamafleet.llamacpp.prerequisites
+    tasks_from: install
+
+- name: Fetch the models
+  ansible.builtin.import_tasks: fetch.yml

@@ -1,34 +1,7 @@
 ---
-- name: Packages
-  ansible.builtin.import_tasks: packages.yml
-  vars:
-    _prerequisites_packages: "{{ _llama_plan.work.packages }}"
-  when: "'packages' in _llama_plan.work"
+- name: Read the hosts and plan
+  ansible.builtin.import_role:
+    name: llamafleet.llamacpp.llama
 
-- name: Create the service account
-  ansible.builtin.user:
-    name: llamafleet
-    system: true
-    home: /nonexistent
-    create_home: false
-    shell: /usr/sbin/nologin
-    groups: "{{ _llama_plan.work.account.groups }}"
-    append: true
-  become: true
-  when: "'account' in _llama_plan.work"
-
-- name: Create the folders
-  ansible.builtin.file:
-    path: "{{ item }}"
-    state: directory
-    owner: root
-    group: root
-    mode: "0755"
-  become: true
-  loop: "{{ _llama_plan.work.folders | default([]) }}"
-
-- name: Agent
-  ansible.builtin.import_tasks: agent.yml
-  vars:
-    _prerequisites_agent: "{{ _llama_plan.work.agent }}"
-  when: "'agent' in _llama_plan.work"
+- name: Install the packages, the account and the agent
+  ansible.builtin.import_tasks: install.yml

@@ -1,6 +1,30 @@
 ---
-- name: Stage the releases
+- name: Read the hosts and plan
+  ansible.builtin.import_role:
+    name: llamafleet.llamacpp.llama
+
+- name: Install the packages, the account and the agent
+  ansible.builtin.import_role:
+    name: llamafleet.llamacpp.prerequisites
+    tasks_from: install
+
+- name: Compile or fetch llama-server
+  ansible.builtin.import_role:
+    name: llamafleet.llamacpp.build
+    tasks_from: provide
+
+- name: Fetch the models
+  ansible.builtin.import_role:
+    name: llamafleet.llamacpp.model
+    tasks_from: fetch
+
+- name: Set up Docker and pull the images
+  ansible.builtin.import_role:
+    name: llamafleet.llamacpp.runtime
+    tasks_from: docker
+
+- name: Write the releases
   ansible.builtin.import_tasks: stage.yml
 
-- name: Switch to them
+- name: Restart the servers with their new releases
   ansible.builtin.import_tasks: switch.yml

@@ -13,12 +13,12 @@
       loop: "{{ _llama_plan.work.units.files }}"
       register: _service_unit_files
 
-    - name: Make systemd read them  # noqa: no-handler (the tasks that follow need it now)
+    - name: Make systemd read the unit files  # noqa: no-handler (the tasks that follow need it now)
       ansible.builtin.systemd_service:
         daemon_reload: true
       when: _service_unit_files is changed
 
-    - name: Start the instances at boot
+    - name: Enable the instances, so that they start at boot
       ansible.builtin.systemd_service:
         name: "{{ item }}"
         enabled: true
@@ -28,8 +28,5 @@
 - name: Write the releases, and check their command lines against the engine
   llamafleet.llamacpp._job:
     start: release
-    request:
-      releases: "{{ _llama_plan.work.releases }}"
   become: true
-  register: _service_releases
-  when: "'releases' in _llama_plan.work"
+  when: "'switch' in _llama_plan.work"

@@ -1,8 +1,17 @@
 ---
-- name: Switch, and prove that the server answers
+- name: Restart each server with its new release, and prove that it answers
   llamafleet.llamacpp._job:
     start: switch
-    request: "{{ _llama_plan.work.switch | combine({'releases': _service_releases.releases}) }}"
   become: true
   register: _service_switch
-  when: "'releases' in _llama_plan.work"
+  when: "'switch' in _llama_plan.work"
+
+- name: Use the new agent for the watchdog too, as it has started every server
+  ansible.builtin.import_role:
+    name: llamafleet.llamacpp._common
+    tasks_from: agent
+  vars:
+    _common_agent: "{{ _llama_plan.work.share_agent }}"
+  when:
+    - "'share_agent' in _llama_plan.work"
+    - _service_switch is not failed and _service_switch is not unreachable

@@ -4,5 +4,3 @@ galaxy_info:
   description: Set the power mode, clocks and CPU governor, and stop Ollama
   license: GPL-3.0-or-later
   min_ansible_version: "2.15"
-dependencies:
-  - role: llamafleet.llamacpp.llama

@@ -32,14 +32,14 @@ class Order:
 
     def __init__(self, hub, model, **variables):
         wanted = server({"llama_model": str(model), "llama_hf_endpoint": hub.url, **variables})
-        self.access = secrets.for_model(wanted)
-        self.pin = pins.make(wanted, resolve(wanted.model, wanted.mmproj, None, hub.url, self.access["token"]))
+        self.access = secrets.model_access(wanted, wanted.model)
+        self.pin = pins.make(wanted, resolve(self.access, None))
         self.data = layout.DataDir(str(layout.STATE))
 
     def provide(self, verify=False):
         models = [{"instance": "default", "pin": copy.deepcopy(self.pin)}]
         request = {"data_dir": str(self.data.path), "verify": verify, "models": models}
-        outcome = provide_models(request, {"default": self.access}, print)
+        outcome = provide_models(request, {"models": {"default": self.access}}, print)
         self.pin = files.load(layout.pin_file(self.pin["name"]))
         return outcome["changed"]
 

@@ -62,7 +62,8 @@ def publish(request, hub, server, tmp_path):
 
 def ask(hub, text, mmproj="none", checksum=None, token=None):
     source = parse_model(text, hub.url)
-    return resolve(source, parse_mmproj(mmproj, source, hub.url), checksum, hub.url, token)
+    access = {"model": source, "mmproj": parse_mmproj(mmproj, source, hub.url), "endpoint": hub.url, "token": token}
+    return resolve(access, checksum)
 
 
 def test_a_hub_model_is_pinned_with_its_checksum_and_projector(hub):
@@ -193,4 +194,4 @@ def test_an_endpoint_that_is_no_hub_is_named(hub, faults):
 
 def test_an_unreachable_hub_is_named():
     with dead_url() as url, pytest.raises(FleetError, match=r"Cannot reach.*llama_hf_endpoint"):
-        resolve(parse_model("owner/repo", url), None, None, url, None)
+        resolve({"model": parse_model("owner/repo", url), "mmproj": None, "endpoint": url, "token": None}, None)

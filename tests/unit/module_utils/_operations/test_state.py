@@ -1,4 +1,10 @@
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._operations.state import installed_packages
+import pytest
+
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.errors import FleetError
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._operations.state import (
+    installed_packages,
+    require_supported,
+)
 
 STATUS = """\
 Package: g++
@@ -37,3 +43,9 @@ def test_a_package_for_another_architecture_does_not_count(tmp_path):
     ]
     (tmp_path / "status").write_text("\n".join(entries))
     assert installed_packages(tmp_path / "status") == ["ca-certificates", "dpkg", "git"]
+
+
+@pytest.mark.parametrize(("change", "message"), [({"system": "Darwin"}, "macOS"), ({"systemd": False}, "systemd")])
+def test_an_unsupported_system_is_refused(change, message):
+    with pytest.raises(FleetError, match=message):
+        require_supported({"system": "Linux", "systemd": True} | change)

@@ -15,16 +15,20 @@ def instance(tmp_path, monkeypatch):
 
 
 def problem_of(instance, state):
-    return health.examine(instance, SimpleNamespace(without_secrets=str), {"ActiveState": state})["problem"]
+    return health.examine(instance, SimpleNamespace(without_secrets=str), {"ActiveState": state})["trouble"]
 
 
 @pytest.mark.parametrize("state", ["activating", "deactivating"])
 def test_a_crash_loop_is_diagnosed_in_each_of_its_phases(instance, state):
     files.save(instance.run / "exit.json", {"invocation": "last"})
-    assert problem_of(instance, state).startswith("It keeps failing:\n  E cudaMalloc failed")
+    assert problem_of(instance, state)["kind"] == "crashing"
+    assert problem_of(instance, state)["message"].startswith("It keeps failing:\n  E cudaMalloc failed")
 
 
 def test_a_server_that_was_stopped_is_not_failing(instance):
-    assert problem_of(instance, "deactivating") == "llamafleet@default.service is deactivating."
+    assert problem_of(instance, "deactivating") == {
+        "kind": "changing",
+        "message": "llamafleet@default.service is deactivating.",
+    }
     files.save(instance.run / "exit.json", {"invocation": "last"})
-    assert problem_of(instance, "inactive") == "llamafleet@default.service is inactive."
+    assert problem_of(instance, "inactive") == {"kind": "stopped", "message": "llamafleet@default.service is inactive."}

@@ -12,8 +12,8 @@ from urllib.parse import parse_qsl, urlsplit
 import pytest
 
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._server import client, inference
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._server.client import Server
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._server.probe import ProbeError, probe
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._server.client import ProbeError, Server
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._server.probe import probe
 
 KEY = "s3cret-key"
 PROPS = {
@@ -162,7 +162,7 @@ def test_a_bad_url_is_refused_and_not_quoted(typed):
 
 @pytest.mark.parametrize("options", [{"timeout": 0}, {"timeout": float("nan")}, {"timeout": 1e9}, {"tokens": 0}])
 def test_bad_options_are_refused_before_any_request(mock, options):
-    assert failure(mock, **options).reason == "invalid"
+    assert failure(mock, **options).kind == "invalid"
     assert not mock.requests
 
 
@@ -224,13 +224,13 @@ def test_loading_is_waited_out(mock):
 
 
 def test_refused_fails_without_waiting(closed_port):
-    assert failure(closed_port, timeout=3600).reason == "refused"
+    assert failure(closed_port, timeout=3600).kind == "refused"
 
 
 def test_wait_for_port_waits_through_every_stage_of_a_start(mock, closed_port):
     mock.routes["/props"] = in_turn(None, (502, "Bad Gateway"), LOADING, PROPS)
     assert run(mock, wait_for_port=True)["tokens"] == 8
-    assert failure(closed_port, wait_for_port=True, timeout=0.2).reason == "refused"
+    assert failure(closed_port, wait_for_port=True, timeout=0.2).kind == "refused"
 
 
 @pytest.mark.parametrize(
@@ -259,7 +259,7 @@ def test_wait_for_port_waits_through_every_stage_of_a_start(mock, closed_port):
 )
 def test_faults(mock, route, answer, reason):
     mock.routes[route] = answer
-    assert failure(mock).reason == reason
+    assert failure(mock).kind == reason
 
 
 @pytest.mark.parametrize(
@@ -273,19 +273,19 @@ def test_faults(mock, route, answer, reason):
 )
 def test_every_wait_ends_at_the_timeout_or_with_the_process(mock, route, answer, reason):
     mock.routes[route] = answer
-    assert failure(mock, timeout=0.4).reason == reason
+    assert failure(mock, timeout=0.4).kind == reason
     mock.requests.clear()
-    assert failure(mock, timeout=3600, alive=lambda: not sent(mock, route)).reason == "died"
+    assert failure(mock, timeout=3600, alive=lambda: not sent(mock, route)).kind == "died"
 
 
 def test_the_wait_for_a_port_ends_with_the_process(closed_port):
-    assert failure(closed_port, timeout=3600, wait_for_port=True, alive=lambda: False).reason == "died"
+    assert failure(closed_port, timeout=3600, wait_for_port=True, alive=lambda: False).kind == "died"
 
 
 def test_a_frozen_process_does_not_cost_the_whole_timeout(mock, monkeypatch):
     monkeypatch.setattr(f"{probe.__module__}.STATUS_LIMIT", 0.1)
     mock.routes["/props"] = hang
-    assert failure(mock, timeout=3600).reason == "hung"
+    assert failure(mock, timeout=3600).kind == "hung"
 
 
 def test_keys(mock):
@@ -293,21 +293,21 @@ def test_keys(mock):
     mock.key = KEY
     assert run(mock, key=f"{KEY}\n")["key_enforced"] is True
     assert "needs an API key" in str(failure(mock))
-    assert failure(mock, key="other").reason == "wrong_key"
+    assert failure(mock, key="other").kind == "wrong_key"
 
 
 def test_no_message_holds_the_key(mock):
     mock.routes["/completion"] = error(500, f"cannot serve {KEY}")
     assert "cannot serve ***" in str(failure(mock, key=KEY))
     refusal = failure(mock, key=f"{KEY}\nsecond")
-    assert refusal.reason == "invalid"
+    assert refusal.kind == "invalid"
     assert KEY not in str(refusal)
 
 
 def test_the_wrong_server_is_not_made_to_compute(mock):
     assert "serves coder, not poet" in str(failure(mock, model="poet"))
-    assert failure(mock, model="poet", model_path="/models/poet.gguf").reason == "stranger"
-    assert failure(mock, vision=True).reason == "no_vision"
+    assert failure(mock, model="poet", model_path="/models/poet.gguf").kind == "stranger"
+    assert failure(mock, vision=True).kind == "no_vision"
     assert not sent(mock, "/completion")
 
 
@@ -360,7 +360,7 @@ def test_one_token_has_no_speed(mock):
 )
 def test_a_request_that_is_never_answered(mock, answer, busy_ok, reason):
     mock.routes.update({"/completion": hang, "/metrics": answer})
-    assert failure(mock, timeout=0.6, busy_ok=busy_ok).reason == reason
+    assert failure(mock, timeout=0.6, busy_ok=busy_ok).kind == reason
 
 
 def test_busy_ok_accepts_progress_after_a_long_batch(mock):
@@ -399,7 +399,7 @@ def test_a_router_loads_only_a_named_model(mock):
     make_router(mock, big="unloaded", small="loaded")
     assert run(mock)["model"] == "small"
     assert sent(mock, "/completion")[0].body["model"] == "small"
-    assert failure(mock, model="other").reason == "wrong_model"
+    assert failure(mock, model="other").kind == "wrong_model"
     assert loaded_by_probe(mock) == set()
     assert run(mock, model="big")["context"] == 4096
     assert loaded_by_probe(mock) == {"big"}
@@ -408,11 +408,11 @@ def test_a_router_loads_only_a_named_model(mock):
 def test_an_idle_router_lists_what_it_could_load(mock):
     make_router(mock, big="unloaded")
     refusal = failure(mock)
-    assert refusal.reason == "empty_router"
+    assert refusal.kind == "empty_router"
     assert "Name one of big" in str(refusal)
 
 
 @pytest.mark.parametrize("model_props", [hang, in_turn(LOADING), in_turn((500, "proxy error: no connection"))])
 def test_a_router_that_is_still_loading(mock, model_props):
     make_router(mock, model_props, big="loading")
-    assert failure(mock, timeout=0.3).reason == "loading"
+    assert failure(mock, timeout=0.3).kind == "loading"

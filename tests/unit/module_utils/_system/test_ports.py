@@ -5,7 +5,8 @@ import struct
 
 import pytest
 
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._system.ports import owner_of, refusal
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.state import port_refusal
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._system.ports import owner_of
 
 OUR_COMMAND = "llama-server\0--model\0/var/lib/llamafleet/instances/chat/releases/abc/model/a.gguf\0"
 
@@ -72,7 +73,7 @@ def test_addresses_clash_as_they_would_in_the_kernel(tmp_path, theirs, ours, cla
 def test_only_a_service_of_its_own_can_be_taken_over(tmp_path, cgroup, unit):
     owner = owner_of("0.0.0.0", 8080, fake_proc(tmp_path, cgroup=cgroup))
     assert owner == {"program": "server", "pid": 42, "unit": unit, "instance": None}
-    assert ("llama_take_over" if unit else "pid 42") in refusal(8080, owner)
+    assert ("llama_take_over" if unit else "pid 42") in port_refusal(8080, owner)
 
 
 def test_our_own_server_is_known_even_in_a_container(tmp_path):

@@ -1,64 +1,66 @@
-import hashlib
-
 import pytest
 
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base import layout
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.errors import FleetError
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._operations import gateway
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.keys import key_tag
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway import haproxy
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway.plan import make_gateway_plan
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway.plan import plan_gateway, work_for
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway.routes import (
+    accepted_keys,
     distinct,
     route_to,
-    servers_in_run,
 )
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan import node_files
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings.reader import GatewaySettings
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan.outcome import NodeOutcome
+from unit.fleets import gateway, running_gateway
+from unit.states import ENDPOINT
 
-SERVER = {"alias": "tiny", "host": "0.0.0.0", "port": 8080, "tls": False, "parallel": 2}
-ROUTES = [route_to("orin", "orin.example", SERVER, is_gateway=False)]
-SETTINGS = GatewaySettings(gateway_port=8000, tls_cert="", tls_key="", replace_keys=False)
-
-
-def plan(state, settings=SETTINGS):
-    return make_gateway_plan(settings, ROUTES, ["AB"], state)
+ROUTES = [route_to("orin", "orin.example", ENDPOINT, is_gateway=False)]
 
 
-@pytest.fixture
-def running():
-    installed = dict.fromkeys(map(str, gateway.FILES.values()))
-    installed[str(layout.AGENT)] = hashlib.sha256(node_files.agent("python")).hexdigest()
-    state = {"python": "python", "haproxy": [2, 6], "installed": installed, "enabled": True, "running": None}
-    state |= {"moved": [], "locks_out": False, "port_owner": None}
-    first, state["running"] = plan(state)
-    for name, text in first.work["files"].items():
-        installed[str(gateway.FILES[name])] = hashlib.sha256(text.encode()).hexdigest()
-    return state
+def plan(state=None, endpoints=(ENDPOINT,), listed=(), **settings):
+    found = running_gateway(ROUTES)
+    found = gateway(found.state | (state or {}), **settings)
+    outcomes = {"orin": NodeOutcome("orin.example", None, [], list(endpoints), False)} if endpoints else {}
+    return plan_gateway("gate", found, outcomes, listed)
 
 
-def test_a_gateway_in_step_has_no_work(running):
-    assert plan(running)[0].work == {}
+def test_a_gateway_that_is_up_to_date_has_no_work():
+    assert (plan().steps, plan().problems, work_for(running_gateway(ROUTES), ROUTES)[0]) == ([], [], {})
 
 
-def test_a_reload_that_was_missed_or_a_name_that_is_back_reloads(running):
-    assert plan(running | {"running": "older"})[0].work == {"files": {}}
-    assert plan(running | {"moved": [ROUTES[0]["server"]]})[0].work == {"files": {}}
+@pytest.mark.parametrize("change", [{"running": "older"}, {"moved": [ROUTES[0]["server"]]}])
+def test_a_reload_that_was_missed_or_a_name_that_is_back_reloads(change):
+    assert work_for(gateway(running_gateway(ROUTES).state | change), ROUTES)[0] == {"files": {}}
+
+
+@pytest.mark.parametrize("change", [{"haproxy": [2, 0]}, {"haproxy": None, "haproxy_offered": [2, 0]}])
+def test_an_old_haproxy_is_refused(change):
+    assert "HAProxy 2.4" in plan(change).problems[0]
+
+
+def test_keys_from_the_inventory_alone_lock_nobody_out():
+    listed = [route_to("orin", "orin.example", ENDPOINT._replace(key_tags=[key_tag("fresh")]), is_gateway=False)]
+    assert "llama_replace_keys" in plan(endpoints=(), listed=listed).problems[0]
+    assert plan(endpoints=(), listed=listed, replace_keys=True).problems == []
 
 
 @pytest.mark.parametrize(
-    ("change", "told"),
+    ("how", "steps"),
     [
-        ({"haproxy": [2, 0]}, "HAProxy 2.4"),
-        ({"haproxy": None, "haproxy_offered": [2, 0]}, "HAProxy 2.4"),
-        ({"locks_out": True}, "llama_replace_keys"),
+        (
+            {"tls_cert": "a", "tls_key": "b"},
+            ["make the gateway serve HTTPS on port 8000, instead of HTTP on port 8000"],
+        ),
+        ({"endpoints": [ENDPOINT._replace(key_tags=[key_tag("b")])]}, ["change the API keys that the gateway accepts"]),
+        (
+            {"endpoints": [ENDPOINT._replace(port=8081)]},
+            ["route tiny to orin at orin.example:8081", "stop routing tiny to orin at orin.example:8080"],
+        ),
     ],
 )
-def test_refusals(running, change, told):
-    assert told in plan(running | change)[0].problems[0]
-
-
-def test_a_certificate_that_is_no_pair_is_refused_before_it_replaces_the_one_in_use(running):
-    assert "not a pair" in plan(running, GatewaySettings(8000, "-----BEGIN", "-----BEGIN", False))[0].problems[0]
+def test_the_steps_and_the_diff_say_what_changes(how, steps):
+    planned = plan(**how)
+    assert planned.steps == steps
+    assert planned.diff[0]["before"].startswith("listens: HTTP on port 8000\nAPI keys: 1\ntiny on orin")
 
 
 @pytest.mark.parametrize(
@@ -66,18 +68,21 @@ def test_a_certificate_that_is_no_pair_is_refused_before_it_replaces_the_one_in_
     [("0.0.0.0", True, "127.0.0.1"), ("192.0.2.7", False, "192.0.2.7"), ("127.0.0.1", False, None)],
 )
 def test_where_a_server_is_reached(host, is_gateway, address):
-    route = route_to("orin", "orin.example", SERVER | {"host": host}, is_gateway)
+    route = route_to("orin", "orin.example", ENDPOINT._replace(host=host), is_gateway)
     assert (route and route["address"]) == address
 
 
-def test_until_it_has_switched_a_node_is_routed_to_for_both_models():
-    instance = SERVER | {"alias": "new", "probe": {"model": "tiny"}, "running": SERVER}
-    planned = {"instances": {"default": instance}, "pending": ["default"]}
-    assert servers_in_run(planned, {}) == ([instance, SERVER], [])
-    assert servers_in_run(planned, {"probes": {"default": {}}}) == ([instance], [instance])
-    assert len(distinct([*ROUTES, None, *ROUTES])) == 1
+def test_a_server_that_changes_its_key_is_one_route_with_both():
+    rotated = route_to("orin", "orin.example", ENDPOINT._replace(key_tags=[key_tag("b")]), is_gateway=False)
+    assert accepted_keys(distinct([rotated, None, *ROUTES])) == sorted(map(key_tag, ["a-key", "b"]))
+    assert len(distinct([rotated, *ROUTES])) == 1
+
+
+def test_a_server_on_loopback_that_merely_has_no_key_does_not_open_the_gateway():
+    assert "would have no key" in plan(endpoints=[ENDPOINT._replace(key_tags=[])]).problems[0]
+    assert plan(endpoints=[ENDPOINT._replace(key_tags=[], anonymous=True)]).problems == []
 
 
 def test_an_address_cannot_add_to_the_configuration():
     with pytest.raises(FleetError, match="ansible_host"):
-        haproxy.render([route_to("orin", "x\n  server y", SERVER, is_gateway=False)], 8000, "", [])
+        haproxy.render([route_to("orin", "x\n  server y", ENDPOINT, is_gateway=False)], 8000, "", [])

@@ -45,7 +45,7 @@ def test_free_memory_and_a_running_server_do_not_move_the_context():
 def test_an_automatic_context_leaves_room_for_a_desktop_which_refuses_nothing():
     headless, stock = bare(NANO), bare(NANO)
     stock["hardware"]["desktop"] = True
-    taken = [plan({}, state, model(3)).instances["default"]["memory"] for state in (headless, stock)]
+    taken = [plan({}, state, model(3)).work["releases"][0]["memory"]["main"] for state in (headless, stock)]
     assert 700 * MIB < taken[0] - taken[1] < 900 * MIB
     largest = context(plan({}, headless, model(3)))
     assert context(plan({"llama_ctx_size": largest}, stock, model(3))) == largest
@@ -76,7 +76,7 @@ def test_slots_and_the_users_own_cache_come_out_of_the_context():
 def test_instances_share_the_node():
     planned = plan({"llama_instances": {"a": {}, "b": {"port": 8081}}}, bare(NANO, "ab"), model(1.5))
     assert context(planned, 0) == context(planned, 1) < context(plan({}, bare(NANO), model(1.5))) / 2
-    assert sum(each["memory"] for each in planned.instances.values()) < 6.6 * GIB
+    assert sum(each["memory"]["main"] for each in planned.work["releases"]) < 6.6 * GIB
 
 
 def test_an_instance_that_left_the_inventory_still_takes_its_memory():

@@ -8,8 +8,10 @@ import zipfile
 
 import pytest
 
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.diagnosis import explain
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan import node_files
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings.role_data import UNITS
+from unit.states import agents
 
 SYSTEM_PYTHONS = filter(None, (shutil.which(f"python3.{minor}", path="/usr/bin") for minor in range(8, 20)))
 
@@ -43,11 +45,27 @@ def test_the_agent_runs_by_itself_and_tells_a_person_what_it_is(tmp_path):
 
 
 def test_only_what_differs_on_a_node_is_outdated():
-    contents = [node_files.agent("/usr/bin/python3"), *(text.encode() for text in UNITS.values())]
-    installed = {path: hashlib.sha256(each).hexdigest() for path, each in zip(node_files.PATHS, contents, strict=True)}
-    state = {"python": "/usr/bin/python3", "installed": installed}
-    assert node_files.has_agent(state)
-    assert not node_files.has_agent(state | {"python": "/opt/python"})
+    checksums = [hashlib.sha256(text.encode()).hexdigest() for text in UNITS.values()]
+    state = {"installed": dict(zip(node_files.UNIT_PATHS, checksums, strict=True))}
+    assert node_files.agent_work(agents()) is None
+    assert node_files.agent_work(agents() | {"python": "/opt/python"})["missing"]
     assert node_files.outdated_units(state) == []
-    installed["/etc/systemd/system/llamafleet@.service"] = None
+    state["installed"]["/etc/systemd/system/llamafleet@.service"] = None
     assert node_files.outdated_units(state) == ["llamafleet@.service"]
+
+
+@pytest.mark.parametrize("hook", ["drain", "clean", "watch"])
+def test_the_check_runs_the_hooks_that_a_trial_does_not(hook, tmp_path):
+    with (
+        zipfile.ZipFile(io.BytesIO(node_files.agent("python"))) as whole,
+        zipfile.ZipFile(tmp_path / "bad", "w") as bad,
+    ):
+        for name in whole.namelist():
+            head = f"def {hook}(instance: Instance) -> None:\n".encode()
+            bad.writestr(name, whole.read(name).replace(head, head + b"    planted\n"))
+    result = subprocess.run(
+        [sys.executable, "-I", tmp_path / "bad", "check"], capture_output=True, text=True, check=False
+    )
+    assert result.returncode == 1
+    assert "NameError" in result.stderr
+    assert "has a bug" in explain(result.stderr)

@@ -1,7 +1,9 @@
 import pytest
 
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan.rollback import make_rollback_plan
-from unit.states import bare, plan, serving
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan.rollback import (
+    plan_rollback,
+)
+from unit.states import bare, fail, node, plan, serving
 
 UNIT = "/etc/systemd/system/llamafleet@.service"
 NEW = {"llama_parallel": 2}
@@ -14,7 +16,7 @@ def held_by(unit, instance=None):
 
 
 def sketch(variables):
-    return {"spec": serving(variables)["instances"]["default"]["release"]["spec"], "other_secrets": []}
+    return {"spec": serving(variables)["instances"]["default"]["release"]["spec"], "other_secrets": [], "key_tags": []}
 
 
 @pytest.mark.parametrize(("unit", "instance"), [(None, None), ("llamafleet@chat.service", "chat")])
@@ -53,11 +55,11 @@ def test_what_was_rolled_back_is_refused_until_it_changes():
 
 def test_a_rollback_happens_once():
     state = serving(NEW)
-    assert "no previous release" in make_rollback_plan(state).problems[0]
+    assert "no previous release" in plan_rollback(node({}, state)).problems[0]
     state["instances"]["default"]["previous"] = sketch({})
-    assert make_rollback_plan(state).pending == ["default"]
+    assert plan_rollback(node({}, state)).pending == ["default"]
     state["instances"]["default"]["rejected"] = sketch({})
-    planned = make_rollback_plan(state)
+    planned = plan_rollback(node({}, state))
     assert (planned.work, planned.problems) == ({}, [])
 
 
@@ -87,5 +89,5 @@ def test_an_instance_beside_one_that_restarts_is_proved_again():
 
 def test_a_rollback_with_nothing_to_do_still_fails_for_a_server_that_is_down():
     state = serving()
-    state["instances"]["default"].update(previous=sketch(NEW), rejected=sketch(NEW), probe=None, problem="It hangs.")
-    assert "It hangs." in make_rollback_plan(state).problems[0]
+    fail(state, "It hangs.", previous=sketch(NEW), rejected=sketch(NEW))
+    assert "It hangs." in plan_rollback(node({}, state)).problems[0]

@@ -1,6 +1,6 @@
 import pytest
 
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._operations.tuning import NO_WISH
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.tuning import NO_WISH
 from unit.states import bare, plan, serving
 
 TUNED = {"llama_power_mode": "30w", "llama_cpu_governor": "performance", "llama_stop_ollama": True}
@@ -44,3 +44,8 @@ def test_what_the_board_lacks_is_refused_with_what_it_has():
 
 def test_ollama_does_not_return_to_a_port_that_a_server_holds():
     assert "Ollama would return" in plan({"llama_port": 11434}, serving() | {"tuning": AS_ASKED}).problems[0]
+
+
+def test_the_role_by_itself_proves_the_servers_and_restarts_none():
+    work = plan(TUNED, serving() | {"tuning": AS_ASKED | {"at_boot": False}}, roles=["tuning"]).work
+    assert (set(work), work["proof"]) == ({"tuning", "proof"}, {"instances": ["default"]})

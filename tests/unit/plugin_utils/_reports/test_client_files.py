@@ -4,22 +4,27 @@ import pytest
 import yaml
 
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.errors import FleetError
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._ansible.output import save_client_files
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._reports import client_files as files
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._reports.client_files import Fleet, Keys
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._reports.clients import Gateway, Server
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._reports.client_files import Keys, Known
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._reports.clients import GatewayEntry, Server
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings.reader import Reader
 
 A = Server("a", "default", "coder", "http://a:8080/v1", True, False, 8192, "completion")
 B = A._replace(node="b", url="http://b:8080/v1", context=4096)
 C = A._replace(node="c", url="https://c:8080/v1", model="poet")
 D = A._replace(node="d", url="http://d:8080/v1", model="vectors", kind="embedding")
-GATEWAY = Gateway("g", "http://g:8000/v1", True, ["coder", "poet", "vectors"])
+GATEWAY = GatewayEntry("g", "http://g:8000/v1", True, ["coder", "poet", "vectors"])
 KEYS = Keys({(node, "default"): "s3cret" for node in "abcd"})
-NOTHING = Fleet([], [])
+NOTHING = Known([], [])
+
+
+def save(folder, fleet, keys):
+    save_client_files(folder, files.render(folder, fleet, keys))
 
 
 def test_opencode_gets_the_chat_models_with_their_least_context(tmp_path):
-    files.save(tmp_path, Fleet([D, A, B, C], [GATEWAY]), KEYS)
+    save(tmp_path, Known([D, A, B, C], [GATEWAY]), KEYS)
     config = json.loads((tmp_path / "opencode.json").read_text())
     assert config["model"] == config["small_model"] == "llamafleet/coder"
     (provider,) = config["provider"].values()
@@ -31,13 +36,13 @@ def test_opencode_gets_the_chat_models_with_their_least_context(tmp_path):
 
 
 def test_without_a_gateway_each_model_is_on_its_first_node(tmp_path):
-    files.save(tmp_path, Fleet([A, B, C], []), KEYS)
+    save(tmp_path, Known([A, B, C], []), KEYS)
     providers = json.loads((tmp_path / "opencode.json").read_text())["provider"].values()
     assert [(each["options"]["baseURL"], *each["models"]) for each in providers] == [(A.url, "coder"), (C.url, "poet")]
 
 
 def test_prometheus_gets_a_job_for_each_scheme_and_key(tmp_path):
-    files.save(tmp_path, Fleet([A, B, C, D._replace(node_only=True)], [GATEWAY]), KEYS)
+    save(tmp_path, Known([A, B, C, D._replace(node_only=True)], [GATEWAY]), KEYS)
     jobs = yaml.safe_load((tmp_path / "prometheus.yml").read_text())["scrape_configs"]
     found = [(job["scheme"], *(each["targets"][0] for each in job["static_configs"])) for job in jobs]
     assert found == [("http", "a:8080", "b:8080"), ("https", "c:8080"), ("http", "g:8000")]
@@ -45,19 +50,19 @@ def test_prometheus_gets_a_job_for_each_scheme_and_key(tmp_path):
 
 
 def test_keys_are_only_in_private_files_and_old_ones_go(tmp_path):
-    files.save(tmp_path, Fleet([A, B], []), Keys({("a", "default"): "s3cret", ("b", "default"): "s3cret-old"}))
+    save(tmp_path, Known([A, B], []), Keys({("a", "default"): "s3cret", ("b", "default"): "s3cret-old"}))
     (tmp_path / "openai.env").chmod(0o644)
-    files.save(tmp_path, Fleet([A, B], []), KEYS)
+    save(tmp_path, Known([A, B], []), KEYS)
     modes = {path.name: path.stat().st_mode & 0o777 for path in tmp_path.iterdir() if "s3cret" in path.read_text()}
     assert modes == {"openai.env": 0o600, "llamafleet-a+default.key": 0o600}
 
 
 def test_what_a_run_did_not_see_stays_until_it_leaves_the_inventory(tmp_path):
-    whole = Fleet([A, B, C], [GATEWAY])
-    files.save(tmp_path, whole, KEYS)
+    whole = Known([A, B, C], [GATEWAY])
+    save(tmp_path, whole, KEYS)
     listed = [each._replace(context=0) for each in whole.servers]
-    assert files.best_known(listed, ["g"], files.recall(tmp_path), Fleet([A._replace(kind="")], [])) == whole
-    assert files.best_known(listed[:1], [], files.recall(tmp_path), NOTHING) == Fleet([A], [])
+    assert files.best_known(listed, ["g"], files.recall(tmp_path), Known([A._replace(kind="")], [])) == whole
+    assert files.best_known(listed[:1], [], files.recall(tmp_path), NOTHING) == Known([A], [])
 
 
 @pytest.mark.parametrize(
@@ -67,7 +72,7 @@ def test_a_node_never_seen_is_as_the_inventory_describes_it(args, kind):
     variables = {"llama_model": "/m.gguf", "llama_alias": "vectors", "llama_api_key": "k", "llama_args": args}
     (settings,) = Reader({}, str).node(variables).instances
     listed = [files.listed_server("d", "d", settings)]
-    assert files.best_known(listed, ["g"], NOTHING, NOTHING) == Fleet([D._replace(context=0, kind=kind)], [])
+    assert files.best_known(listed, ["g"], NOTHING, NOTHING) == Known([D._replace(context=0, kind=kind)], [])
 
 
 @pytest.mark.parametrize("text", ["", "[]", '{"servers": [{"odd": 1}]}'])
@@ -79,4 +84,4 @@ def test_a_damaged_record_is_forgotten(tmp_path, text):
 def test_a_folder_that_cannot_be_written_names_the_setting(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(FleetError, match="llama_output_dir"):
-        files.save(tmp_path / "file", Fleet([A], []), KEYS)
+        save(tmp_path / "file", Known([A], []), KEYS)

@@ -1,10 +1,13 @@
 import json
 import shlex
+from dataclasses import replace
 
 import pytest
 
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway.routes import route_to
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan.outcome import Progress, outcome_of
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._reports.clients import (
-    Gateway,
+    GatewayEntry,
     Server,
     answering,
     curl,
@@ -12,39 +15,41 @@ from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._reports.clien
     invitation,
     routes_of,
 )
+from unit.fleets import gateway
+from unit.states import ENDPOINT, plan, probe, serving
 
-PROBE = {"context": 4096, "kind": "completion"}
-INSTANCE = {"alias": "tiny", "host": "0.0.0.0", "port": 8080, "tls": False, "keyed": True, "probe": PROBE}
-PLAN = {"address": "a", "pending": [], "instances": {"default": INSTANCE}}
 SERVER = Server("a", "default", "tiny", "http://a:8080/v1", True, False, 4096, "completion")
 
 
 @pytest.mark.parametrize(
-    ("plan", "switch", "servers"),
+    ("change", "progress", "servers"),
     [
-        (PLAN, {}, [SERVER]),
-        (PLAN | {"pending": ["default"]}, {}, []),
-        (PLAN, {"probes": {"default": PROBE | {"context": 512}}}, [SERVER._replace(context=512)]),
-        (PLAN, {"unreachable": True}, []),
-        (PLAN, {"failed": True}, []),
-        ({"unreachable": True}, {}, []),
+        ({}, {}, [SERVER]),
+        ({"llama_parallel": 2}, {}, []),
+        (
+            {"llama_parallel": 2},
+            {"switched": True, "probes": {"default": probe(context=512)}},
+            [SERVER._replace(context=512)],
+        ),
+        ({}, {"failure": "unreachable"}, []),
+        ({}, {"failure": "failed"}, []),
+        ({"llama_port": "http"}, {}, []),
     ],
 )
-def test_only_proved_servers_are_offered(plan, switch, servers):
-    assert answering("a", plan, switch) == servers
-
-
-@pytest.mark.parametrize("result", [{}, {"failed": True}, {"unreachable": True}, {"skipped": True}])
-def test_a_gateway_that_did_not_finish_is_not_offered(result):
-    assert gateway_of("gate", result) is None
+def test_only_proved_servers_are_offered(change, progress, servers):
+    outcome = outcome_of(plan(change, serving(), address="a"), Progress(staged=True, **progress))
+    assert answering("a", outcome) == servers
 
 
 def test_the_gateway_comes_before_the_nodes():
-    gateway = gateway_of("gate", {"address": "fd00::1", "port": 8000, "tls": True, "keyed": True, "models": ["tiny"]})
-    text = invitation(routes_of([SERVER], [gateway]), "/my files/openai.env")
+    found = gateway({"routes": [route_to("a", "a", ENDPOINT, False)]}, tls_cert="a")
+    text = invitation(
+        routes_of([SERVER], [gateway_of("gate", replace(found, address="fd00::1"))]), "/my files/openai.env"
+    )
     assert "curl 'https://[fd00::1]:8000/v1/chat/completions'" in text
     assert ". '/my files/openai.env'" in text
     assert "--cacert" in text
+    assert "`journalctl -u llamafleet-gateway.service` on gate" in text
 
 
 @pytest.mark.parametrize(("kind", "path"), [("embedding", "embeddings"), ("rerank", "rerank"), ("", "models")])
@@ -60,13 +65,16 @@ def test_an_awkward_name_survives_the_shell():
 
 
 def test_a_server_on_loopback_comes_last_and_says_so():
-    (hidden,) = answering("b", PLAN | {"instances": {"default": INSTANCE | {"host": "127.0.0.1"}}}, {})
+    loopback = {"llama_host": "127.0.0.1"}
+    (hidden,) = answering("b", outcome_of(plan(loopback, serving(loopback)), Progress(staged=True)))
     assert routes_of([hidden, SERVER], [])[0].entry == SERVER
     assert "only on b itself" in invitation(routes_of([hidden], []))
 
 
 def test_a_large_fleet_gets_few_lines():
     servers = [SERVER._replace(node=f"n{index}", model=f"m{index}") for index in range(200)]
-    text = invitation(routes_of(servers, [Gateway("g", "http://g:8000/v1", True, [each.model for each in servers])]))
+    text = invitation(
+        routes_of(servers, [GatewayEntry("g", "http://g:8000/v1", True, [each.model for each in servers])])
+    )
     assert "m7 and 192 more" in text
-    assert len(text.splitlines()) == 5
+    assert len(text.splitlines()) == 6

@@ -1,52 +1,76 @@
 import pytest
 
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._reports.deploy import Row, rows_of, table, url_of
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan.endpoints import url_of
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan.outcome import Progress, outcome_of
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._reports.deploy import (
+    Row,
+    after_a_refusal,
+    rows_of,
+    table,
+)
+from unit.states import bare, fail, plan, probe, serving
 
 URL = "http://orin.example:8080/v1"
-PROBE = {"model": "tiny", "context": 4096, "tokens_per_second": 12.34, "asleep": False, "busy": False, "devices": []}
-INSTANCE = {"alias": "wanted", "host": "0.0.0.0", "port": 8080, "tls": False, "devices": [], "probe": PROBE}
+CHANGE = {"llama_alias": "new"}
+STAGED = Progress(staged=True)
 
 
-def plan(pending=(), names=("default",), **instance):
-    return {"address": "orin.example", "pending": list(pending), "instances": dict.fromkeys(names, INSTANCE | instance)}
+def rows(planned, progress=STAGED):
+    return rows_of("orin", outcome_of(planned, progress))
+
+
+def answering(**changes):
+    state = serving()
+    state["instances"]["default"]["probe"] = probe(**changes)
+    return state
 
 
 def test_a_node_that_answers_shows_what_it_answered():
-    assert rows_of("orin", plan(), {}, False) == [Row("orin", "answering", "tiny", "CPU", "4096", "12.3", URL)]
+    assert rows(plan({}, answering(tokens_per_second=12.34))) == [
+        Row("orin", "answering", "tiny", "CPU", "4096", "12.3", URL)
+    ]
 
 
 def test_after_a_switch_the_new_server_is_shown_where_its_weights_are():
     devices = [{"name": f"CUDA{index}", "kind": "device", "model_bytes": index} for index in (0, 1)]
-    switch = {"probes": {"default": PROBE | {"model": "new", "devices": devices}}}
-    (row,) = rows_of("orin", plan(["default"]), switch, False)
+    progress = Progress(staged=True, switched=True, probes={"default": probe("new", devices=devices)})
+    (row,) = rows(plan(CHANGE, serving()), progress)
     assert (row.state, row.model, row.device) == ("answering", "new", "CUDA1")
 
 
 @pytest.mark.parametrize(
-    ("planned", "switch", "stopped", "state"),
+    ("planned", "progress", "state"),
     [
-        (plan(["default"]), {"unreachable": True}, False, "UNREACHABLE"),
-        ({"unreachable": True}, {}, True, "UNREACHABLE"),
-        ({"failed": True}, {}, True, "REFUSED"),
-        (plan(["default"]), {"failed": True}, False, "FAILED"),
-        (plan(["default"], probe=None), {}, True, "FAILED"),
-        (plan(["default"]), {}, False, "pending"),
-        (plan(["default"], probe=None), {}, False, "pending, down"),
-        (plan(probe=PROBE | {"busy": True, "tokens_per_second": None}), {}, False, "busy"),
-        (plan(probe=PROBE | {"asleep": True}), {}, False, "asleep"),
+        (plan(CHANGE, serving()), Progress("unreachable", staged=True), "UNREACHABLE"),
+        (plan({"llama_port": "http"}, serving()), Progress(), "REFUSED"),
+        (plan(CHANGE, serving()), Progress("failed", staged=True), "FAILED"),
+        (plan({}, bare()), Progress(), "FAILED"),
+        (plan(CHANGE, serving()), STAGED, "pending"),
+        (plan({}, bare()), STAGED, "not installed"),
+        (plan({}, fail(serving(), "It hangs.")), STAGED, "DOWN"),
+        (plan({}, answering(busy=True, tokens_per_second=None)), STAGED, "busy"),
+        (plan({}, answering(asleep=True)), STAGED, "asleep"),
     ],
 )
-def test_states(planned, switch, stopped, state):
-    assert [row.state for row in rows_of("orin", planned, switch, stopped)] == [state]
+def test_states(planned, progress, state):
+    assert [row.state for row in rows(planned, progress)] == [state]
 
 
 def test_instances_get_a_row_each():
-    assert [row.node for row in rows_of("orin", plan(names="ab"), {}, False)] == ["orin/a", "orin/b"]
+    both = {"llama_instances": {"a": {}, "b": {"port": 8081}}}
+    assert [row.node for row in rows(plan(both, serving(both)))] == ["orin/a", "orin/b"]
+
+
+def test_a_refusal_says_that_a_server_is_serving_only_where_one_is():
+    assert after_a_refusal(plan({}, bare()), False) == "Nothing was changed."
+    assert (
+        after_a_refusal(plan({}, serving()), False) == "Nothing was changed, and the instance default is still serving."
+    )
 
 
 def test_a_url_is_the_one_that_clients_use():
-    assert url_of("fd00::1", INSTANCE | {"host": "::", "tls": True}) == "https://[fd00::1]:8080/v1"
-    assert url_of("orin.example", INSTANCE | {"host": "127.0.0.1"}) == "http://127.0.0.1:8080/v1"
+    assert url_of("fd00::1", "::", 8080, True) == "https://[fd00::1]:8080/v1"
+    assert url_of("orin.example", "127.0.0.1", 8080, False) == "http://127.0.0.1:8080/v1"
 
 
 def test_columns_line_up():

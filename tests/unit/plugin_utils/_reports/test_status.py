@@ -4,10 +4,11 @@ from datetime import datetime, timezone
 import pytest
 
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway.routes import route_to
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan.outcome import Progress
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._reports.page import status_page
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._reports.status import (
     budget_of,
-    nodes_of,
+    unread,
     with_gateway,
     without_servers,
 )
@@ -34,7 +35,7 @@ def test_a_crash_loop_is_unhealthy_but_no_drift():
 
 
 def test_a_stopped_unit_gets_a_fix():
-    (instance,) = status(down("llamafleet@default.service is inactive."))["instances"]
+    (instance,) = status(down("llamafleet@default.service is inactive.", "stopped"))["instances"]
     assert "sudo systemctl start llamafleet@default.service" in instance["problem"]
 
 
@@ -55,7 +56,9 @@ def test_a_mistake_in_the_settings_does_not_hide_the_state(mistake):
     assert next(iter(mistake)) in node["refusals"][0]
 
 
-@pytest.mark.parametrize(("instances", "variables"), [(["default"], {}), ([], {"llama_model": ""})])
+@pytest.mark.parametrize(
+    ("instances", "variables"), [(["default"], {}), (["default"], {"llama_model": ""}), ([], {"llama_instances": "x"})]
+)
 def test_a_node_with_nothing_installed_is_a_row(instances, variables):
     node = status(states.bare(instances=instances), variables)
     assert not node["healthy"]
@@ -66,7 +69,7 @@ def test_a_node_with_nothing_installed_is_a_row(instances, variables):
     ("changes", "state", "healthy"),
     [
         ({}, "answering", True),
-        ({"probe": None, "problem": CRASH}, "down", False),
+        ({"probe": None, "trouble": {"kind": "crashing", "message": CRASH}}, "down", False),
         ({"probe": None, "enabled": False, "active": False}, "retired", True),
     ],
 )
@@ -93,7 +96,7 @@ def test_no_secret_is_recorded():
 
 
 def test_nodes_that_cannot_be_read_are_rows():
-    nodes = [unreachable("a"), *nodes_of({"b": {"failed": True, "msg": "Missing sudo password"}})]
+    nodes = [unreachable("a"), unread("b", Progress("failed", "Missing sudo password"))]
     text = " ".join(render(nodes).split())
     for phrase in ("a UNREACHABLE b FAILED", "Connection timed out", "add -K", "2 of 2 nodes are not healthy"):
         assert phrase in text
@@ -109,14 +112,13 @@ def test_the_report_fits_a_terminal_and_says_a_common_problem_once():
     assert text.index("UNREACHABLE") < text.index("ERROR") < text.index("site.yml would")
 
 
-SERVER = {"alias": "tiny", "host": "0.0.0.0", "port": 8080, "tls": False, "parallel": 1}
-ROUTES = [route_to(name, f"{name}.example", SERVER, is_gateway=False) for name in "ab"]
+ROUTES = [route_to(name, f"{name}.example", states.ENDPOINT, is_gateway=False) for name in "ab"]
 
 
 @pytest.mark.parametrize(
     ("routes", "statuses", "state", "told"),
     [
-        (ROUTES, ["UP", "UP 1/2"], "routing", "The node is healthy"),
+        (ROUTES, ["UP", "UP 1/2"], "routing", "The gateway is healthy"),
         (ROUTES, ["UP", "DOWN, Layer4 timeout"], "routing", "does not reach b at b.example:8080: DOWN, Layer4 timeout"),
         (ROUTES, ["DOWN", "MAINT"], "down", "It has no server for tiny"),
         (ROUTES, [], "down", "It is not running"),
@@ -130,3 +132,17 @@ def test_a_gateway_is_a_row_of_its_host(routes, statuses, state, told):
     for report in (render([host]), status_page([host], datetime.now(timezone.utc))):
         assert "hub/(gateway)" in report
         assert told in report
+
+
+def test_a_gateway_is_not_counted_as_a_node():
+    found = {"routes": ROUTES, "running": "edition", "statuses": {route["server"]: "UP" for route in ROUTES}}
+    hosts = [status(serving(), name="a"), status(down(), name="b"), with_gateway(without_servers("hub"), found)]
+    assert render(hosts).endswith("1 of 2 nodes is not healthy. The gateway is healthy.")
+
+
+def test_the_command_and_the_logs_are_shown():
+    host = with_gateway(status(serving()), {"routes": ROUTES, "running": "edition", "statuses": {}})
+    for report in (render([host]), status_page([host], datetime.now(timezone.utc))):
+        assert "Command: llama-server --alias tiny" in report
+        assert "Log: journalctl -u llamafleet@default.service" in report
+        assert "Log: journalctl -u llamafleet-gateway.service" in report

@@ -12,7 +12,7 @@ from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings.read
 )
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings.role_data import DEFAULTS, OPTIONS
 from unit import nodes
-from unit.nodes import MINIMAL, problems, read, server, settings
+from unit.nodes import MINIMAL, messages, problems, read, server, settings
 
 SECRET = "s3cr3tV4lue"
 PEM = f"-----BEGIN X-----\n{SECRET}\n-----END X-----\n"
@@ -90,7 +90,7 @@ def test_a_misspelt_name_is_reported_with_the_right_one(wrong, right):
 
 def test_a_variable_of_the_users_own_is_only_a_warning():
     reader = read(MINIMAL | {"llama_rack_position": 3})[1]
-    assert reader.problems == []
+    assert messages(reader) == []
     assert "llama_rack_position is not a setting" in reader.warnings[0]
 
 

@@ -3,18 +3,26 @@ import json
 import pytest
 
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._sharing import pins
-from unit.nodes import server
+from unit.nodes import server, settings
 
 OLD, NEW = "a" * 64, "b" * 64
 
 
-def pin(variables=None, sha256=OLD, outdated=False):
+def pin(variables=None, sha256=OLD):
     resolution = {"files": [{"sha256": sha256, "revision": sha256[:40]}]}
-    return pins.make(server(variables), resolution) | {"outdated": outdated}
+    return pins.make(server(variables), resolution)
 
 
-def state(*pins, serving=None):
-    return {"pins": list(pins), "instances": {"default": {"release": serving and {"pin": serving}}}}
+def state(*stored, serving=None, outdated=False):
+    return {
+        "pins": list(stored),
+        "instances": {"default": {"release": serving and {"pin": serving, "pin_outdated": outdated}}},
+    }
+
+
+def to_look_up(variables, node):
+    access = pins.to_look_up(settings(variables), node)["default"]
+    return access["model"], access["mmproj"]
 
 
 def test_a_pin_is_found_as_it_was_made_whatever_the_spelling():
@@ -32,19 +40,19 @@ def test_an_update_that_never_served_does_not_count():
 def test_an_update_or_another_model_is_resolved_afresh(variables):
     wanted, node = server(variables), state(pin(), serving=pin())
     assert pins.find(wanted, node) is None
-    assert pins.sources_to_resolve(wanted, node) == (wanted.model, "auto")
+    assert to_look_up(variables, node) == (wanted.model, "auto")
 
 
 def test_a_replaced_original_is_resolved_afresh():
     local = {"llama_model": "/srv/a.gguf"}
-    assert pins.find(server(local), state(pin(local, outdated=True))) is None
+    assert pins.find(server(local), state(serving=pin(local), outdated=True)) is None
 
 
 @pytest.mark.parametrize(("mmproj", "revision"), [("mmproj-F16.gguf", OLD[:40]), ("lab/other/mmproj.gguf", "main")])
 def test_another_projector_keeps_the_models_revision(mmproj, revision):
     wanted = server({"llama_mmproj": mmproj})
     assert pins.find(wanted, state(pin())) is None
-    model, projector = pins.sources_to_resolve(wanted, state(pin()))
+    model, projector = to_look_up({"llama_mmproj": mmproj}, state(pin()))
     assert (model["revision"], projector["revision"]) == (OLD[:40], revision)
 
 

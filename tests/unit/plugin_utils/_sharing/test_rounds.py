@@ -2,16 +2,14 @@ from collections import Counter
 
 import pytest
 
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan.deploy import make_plan
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._sharing.rounds import FAN_OUT, Route, assign, survey
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._fleet.plan import Fleet, plan_fleet
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._sharing.rounds import FAN_OUT, Supplier, assign
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._sharing.stock import (
-    compiles_wanted,
     gained,
     learn_checksums,
-    stock_of,
 )
-from unit import nodes
 from unit.states import bare, plan, resolution, serving
+from unit.states import node as read
 
 
 def stock(holds="", needs="", rank=0, missed=(), failed=False, blocked=False):
@@ -90,22 +88,12 @@ def test_what_failed_on_two_nodes_is_not_tried_on_a_third():
     stocks = {"a": stock(needs="m", failed=True), "b": stock(needs="m"), "c": stock(needs="m")}
     assert ways(stocks, gone="a") == {"b": "origin", "c": "later"}
     stocks["b"] = stock(needs="m", failed=True)
-    assert assign(stocks, "c", "model") == {"c": Route("nowhere", "a and b")}
+    assert assign(stocks, "c", "model") == {"c": Supplier("nowhere", "a and b")}
 
 
 def planned_together(states, variables=None):
-    settings = nodes.settings(variables)
-    stocks = {x: stock_of(settings, y, compiles_wanted(settings, y)) for x, y in states.items()}
-    fleet = survey(stocks)
-    return {
-        node: make_plan(
-            settings,
-            state,
-            lambda *_: resolution(projector_size=10**6),
-            fleet._replace(givers={engine: giver for engine, giver in fleet.givers.items() if giver != node}),
-        )
-        for node, state in states.items()
-    }
+    found = resolution(projector_size=10**6)
+    return plan_fleet(Fleet({name: read(variables, state, found) for name, state in states.items()})).nodes
 
 
 def compilers(plans):
@@ -165,3 +153,11 @@ def test_a_checksum_that_the_first_node_found_reaches_the_others():
     assert [holds[need] for need in want["needs"]] == ["found"]
     learn_checksums(want, holds)
     assert want["request"]["models"][0]["pin"]["resolution"]["files"][0]["sha256"] == "found"
+
+
+def test_a_node_that_is_refused_compiles_for_nobody():
+    plans = plan_fleet(
+        Fleet({"a": read({"llama_port": "http"}, bare()), "b": read({}, bare()), "c": read({}, bare())})
+    ).nodes
+    assert "compile llama.cpp v1.0.0 for cpu" in plans["b"].steps
+    assert "take llama.cpp v1.0.0 for cpu from b" in plans["c"].steps

@@ -1,7 +1,7 @@
 ---
 - name: Install the missing packages
   ansible.builtin.apt:
-    name: "{{ _prerequisites_packages }}"
+    name: "{{ _common_packages }}"
     update_cache: true
     install_recommends: false
     fail_on_autoremove: true  # a conflict must not cost the node a package, least of all NVIDIA's

@@ -1,0 +1,116 @@
+"""Evaluate a host's settings, read its state in one call, and save both for the plan."""
+
+from __future__ import annotations
+
+import secrets
+from pathlib import Path
+from typing import Any
+
+from ..module_utils._base.errors import FleetError
+from ..module_utils._base.tls import NOT_A_PAIR, is_pair
+from ..module_utils._contracts.routes import GatewayRequest, GatewayState, with_masked_keys
+from ..module_utils._contracts.state import public_facts, read_node_state
+from ..plugin_utils._ansible.action import COLLECTION_PREFIX, FleetAction, Result
+from ..plugin_utils._ansible.run import (
+    GATEWAY_PLANS,
+    GATEWAY_PROGRESS,
+    GATEWAYS,
+    NODE_PLANS,
+    NODES,
+    PROGRESS,
+    STOCKS,
+    VISITS,
+    Visit,
+)
+from ..plugin_utils._ansible.scratch import Topic
+from ..plugin_utils._ansible.variables import plain
+from ..plugin_utils._gateway.plan import Gateway
+from ..plugin_utils._plan.deploy import read_request
+from ..plugin_utils._plan.outcome import Progress
+from ..plugin_utils._plan.result import Node
+from ..plugin_utils._settings.reader import Mistake, Reader, Values
+from ..plugin_utils._settings.scope import ALL_ROLES, NODE_ROLES, scope_of, scope_of_tags
+from ..plugin_utils._settings.secrets import release_secrets
+from ..plugin_utils._sharing import pins
+
+
+class ActionModule(FleetAction):
+    _supports_check_mode = True
+    _VALID_ARGS: frozenset[str] = frozenset()
+
+    def perform(self, arguments: Values) -> Result:
+        self._require_lockstep()
+        given, reader = self.given()
+        visit, last = self._visit(given), VISITS.get(self.host)
+        if last and last._replace(scope=visit.scope) == visit and last.scope.roles >= visit.scope.roles:
+            return {"changed": False, "must_look_up": False}
+        VISITS.discard(self.host)
+        facts, must_look_up = {}, False
+        address = plain(self._templar.template(self.variables.get("ansible_host") or self.host))
+        if visit.as_gateway:
+            _forget(self.host, GATEWAYS, GATEWAY_PLANS, GATEWAY_PROGRESS)
+            GATEWAY_PROGRESS[self.host] = Progress(failure="failed")  # until it has been read
+        if visit.as_node:
+            _forget(self.host, NODES, NODE_PLANS, STOCKS)
+            PROGRESS[self.host] = Progress()
+            with self.recording(PROGRESS, "refused"):
+                node = NODES[self.host] = self._read_node(address, visit, reader)
+            facts["llama_node"] = public_facts(node.state["hardware"], node.state["instances"])
+            must_look_up = "model" in visit.scope.roles and bool(pins.to_look_up(node.settings, node.state))
+        if visit.as_gateway:
+            with self.recording(GATEWAY_PROGRESS, "refused") as progress:
+                GATEWAYS[self.host] = self._read_gateway(address)
+                progress.failure = None
+        VISITS[self.host] = visit
+        return {"changed": False, "ansible_facts": {**self.discovered, **facts}, "must_look_up": must_look_up}
+
+    def _require_lockstep(self) -> None:
+        strategy = str(self._task.get_play().strategy)
+        if strategy.endswith(("free", "host_pinned")) and len(self.variables["ansible_play_hosts_all"]) > 1:
+            raise FleetError(
+                f"The strategy {strategy} cannot work, as all hosts must be read before the fleet is planned. "
+                "Set `strategy: linear` on this play."
+            )
+
+    def _visit(self, given: Values) -> Visit:
+        play, playbook = self._task.get_play()._uuid, self.variables.get("_llama_playbook")
+        if playbook:
+            tags = [plain(self.variables[name]) for name in ("ansible_run_tags", "ansible_skip_tags")]
+            scope = (
+                scope_of_tags(tags[0], tags[1], plain(self._task.tags)) if playbook == "site" else scope_of(ALL_ROLES)
+            )
+            in_group = "llama_gateway" in self.variables["group_names"]
+            as_node = bool(scope.roles) and (not in_group or self.host in self.nodes())
+            scope = scope_of([]) if playbook == "rollback" else scope
+            return Visit(play, given, scope, as_node, in_group and ("gateway" in scope.roles or playbook == "rollback"))
+        role = self.role()
+        if role == "gateway":
+            return Visit(play, given, scope_of([role]), as_node=False, as_gateway=True)
+        # The play's later roles are planned now, so that their mistakes are found before anything changes.
+        in_play = plain(self.variables["ansible_play_role_names"])
+        named = [each for each in NODE_ROLES if role in (each, None) or COLLECTION_PREFIX + each in in_play]
+        return Visit(play, given, scope_of(named), as_node=True, as_gateway=False)
+
+    def _read_node(self, address: str, visit: Visit, reader: Reader) -> Node:
+        settings = reader.node(visit.given, gated=bool(self.variables["groups"].get("llama_gateway")))
+        request = read_request(settings, telemetry=self.variables.get("_llama_playbook") == "status")
+        mask = secrets.token_hex()
+        state = read_node_state(
+            self.call("_read", request, {"releases": release_secrets(settings), "mask": mask}), mask
+        )
+        return Node(address, settings, state, visit.scope, reader.mistakes, reader.warnings)
+
+    def _read_gateway(self, address: str) -> Gateway:
+        given, reader = self.given()
+        settings, mask = reader.gateway(given), secrets.token_hex()
+        if settings.tls_cert and settings.tls_key:
+            pem = Path(self.offer((settings.tls_cert + settings.tls_key).encode()))
+            reader.mistakes += [] if is_pair(pem, pem) else [Mistake("llama_tls_cert", NOT_A_PAIR)]
+        state: GatewayState = self.call("_gateway", GatewayRequest(port=settings.gateway_port), {"mask": mask})
+        state["routes"] = with_masked_keys(state["routes"], mask)
+        return Gateway(address, settings, state, self.nodes(), reader.mistakes, reader.warnings)
+
+
+def _forget(host: str, *topics: Topic[Any]) -> None:
+    for topic in topics:
+        topic.discard(host)

@@ -1,0 +1,170 @@
+"""What the controller asks of a node's jobs, and what they answer."""
+
+from __future__ import annotations
+
+from typing import Callable, Literal, TypedDict, Union
+
+from .._base.store import Manifest
+from .model import ModelAccess, Pin
+from .probe import ProbeResult
+from .recipe import Recipe
+from .spec import ReleaseNotes, Secrets, Spec
+from .tuning import Wish
+
+Report = Callable[[str], None]
+EntryKind = Literal["engine", "model"]
+
+
+class Limits(TypedDict, total=False):
+    jobs: int  # compilers at once
+    rate: int  # bytes a second
+
+
+class EngineOrder(TypedDict):
+    instance: str
+    recipe: Recipe
+    environment: dict[str, str]
+    docker_flags: list[str]
+
+
+class ModelOrder(TypedDict):
+    instance: str
+    pin: Pin
+
+
+class SupplyRequest(TypedDict, total=False):
+    """Of the engine job and the model job."""
+
+    data_dir: str
+    engines: list[EngineOrder]
+    models: list[ModelOrder]
+    limits: Limits
+    verify: bool  # rehash what is stored, and replace it if it is damaged
+    only_verify: bool
+    reserve: bool  # no release of this run will use it, so keep it for a later one
+
+
+class ReleaseOrder(ReleaseNotes):
+    instance: str
+    spec: Spec
+
+
+class ReleaseRequest(TypedDict, total=False):
+    releases: list[ReleaseOrder]
+    previous: list[str]  # the instances that return to their previous release
+
+
+class SwitchRequest(TypedDict, total=False):
+    releases: dict[str, str]  # instance -> the staged release
+    remove: list[str]
+    take_over: dict[str, str]  # instance -> the service that holds its port
+    failing: dict[str, str]  # instance -> the invocation that did not answer
+    unit: str  # the text of a unit file that is to be tried
+    bystanders: list[str]
+    rolling_back: bool
+
+
+class ProofRequest(TypedDict):
+    instances: list[str]
+
+
+class TuningRequest(TypedDict):
+    wish: Wish
+    allow_reboot: bool
+
+
+class ServeRequest(TypedDict):
+    paths: dict[str, str]  # checksum -> file
+    patience: float
+
+
+JobRequest = Union[SupplyRequest, ReleaseRequest, SwitchRequest, ProofRequest, TuningRequest, ServeRequest]
+
+
+class OfferRequest(TypedDict, total=False):
+    name: str
+    withdraw: bool
+    agent: str
+    kind: EntryKind
+    data_dir: str
+    entries: list[str]
+    patience: float
+
+
+class Offer(TypedDict):
+    addresses: list[str]
+    port: int
+    manifests: dict[str, Manifest]
+
+
+class Ticket(Offer):
+    """An offer as the node that takes it gets it."""
+
+    name: str
+    secret: str
+    giver: str
+
+
+class EngineAccess(TypedDict):
+    url: str
+    environment: dict[str, str]
+
+
+class JobSecrets(TypedDict, total=False):
+    """What a module or a job must be told, and no log may show. The first three are by instance."""
+
+    releases: dict[str, Secrets]
+    engines: dict[str, EngineAccess]
+    models: dict[str, ModelAccess]
+    ticket: Ticket
+    offer_secret: str
+    mask: str  # for the key tags in an answer
+
+
+class Outcome(TypedDict, total=False):
+    changed: bool
+    error: str
+    error_kind: str
+    # Of an engine or a model
+    damaged: bool
+    checksums: list[str]  # of a model's files, in order: some are not known until they are fetched
+    visited: bool  # it took the neighbour's offer, which has thereby ended
+    missed: str  # why the neighbour was of no use
+    blocked: bool  # the neighbour was up, but could not be reached
+    # Of releases, by instance
+    releases: dict[str, str]
+    commands: dict[str, list[str]]
+    probes: dict[str, ProbeResult]
+    # Of the tuning
+    reboot_into: str
+
+
+class JobCall(TypedDict, total=False):
+    """The request of the module that starts and watches jobs."""
+
+    name: str
+    start: JobRequest
+    agent: str
+    wait: float
+    seen: str | None
+
+
+class JobStatus(TypedDict):
+    progress: str | None
+    outcome: Outcome | None  # once it has ended
+
+
+class LookUpRequest(TypedDict):
+    instance: str
+    sha256: str | None
+
+
+class UninstallRequest(TypedDict):
+    data_dir: str
+    remove_models: bool
+    preview: bool
+
+
+class Removal(TypedDict):
+    removed: list[str]
+    kept: list[str]

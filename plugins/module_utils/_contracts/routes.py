@@ -1,0 +1,96 @@
+"""A gateway's files and routes, and what it tells the controller about itself."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any, TypedDict, cast
+
+from .._base import layout
+from .._base.files import digest
+from .keys import masked
+from .state import AgentState, Owner
+
+UNIT = "llamafleet-gateway.service"
+HOME = layout.STATE / "gateway"
+CONFIG, CERTIFICATE, ROUTES = HOME / "haproxy.cfg", HOME / "tls.pem", HOME / "routes.json"
+SOCKET, HEALTH = Path("/run/llamafleet-gateway/socket"), Path("/run/llamafleet-gateway/health")
+READER_UNIT, READER_CONFIG = "llamafleet-gateway-reader.service", HOME / "reader.cfg"
+READER_SOCKET = Path("/run/llamafleet-gateway-reader/socket")
+NAMES_UNIT, NAMES_TIMER = "llamafleet-gateway-names.service", "llamafleet-gateway-names.timer"
+# What the plan writes, by the names that the role knows.
+FILES = {
+    "certificate": CERTIFICATE,
+    "config": CONFIG,
+    "reader_config": READER_CONFIG,
+    "routes": ROUTES,
+    **{unit: layout.UNITS / unit for unit in (UNIT, READER_UNIT, NAMES_UNIT, NAMES_TIMER)},
+}
+
+
+class Route(TypedDict):
+    node: str
+    model: str
+    address: str
+    ipv4: bool  # whether only an IPv4 address of the name will do
+    port: int
+    tls: bool
+    slots: int
+    key_tags: list[str]
+    anonymous: bool  # it is meant to be used without a key
+    # The names in HAProxy. They derive from what they stand for, so a verdict on one never passes to another.
+    backend: str
+    server: str
+
+
+class SavedRoutes(TypedDict):
+    """routes.json."""
+
+    routes: list[Route]
+    key_tags: list[str]  # those that the gateway accepts
+
+
+class Listener(TypedDict):
+    port: int
+    tls: bool
+
+
+class GatewayState(TypedDict):
+    agents: AgentState
+    has_instances: bool
+    haproxy: list[int] | None  # its version
+    haproxy_offered: list[int] | None
+    installed: dict[str, str | None]  # path -> checksum
+    enabled: bool
+    running: str | None  # the edition of the configuration that HAProxy has loaded
+    listener: Listener | None
+    moved: list[str]  # the servers whose name has a new address
+    routes: list[Route]
+    statuses: dict[str, str]  # by server, in HAProxy's words
+    port_owner: Owner | None
+
+
+class GatewayProof(TypedDict):
+    edition: str
+    expected: list[str]  # the servers that it must reach
+
+
+class GatewayRequest(TypedDict, total=False):
+    port: int
+    prove: GatewayProof
+
+
+def read_routes(stored: Any) -> list[Route]:
+    """The routes of routes.json. An older one has only the gateway's keys, which then stand for each server's."""
+    if not stored:
+        return []
+    older = {"key_tags": stored["key_tags"], "anonymous": not stored["key_tags"]}
+    return [cast(Route, {**older, **route}) for route in stored["routes"]]
+
+
+def with_masked_keys(routes: list[Route], secret: str) -> list[Route]:
+    return [{**route, "key_tags": masked(route["key_tags"], f"{secret} {route['server']}")} for route in routes]
+
+
+def sign(alias: str) -> str:
+    """The text of the health page by which a server tells the gateway which model it serves."""
+    return f"serving-{digest(alias)}"

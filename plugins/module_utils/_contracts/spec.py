@@ -1,0 +1,98 @@
+"""A spec describes a release completely, apart from its secrets."""
+
+from __future__ import annotations
+
+from typing import Any, Dict, List, Mapping, Tuple, TypedDict, Union, cast
+
+from .._base.files import digest
+from .model import Pin, Role
+from .recipe import Recipe
+
+# These add up when they are given again, and take no comma-separated list.
+REPEATABLE = ("--logit-bias", "-l", "--dry-sequence-breaker")
+LOAD_SWITCHES = {"--mmap": "--no-mmap", "--mlock": "", "--direct-io": "--no-direct-io"}
+LOAD_MODE = ("--load-mode", "-lm", "--lm")
+LOAD_FLAGS = {*LOAD_MODE, *LOAD_SWITCHES, *LOAD_SWITCHES.values()}
+
+FlagValue = Union[None, bool, str, List[str], Dict[str, object]]
+Flag = Tuple[str, FlagValue]
+
+
+class SpecFile(TypedDict):
+    role: Role
+    name: str
+    sha256: str | None  # unknown only in a plan, until the file has been fetched
+
+
+class Spec(TypedDict):
+    """A release's name is a digest of these keys and values. A change to any key restarts every fleet."""
+
+    alias: str
+    host: str
+    port: int
+    keyed: bool
+    tls: bool
+    parallel: int
+    gated: bool  # whether it serves the health page that a gateway checks
+    data_dir: str
+    engine: Recipe
+    files: list[SpecFile]
+    flags: list[Flag]
+    environment: dict[str, str]
+    docker_flags: list[str]
+    devices: list[str]
+    shared_memory: bool
+    start_timeout: int
+    stall_timeout: int
+    drain_timeout: int
+
+
+class Secrets(TypedDict):
+    keys: list[str]
+    environment: dict[str, str]
+    tls_cert: str
+    tls_key: str
+
+
+class PlannedMemory(TypedDict):
+    """The bytes to which a server may grow."""
+
+    main: int
+    gpu: int
+
+
+class ReleaseNotes(TypedDict):
+    """Kept with a release, but no part of its name."""
+
+    pin: Pin
+    memory: PlannedMemory
+
+
+class ReleaseDetails(ReleaseNotes):
+    """What a release's manifest holds beside the list of its files."""
+
+    spec: Spec
+    arguments: list[str]  # as its engine spells them
+
+
+def read_spec(stored: Mapping[str, Any]) -> Spec:
+    """Every spec that comes from JSON passes through here. A key that an older one lacks gets its meaning then."""
+    flags = [(flag, value) for flag, value in stored["flags"]]
+    older = {"parallel": int(dict(flags).get("--parallel", 1)), "gated": False}
+    return cast(Spec, {**older, **stored, "flags": flags})
+
+
+def release_name(spec: Spec, secrets: Secrets) -> str:
+    return digest([spec, secrets])
+
+
+def files_of(pin: Pin) -> list[SpecFile]:
+    """What a release takes from a pin. Where the bytes came from makes no new release."""
+    return [
+        SpecFile(role=file["role"], name=file["name"], sha256=file["sha256"]) for file in pin["resolution"]["files"]
+    ]
+
+
+def returning_spec(current: Spec, previous: Spec) -> Spec:
+    """What a rollback runs: the previous spec, but with today's keys and certificate."""
+    return {**previous, "keyed": current["keyed"] or previous["keyed"], "tls": current["tls"] or previous["tls"]}

@@ -1,0 +1,160 @@
+"""What the controller asks when it reads a node, and what the node answers."""
+
+from __future__ import annotations
+
+from typing import Any, Literal, Mapping, TypedDict, cast
+
+from .hardware import Hardware
+from .keys import masked
+from .model import Pin
+from .probe import ProbeResult
+from .spec import PlannedMemory, Spec, read_spec
+from .tuning import TuningState, Wish
+
+
+class Owner(TypedDict):
+    program: str
+    pid: int
+    unit: str | None  # a service that can be stopped to free the port
+    instance: str | None  # set if it is one of ours
+
+
+def port_refusal(port: int, owner: Owner) -> str:
+    if owner["instance"]:
+        return (
+            f"Port {port} is held by the instance {owner['instance']}. Choose another llama_port, "
+            "or take that instance out of the inventory and set llama_remove_instances=true."
+        )
+    if owner["unit"]:
+        return (
+            f"Port {port} is held by {owner['unit']} ({owner['program']}). Choose another llama_port, "
+            "or set llama_take_over=true to stop and disable that service."
+        )
+    return f"Port {port} is held by {owner['program']} (pid {owner['pid']}). Stop it, or choose another llama_port."
+
+
+class InstanceQuery(TypedDict):
+    host: str
+    port: int
+    docker: bool
+    engine_path: str | None
+
+
+class ReadRequest(TypedDict):
+    data_dir: str
+    installed: list[str]  # the files whose checksums are wanted
+    tuning: Wish
+    instances: dict[str, InstanceQuery]
+    telemetry: bool
+
+
+class Trouble(TypedDict):
+    """Why an instance does not answer."""
+
+    kind: Literal["no_release", "stopped", "changing", "crashing", "probe_failed"]
+    message: str
+
+
+class ReleaseSummary(TypedDict):
+    spec: Spec
+    other_secrets: list[str]  # those that differ from the settings, by their keys in Secrets
+    key_tags: list[str]
+
+
+class ReleaseState(ReleaseSummary):
+    name: str
+    pin: Pin
+    pin_outdated: bool  # the user has replaced the file that it was made from
+    memory: PlannedMemory
+    command: list[str]
+    agent: str | None  # the name of the one that has started it
+    untouched: bool
+    stale: bool  # the server was started from files that have since been repaired
+    locks_out: bool  # the settings have none of its keys
+
+
+class InstanceState(TypedDict):
+    enabled: bool
+    active: bool
+    restarts: int
+    invocation: str
+    release: ReleaseState | None
+    previous: ReleaseSummary | None
+    rejected: ReleaseSummary | None
+    probe: ProbeResult | None
+    trouble: Trouble | None
+    # These two answer an InstanceQuery.
+    port_owner: Owner | None
+    engine_fingerprint: str | None
+
+
+class AgentState(TypedDict):
+    python: str
+    stored: list[str]  # the names of the agents that are whole
+    shared: str | None  # the name of the one in /usr/local/sbin
+
+
+class DockerState(TypedDict):
+    installed: bool
+    running: bool
+    nvidia_runtime: bool
+
+
+NO_DOCKER = DockerState(installed=False, running=False, nvidia_runtime=False)
+
+
+class Telemetry(TypedDict):
+    disk_free: int
+    temperature: float | None
+    power_mode: str | None
+    memory_used: dict[str, int | None]  # by instance
+
+
+class NodeState(TypedDict):
+    hardware: Hardware
+    agents: AgentState
+    packages: str  # separated by spaces, as Ansible is slow with long lists
+    groups: list[str] | None  # those of the service account, if there is one
+    unsafe_folders: list[str]
+    foreign_folders: list[str]
+    installed: dict[str, str | None]  # path -> checksum
+    docker: DockerState  # looked at only where an instance needs it
+    engines: dict[str, bool]  # name -> whether it is untouched
+    models: dict[str, bool]
+    reserved: list[str]  # the engines and models that are kept for a later run
+    pins: list[Pin]
+    instances: dict[str, InstanceState]
+    tuning: TuningState | None
+    compiling: bool
+    telemetry: Telemetry | None
+
+
+def read_node_state(answer: Any, mask: str) -> NodeState:
+    """The state as it arrives on the controller, in JSON."""
+    for name, found in answer["instances"].items():
+        for link in ("release", "previous", "rejected"):
+            if release := found[link]:
+                release["spec"] = read_spec(release["spec"])
+                release["key_tags"] = masked(release["key_tags"], f"{mask} {name} {link}")
+    return cast(NodeState, answer)
+
+
+def agent_name(checksum: str) -> str:
+    return f"agent-{checksum[:12]}"
+
+
+def public_facts(hardware: Hardware, instances: Mapping[str, InstanceState]) -> dict[str, object]:
+    """ansible_facts.llama_node."""
+    described = {
+        name: {
+            "release": found["release"]["name"],
+            "model": found["release"]["spec"]["alias"],
+            "port": found["release"]["spec"]["port"],
+            "answering": found["probe"] is not None,
+            "problem": found["trouble"]["message"] if found["trouble"] else None,
+            "restarts": found["restarts"],
+        }
+        for name, found in instances.items()
+        if found["release"]
+    }
+    return {**hardware, "instances": described}

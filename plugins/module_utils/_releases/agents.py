@@ -1,0 +1,70 @@
+"""The versions of the agent on a node. Each release links to the one that has started it.
+
+A new agent reaches a release only by starting it in a trial, so a broken one is undone like any other change.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import sys
+from pathlib import Path
+
+from .._base import files, layout
+from .._base.layout import Instance
+from .._contracts.state import AgentState, agent_name
+from .release import Release
+
+
+def read_agents() -> AgentState:
+    stored = [path.name for path in layout.AGENTS.glob("agent-*") if _name_of(path) == path.name]
+    return AgentState(python=_system_python(), stored=stored, shared=_name_of(layout.AGENT))
+
+
+def running() -> Path:
+    return Path(sys.argv[0]).resolve()
+
+
+def agent_of(release: Release) -> Path | None:
+    return release.agent_link.resolve() if release.agent_link.exists() else None
+
+
+def adopt_shared() -> None:
+    """A release with no link was started by the shared agent, and keeps that one when it is replaced."""
+    name = _name_of(layout.AGENT)
+    if name is None:
+        return
+    kept = layout.AGENTS / name
+    if not kept.exists():
+        _copy(layout.AGENT, kept)
+    for instance in Instance.all():
+        for release in filter(None, map(Release.at, (instance.current, instance.previous))):
+            if not agent_of(release):
+                files.link(release.agent_link, kept)
+        if not instance.agent.exists():  # the unit needs it to stop a server that an older unit has started
+            files.link(instance.agent, kept)
+
+
+def become_shared() -> None:
+    adopt_shared()
+    _copy(running(), layout.AGENT)
+
+
+def _copy(agent: Path, path: Path) -> None:
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    shutil.copy(agent, draft)
+    files.sync(draft)
+    draft.replace(path)
+
+
+def _name_of(agent: Path) -> str | None:
+    checksum = files.checksum_of(agent)
+    return checksum and agent_name(checksum)
+
+
+def _system_python() -> str:
+    """For the hooks. Ansible's own may be in a virtual environment that the unit cannot see."""
+    system = "/usr/bin/python3"
+    version = re.search(r"python3\.(\d+)$", os.path.realpath(system))
+    return system if version and int(version[1]) >= 8 else os.path.realpath(sys.executable)

@@ -1,0 +1,52 @@
+"""The endpoints that a node has, and those that its settings ask for."""
+
+from __future__ import annotations
+
+import ipaddress
+
+from ...module_utils._contracts.keys import key_tag
+from ...module_utils._contracts.spec import Spec
+from .._settings.reader import ServerSettings
+from .result import Endpoint, InstancePlan, Node
+
+
+def running_instances(node: Node) -> dict[str, InstancePlan]:
+    """One that has left the inventory counts while it is meant to run."""
+    listed = {server.name for server in node.settings.instances}
+    return {
+        name: InstancePlan(
+            endpoint_of(release["spec"], release["key_tags"], node, name), found["probe"], release["command"]
+        )
+        for name, found in node.state["instances"].items()
+        if (release := found["release"]) and (name in listed or found["enabled"] or found["active"])
+    }
+
+
+def endpoint_of(spec: Spec, key_tags: list[str], node: Node, instance: str) -> Endpoint:
+    allowed = any(server.allow_anonymous for server in node.settings.instances if server.name == instance)
+    anonymous = not spec["keyed"] and (allowed or not ipaddress.ip_address(spec["host"]).is_loopback)
+    return Endpoint(
+        spec["alias"],
+        spec["host"],
+        spec["port"],
+        spec["tls"],
+        spec["parallel"],
+        spec["gated"],
+        spec["devices"],
+        key_tags,
+        anonymous,
+    )
+
+
+def listed_endpoint(server: ServerSettings) -> Endpoint:
+    """For a node that was not read."""
+    key_tags, anonymous = list(map(key_tag, server.api_key)), server.allow_anonymous and not server.api_key
+    return Endpoint(
+        server.alias, server.host, server.port, bool(server.tls_cert), server.parallel, True, [], key_tags, anonymous
+    )
+
+
+def url_of(address: str, host: str, port: int, tls: bool) -> str:
+    """`host` is the address that the server listens on."""
+    host = address if host in ("0.0.0.0", "::") else host
+    return f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}/v1"

@@ -1,0 +1,79 @@
+"""What a node runs now: its plan, together with how far it has got. Reports and routes both come from here."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from ...module_utils._contracts.probe import ProbeResult
+from .result import Endpoint, InstancePlan, NodePlan
+
+Failure = Literal["unreachable", "refused", "failed"]
+State = Literal["answering", "busy", "asleep", "down", "pending", "new", "failed"]
+
+
+@dataclass
+class Progress:
+    """What has happened to a node in this run."""
+
+    failure: Failure | None = None
+    message: str = ""
+    taken: set[str] | None = None  # the roles that have taken their share, once the plan has been shown
+    staged: bool = False  # it is ready for its batch
+    releases: dict[str, str] = field(default_factory=dict)
+    switched: bool = False
+    restarted: bool = False
+    probes: dict[str, ProbeResult] = field(default_factory=dict)
+
+
+class ServerOutcome(NamedTuple):
+    instance: str
+    endpoint: Endpoint  # the one that it runs, or else the one that it is to run
+    state: State
+    probe: ProbeResult | None
+
+    @property
+    def is_proved(self) -> bool:
+        return self.state in ("answering", "busy", "asleep")
+
+
+class NodeOutcome(NamedTuple):
+    address: str
+    failure: Failure | None
+    servers: list[ServerOutcome]
+    endpoints: list[Endpoint]  # all that may be listening from now on, the newest first
+    keeps_old_keys: bool  # whether it was to get other keys, and has not
+
+
+def outcome_of(plan: NodePlan, progress: Progress, checking: bool = False) -> NodeOutcome:
+    going = not plan.problems and (progress.staged or checking)
+    failure = "refused" if plan.problems else progress.failure
+    if not failure and not going and "switch" in plan.work:
+        failure = "failed"  # while staging
+    servers, endpoints, keeps_old_keys = [], [], False
+    for name, instance in plan.instances.items():
+        old, new, done = instance.running, instance.wanted, progress.switched
+        endpoints += [new] if new and going else []
+        endpoints += [old] if old and not (done and (new or instance.leaving)) else []
+        keeps_old_keys |= bool(old and new and old.key_tags != new.key_tags and not done and not checking)
+        if (endpoint := (new if done else None) or old or new) and not instance.leaving:
+            probe = progress.probes.get(name) or instance.probe
+            servers.append(ServerOutcome(name, endpoint, _state(instance, probe, done, failure), probe))
+    return NodeOutcome(plan.address, failure, servers, endpoints, keeps_old_keys)
+
+
+def intended_outcome(plan: NodePlan) -> NodeOutcome:
+    """If the whole plan is carried out."""
+    return outcome_of(plan, Progress() if plan.problems else Progress(staged=True, switched=True))
+
+
+def _state(instance: InstancePlan, probe: ProbeResult | None, done: bool, failure: Failure | None) -> State:
+    if failure in ("failed", "unreachable"):
+        return "failed"
+    if instance.wanted and not done and not failure:
+        return "pending" if probe else "down" if instance.running else "new"
+    return state_of(probe) if probe else "down"
+
+
+def state_of(probe: ProbeResult) -> State:
+    return "asleep" if probe["asleep"] else "busy" if probe["busy"] else "answering"

@@ -1,0 +1,64 @@
+---
+# One round of getting an engine or a model (_common_kind) to the nodes that lack it. It is repeated until all have it.
+- name: Run one round
+  become: true
+  vars:
+    _common_what: "{{ 'llama.cpp' if _common_kind == 'engine' else 'the model' }}"
+    _common_getting: "{{ 'compiling or fetching llama.cpp' if _common_kind == 'engine' else 'fetching the model' }}"
+  block:
+    - name: Choose where each node gets {{ _common_what }}
+      llamafleet.llamacpp._supply:
+        step: choose
+        kind: "{{ _common_kind }}"
+      register: _common_source
+
+    - name: Install the compiler, as no neighbour could give llama.cpp
+      ansible.builtin.include_tasks: packages.yml
+      vars:
+        _common_packages: "{{ _common_source.packages }}"
+      when: _common_source.packages | length > 0
+
+    - name: Copy from the controller what the node cannot fetch
+      ansible.builtin.copy:
+        src: "{{ item.src }}"
+        dest: "{{ item.dest }}"
+        owner: root
+        group: root
+        mode: "0644"
+        decrypt: false  # or Ansible reads the whole file
+      diff: false
+      loop: "{{ _common_source.files }}"
+      loop_control:
+        label: "{{ item.dest | basename }}"
+
+    - name: Start a file server on the neighbour that has {{ _common_what }}
+      llamafleet.llamacpp._supply:
+        step: offer
+      delegate_to: "{{ _common_source.giver }}"
+      register: _common_offer
+      when: _common_source.way == 'neighbour'
+
+    # A waiting host takes up a fork, so every node starts before any waits.
+    - name: Start {{ _common_getting }}
+      llamafleet.llamacpp._supply:
+        step: start
+      register: _common_started
+      when: _common_source.way == 'origin' or _common_offer.open | default(false)
+
+    - name: Wait until the node has {{ _common_what }}
+      llamafleet.llamacpp._supply:
+        step: wait
+      register: _common_supplied
+      when: _common_started is not skipped
+
+    - name: Stop the neighbour's file server, which was not used
+      llamafleet.llamacpp._supply:
+        step: withdraw
+      delegate_to: "{{ _common_source.giver }}"
+      when: _common_offer.open | default(false) and not _common_supplied.visited
+
+- name: Repeat for the nodes that still lack something
+  ansible.builtin.include_tasks: supply.yml
+  when:
+    - _common_source is not failed and _common_supplied is not failed  # which a play's ignore_errors would let past
+    - _common_supplied.more | default(_common_source.way != 'done')

@@ -1,0 +1,13 @@
+---
+- name: Compare the gateway's routes with the nodes' servers
+  llamafleet.llamacpp._gateway:
+  register: _gateway_plan
+
+- name: Configure the gateway
+  ansible.builtin.include_tasks: configure.yml
+  when: _gateway_plan.work | length > 0
+
+- name: Prove that the gateway reaches the servers that answer
+  llamafleet.llamacpp._gateway:
+    prove: true
+  become: true

@@ -1,0 +1,8 @@
+---
+- name: Get the models to each node, with one download for the fleet
+  ansible.builtin.include_role:
+    name: llamafleet.llamacpp._common
+    tasks_from: supply
+  vars:
+    _common_kind: model
+  when: "'models' in _llama_plan.work"

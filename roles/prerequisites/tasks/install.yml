@@ -1,0 +1,38 @@
+---
+- name: Install the packages
+  ansible.builtin.import_role:
+    name: llamafleet.llamacpp._common
+    tasks_from: packages
+  vars:
+    _common_packages: "{{ _llama_plan.work.packages }}"
+  when: "'packages' in _llama_plan.work"
+
+- name: Create the service account
+  ansible.builtin.user:
+    name: llamafleet
+    system: true
+    home: /nonexistent
+    create_home: false
+    shell: /usr/sbin/nologin
+    groups: "{{ _llama_plan.work.account }}"
+    append: true
+  become: true
+  when: "'account' in _llama_plan.work"
+
+- name: Create the folders for engines, models and releases
+  ansible.builtin.file:
+    path: "{{ item }}"
+    state: directory
+    owner: root
+    group: root
+    mode: "0755"
+  become: true
+  loop: "{{ _llama_plan.work.folders | default([]) }}"
+
+- name: Install the agent
+  ansible.builtin.import_role:
+    name: llamafleet.llamacpp._common
+    tasks_from: agent
+  vars:
+    _common_agent: "{{ _llama_plan.work.agent }}"
+  when: "'agent' in _llama_plan.work"

@@ -1,0 +1,18 @@
+"""Gateways as they are read."""
+
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.routes import FILES
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway.plan import Gateway, configured
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings.reader import GatewaySettings
+from unit.states import agents
+
+
+def gateway(state=None, nodes=("orin",), **settings):
+    bare = {"agents": agents(), "has_instances": False, "haproxy": [2, 6], "haproxy_offered": None, "enabled": False}
+    bare |= {"installed": dict.fromkeys(map(str, FILES.values())), "running": None, "listener": None, "moved": []}
+    bare |= {"routes": [], "statuses": {}, "port_owner": None}
+    usual = {"gateway_port": 8000, "tls_cert": "", "tls_key": "", "replace_keys": False}
+    return Gateway("gate.example", GatewaySettings(**usual | settings), bare | (state or {}), nodes)
+
+
+def running_gateway(routes, nodes=("orin",)):
+    return configured(gateway({"listener": {"port": 8000, "tls": False}}, nodes), routes)

@@ -1,0 +1,87 @@
+import pytest
+
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._fleet.plan import Fleet, Listed, plan_fleet
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan.outcome import Progress, outcome_of
+from unit import nodes
+from unit.fleets import gateway, running_gateway
+from unit.states import bare, node, serving
+
+NAMES = ("a", "b")
+
+
+def read(name, variables=None):
+    return node(variables, serving(gated=True), gated=True, address=name)
+
+
+def fleet(variables=None, **changes):
+    routes = plan_fleet(Fleet({x: read(x) for x in NAMES}, {"gate": gateway(nodes=NAMES)})).gateways["gate"].routes
+    parts = {
+        "nodes": {x: read(x, (variables or {}).get(x)) for x in NAMES},
+        "gateways": {"gate": running_gateway(routes, NAMES)},
+    }
+    return Fleet(**parts | changes)
+
+
+def routed(plan):
+    return sorted((route["node"], route["model"]) for route in plan.gateways["gate"].routes)
+
+
+def test_a_fleet_that_is_as_it_should_be_has_no_steps():
+    plan = plan_fleet(fleet())
+    assert ([each.steps for each in (*plan.nodes.values(), *plan.gateways.values())], plan.batches) == (
+        [[], [], []],
+        [],
+    )
+
+
+def test_one_plan_has_the_work_the_batches_and_the_routes():
+    plan = plan_fleet(fleet({name: {"llama_alias": "new"} for name in NAMES}))
+    assert (plan.batches, routed(plan)) == ([["a"], ["b"]], [("a", "new"), ("b", "new")])
+
+
+def test_a_mistake_fails_that_node_alone_and_it_keeps_its_route():
+    plan = plan_fleet(fleet({"a": {"llama_alias": "new", "llama_model": "typo"}, "b": {"llama_alias": "new"}}))
+    assert [bool(each.problems) for each in (*plan.nodes.values(), *plan.gateways.values())] == [True, False, False]
+    assert (plan.batches, routed(plan)) == ([["b"]], [("a", "tiny"), ("b", "new")])
+
+
+def test_a_node_that_was_not_read_keeps_its_route():
+    plan = plan_fleet(fleet(nodes={"a": read("a")}))
+    assert (routed(plan), plan.gateways["gate"].steps) == ([("a", "tiny"), ("b", "tiny")], [])
+
+
+def test_a_gateway_by_itself_routes_as_the_inventory_says():
+    outside = {"a": Listed("a", nodes.settings(), [])}
+    assert routed(plan_fleet(Fleet({}, {"gate": gateway(nodes=NAMES)}, outside=outside))) == [("a", "tiny")]
+
+
+@pytest.mark.parametrize(
+    ("change", "held"),
+    [
+        ({"llama_parallel": 2}, False),
+        ({"llama_api_key": ["b", "a-key"]}, False),
+        ({"llama_port": 8081}, True),
+        ({"llama_alias": "x"}, True),
+    ],
+)
+def test_without_its_gateway_a_node_makes_only_changes_that_keep_its_route(change, held):
+    both = fleet({"a": change, "b": {"llama_threads": 2}}).nodes
+    refused = gateway({"haproxy": [2, 0]}, nodes=NAMES)
+    for plan in map(plan_fleet, [Fleet(both, lost_gateways=["gate"]), Fleet(both, {"gate": refused})]):
+        assert ("gateway gate" in "".join(plan.nodes["a"].problems), plan.batches[-1]) == (held, ["b"])
+
+
+def test_a_later_batch_of_a_users_play_takes_the_engine_of_an_earlier_one():
+    earlier = plan_fleet(Fleet({"a": node({}, serving())})).stocks
+    plan = plan_fleet(Fleet({"b": node({}, bare(), found=False)}, earlier_stocks=earlier)).nodes["b"]
+    assert ("take llama.cpp v1.0.0 for cpu from a" in plan.steps, plan.unresolved) == (True, [])
+
+
+def test_until_it_has_switched_a_node_has_both_its_endpoints():
+    plan = plan_fleet(fleet({"a": {"llama_alias": "new"}})).nodes["a"]
+    stages = [Progress(), Progress(staged=True), Progress(staged=True, switched=True)]
+    assert [[x.alias for x in outcome_of(plan, each).endpoints] for each in stages] == [
+        ["tiny"],
+        ["new", "tiny"],
+        ["new"],
+    ]
