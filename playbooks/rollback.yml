@@ -14,8 +14,8 @@
 
     - name: Install the agent
       ansible.builtin.import_role:
-        name: llamafleet.llamacpp.prerequisites
-        tasks_from: install
+        name: llamafleet.llamacpp._common
+        tasks_from: prerequisites
 
     - name: Write the previous releases
       ansible.builtin.import_role:

@@ -56,7 +56,7 @@ class ActionModule(FleetAction):
             with self.recording(PROGRESS, "refused"):
                 node = NODES[self.host] = self._read_node(address, visit, reader)
             facts["llama_node"] = public_facts(node.state["hardware"], node.state["instances"])
-            must_look_up = "model" in visit.scope.roles and bool(pins.to_look_up(node.settings, node.state))
+            must_look_up = visit.scope.needs_models and bool(pins.to_look_up(node.settings, node.state))
         if visit.as_gateway:
             with self.recording(GATEWAY_PROGRESS, "refused") as progress:
                 GATEWAYS[self.host] = self._read_gateway(address)

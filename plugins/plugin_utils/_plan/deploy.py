@@ -50,7 +50,7 @@ def plan_node(node: Node, fleet_pins: Sequence[Pin], givers: Mapping[str, str]) 
         needs_engine = "service" in roles or "prerequisites" in node.scope.named or staging.role_of(server) in roles
         if needs_engine and (engine := plan.attempt(choose_engine, server, state, givers if settings.share else {})):
             engines.append((server, engine))
-        if roles & {"model", "service"} and (pin := _pin(plan, server, node, fleet_pins)):
+        if node.scope.needs_models and (pin := _pin(plan, server, node, fleet_pins)):
             models.append((server, pin))
     staging.plan_prerequisites(plan, [engine for _server, engine in engines], node)
     staging.plan_engines(plan, engines, node)

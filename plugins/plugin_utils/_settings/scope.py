@@ -15,6 +15,10 @@ class Scope(NamedTuple):
     named: frozenset[str]  # by the play or the tags
     roles: frozenset[str]  # those, and the ones that they need
 
+    @property
+    def needs_models(self) -> bool:
+        return not self.roles.isdisjoint(("model", "service"))
+
     def requires(self, setting: str) -> bool:
         return (
             self.roles >= NODE_ROLES or setting not in OPTIONS or not self.roles.isdisjoint(OPTIONS[setting]["roles"])

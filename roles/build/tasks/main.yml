@@ -5,8 +5,8 @@
 
 - name: Install the packages, the account and the agent
   ansible.builtin.import_role:
-    name: llamafleet.llamacpp.prerequisites
-    tasks_from: install
+    name: llamafleet.llamacpp._common
+    tasks_from: prerequisites
 
 - name: Compile or fetch llama-server
   ansible.builtin.import_tasks: provide.yml

@@ -4,4 +4,6 @@
     name: llamafleet.llamacpp.llama
 
 - name: Install the packages, the account and the agent
-  ansible.builtin.import_tasks: install.yml
+  ansible.builtin.import_role:
+    name: llamafleet.llamacpp._common
+    tasks_from: prerequisites

@@ -1,8 +1,6 @@
 ---
 - name: Install the packages
-  ansible.builtin.import_role:
-    name: llamafleet.llamacpp._common
-    tasks_from: packages
+  ansible.builtin.import_tasks: packages.yml
   vars:
     _common_packages: "{{ _llama_plan.work.packages }}"
   when: "'packages' in _llama_plan.work"
@@ -30,9 +28,7 @@
   loop: "{{ _llama_plan.work.folders | default([]) }}"
 
 - name: Install the agent
-  ansible.builtin.import_role:
-    name: llamafleet.llamacpp._common
-    tasks_from: agent
+  ansible.builtin.import_tasks: agent.yml
   vars:
     _common_agent: "{{ _llama_plan.work.agent }}"
   when: "'agent' in _llama_plan.work"
