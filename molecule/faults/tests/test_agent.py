@@ -44,4 +44,4 @@ def test_a_good_agent_replaces_the_old_one_and_makes_no_new_release(fleet, nodes
     assert (agent_of(node) != old, node.sh(links)) == (True, previous)
     node.sh(f"cmp {agent_of(node)} /usr/local/sbin/llamafleet")
     fleet.run(node.name).succeeded()
-    assert agent_of(node) == old
+    assert node.sh("ls /usr/local/lib/llamafleet/*") == old

@@ -32,18 +32,16 @@ def agent_of(release: Release) -> Path | None:
 
 def adopt_shared() -> None:
     """A release with no link was started by the shared agent, and keeps that one when it is replaced."""
+    releases = [Release.at(link) for instance in Instance.all() for link in (instance.current, instance.previous)]
+    links = [release.agent_link for release in releases if release]
+    # The unit needs this link to stop a server that an older unit has started.
+    links += [instance.agent for instance in Instance.all() if instance.current.is_symlink()]
     name = _name_of(layout.AGENT)
-    if name is None:
-        return
-    kept = layout.AGENTS / name
-    if not kept.exists():
-        _copy(layout.AGENT, kept)
-    for instance in Instance.all():
-        for release in filter(None, map(Release.at, (instance.current, instance.previous))):
-            if not agent_of(release):
-                files.link(release.agent_link, kept)
-        if not instance.agent.exists():  # the unit needs it to stop a server that an older unit has started
-            files.link(instance.agent, kept)
+    for link in links:
+        if name and not link.exists():
+            if not (layout.AGENTS / name).exists():
+                _copy(layout.AGENT, layout.AGENTS / name)
+            files.link(link, layout.AGENTS / name)
 
 
 def become_shared() -> None:
