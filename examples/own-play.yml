@@ -9,13 +9,13 @@
     - llamafleet.llamacpp.model
     - llamafleet.llamacpp.runtime
   tasks:
-    - name: Tell those who log in
+    - name: Write a login message
       ansible.builtin.copy:
         content: "This machine serves llama.cpp. See `systemctl status llamafleet@default`.\n"
         dest: /etc/motd
         mode: "0644"
       become: true
 
-    - name: Switch, and prove that the server answers
+    - name: Start the server, and check that it answers
       ansible.builtin.import_role:
         name: llamafleet.llamacpp.service

@@ -17,6 +17,6 @@
         msg: >-
           The inventory has no node. Put your hosts in the group jetsons or llama_nodes,
           or name them with a host pattern in llama_hosts. Did you pass -i?
-          If Ansible warned above that it cannot parse an INI file, save that without a byte-order mark.
+          If Ansible warned above that it cannot parse an INI file, save the file without a byte-order mark.
       when: query('llamafleet.llamacpp._nodes') | length == 0
       run_once: true

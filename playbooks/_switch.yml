@@ -1,6 +1,6 @@
 ---
-# While nodes switch, the gateway knows each one's old and new server, and uses whichever is there.
-- name: Give the gateway routes to the new servers
+# While nodes switch, the gateway knows each one's old and new server, and uses the one that is running.
+- name: Add the new servers to the gateway's routes
   hosts: "{{ query('llamafleet.llamacpp._rollout', 'batches') and query('llamafleet.llamacpp._rollout', 'gateways') or '!all' }}"
   gather_facts: false
   tasks:
@@ -15,7 +15,7 @@
   gather_facts: false
   tasks:
     - name: Tune and restart this batch
-      ignore_unreachable: true  # a node that went off after staging stops no other, and fails after the report
+      ignore_unreachable: true  # a node that is lost after staging fails after the report. The others continue
       block:
         - name: Tune the board, which may reboot it
           ansible.builtin.include_role:
@@ -28,14 +28,14 @@
             name: llamafleet.llamacpp.service
             tasks_from: switch
       rescue:
-        - name: Note the failure for the report
+        - name: Record the failure for the report
           llamafleet.llamacpp._failure:
             note: true
 
-        - name: Leave the later batches as they are
+        - name: Stop the rollout before the next batch
           ansible.builtin.meta: end_play
 
-- name: Give the gateway routes to the servers that run now
+- name: Route the gateway to the servers that are now running
   hosts: "{{ query('llamafleet.llamacpp._rollout', 'gateways') or '!all' }}"
   gather_facts: false
   tasks:
@@ -48,7 +48,7 @@
   hosts: "{{ query('llamafleet.llamacpp._nodes') or '!all' }}"
   gather_facts: false
   tasks:
-    - name: Show the fleet  # noqa: run-once[task]
+    - name: Show the table of servers  # noqa: run-once[task]
       llamafleet.llamacpp._report:
       register: _llama_report
       run_once: true

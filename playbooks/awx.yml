@@ -13,7 +13,7 @@
     _awx_credentials: >-
       {{ awx_credentials.split(',') | map('trim') | select | list if awx_credentials is string else awx_credentials }}
   tasks:
-    - name: Require the settings
+    - name: Check that the required variables are set
       ansible.builtin.assert:
         that: awx_project_url is defined and awx_inventory is defined and awx_credentials is defined
         quiet: true
@@ -22,5 +22,5 @@
           and awx_credentials to the names of the credentials that its jobs need.
 
     # Included, so that the collection can be checked and published without awx.awx.
-    - name: Create the objects
+    - name: Create the objects in AWX
       ansible.builtin.include_tasks: tasks/awx.yml

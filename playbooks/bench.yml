@@ -15,13 +15,13 @@
       ignore_errors: true
       ignore_unreachable: true
 
-    - name: Compare identical nodes, and save the figures
+    - name: Compare identical nodes, and save the results
       llamafleet.llamacpp._bench_report:
         nodes: "{{ ansible_play_hosts_all }}"
       register: _llama_bench_report
       run_once: true  # noqa: run-once[task]
 
-    - name: Save the figures as an AWX artifact
+    - name: Save the results as an AWX artifact
       ansible.builtin.set_stats:
         data:
           llamafleet_bench: "{{ _llama_bench_report.entries }}"

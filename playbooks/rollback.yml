@@ -2,13 +2,13 @@
 - name: Find the nodes
   ansible.builtin.import_playbook: _find_nodes.yml
 
-- name: Plan, and prepare the previous releases with today's keys
+- name: Plan, and prepare the previous releases with the current keys
   hosts: "{{ query('llamafleet.llamacpp._nodes') + groups.get('llama_gateway', []) or '!all' }}"
   gather_facts: false
   vars:
     _llama_playbook: rollback
   tasks:
-    - name: Read the hosts and plan
+    - name: Read the hosts and plan the changes
       ansible.builtin.import_role:
         name: llamafleet.llamacpp.llama
 

@@ -12,14 +12,14 @@
   tasks:
     - name: Say which roles the tags select  # noqa: run-once[task]
       ansible.builtin.debug:
-        msg: Running only {{ ansible_run_tags | join(', ') }}, and what that needs.
+        msg: Running only {{ ansible_run_tags | join(', ') }}, and the work that it depends on.
       run_once: true
       tags: [never, prerequisites, build, model, runtime, tuning, service, gateway]
 
     - name: Plan and prepare
       tags: [always]
       block:
-        - name: Read the hosts and plan
+        - name: Read the hosts and plan the changes
           ansible.builtin.import_role:
             name: llamafleet.llamacpp.llama
 

@@ -54,7 +54,7 @@
       description: ""
       spec: "{{ _awx_workflow.survey }}"
 
-- name: Create its steps, the last one first, since each names the next
+- name: Create the workflow's steps, in reverse order because each refers to the next
   awx.awx.workflow_job_template_node:
     workflow_job_template: "{{ _awx_workflow.name }}"
     organization: "{{ _awx_organization }}"

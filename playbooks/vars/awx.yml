@@ -7,14 +7,14 @@ _awx_credential_types:
     description: What clients of the fleet must send. It overrides llama_api_key in the inventory.
     inputs:
       fields:
-        - {id: api_key, label: API keys, help_text: One key a line., type: string, secret: true, multiline: true}
+        - {id: api_key, label: API keys, help_text: One key on each line., type: string, secret: true, multiline: true}
       required: [api_key]
     injectors:
       extra_vars:
         llama_api_key: !unsafe "{{ api_key }}"
 
   - name: llamafleet Hub token
-    description: For gated and private models on Hugging Face. A host's own llama_hf_token wins over it.
+    description: For gated and private models on Hugging Face. A host's own llama_hf_token overrides it.
     inputs:
       fields:
         - {id: token, label: Token, type: string, secret: true}
@@ -27,7 +27,7 @@ _awx_questions:
   serial: &serial
     variable: llama_serial
     question_name: Batches
-    question_description: How many nodes restart at once, such as 2 or 1,25%. Leave it blank for the inventory's.
+    question_description: How many nodes restart at once, such as 2 or 1,25%. Leave it blank to use the inventory.
     type: text
     required: false
   hosts: &hosts
@@ -39,17 +39,17 @@ _awx_questions:
   deploy: &deploy
     - variable: llama_model
       question_name: Model
-      question_description: For every node, such as owner/repo:Q4_K_M. Leave it blank for the inventory's.
+      question_description: For every node, such as owner/repo:Q4_K_M. Leave it blank to use the inventory.
       type: text
       required: false
     - variable: llama_version
       question_name: llama.cpp version
-      question_description: A tag or commit for every node. Leave it blank for the inventory's.
+      question_description: A tag or commit for every node. Leave it blank to use the inventory.
       type: text
       required: false
     - variable: llama_ctx_size
       question_name: Context
-      question_description: Tokens for every node, such as 16k, auto or max. Leave it blank for the inventory's.
+      question_description: Tokens for every node, such as 16k, auto or max. Leave it blank to use the inventory.
       type: text
       required: false
     - *serial
@@ -59,7 +59,7 @@ _awx_questions:
       choices: ["no", "yes"]
       required: false
     - variable: llama_verify
-      question_name: Rehash engines and models, and repair them
+      question_name: Verify the checksums of engines and models, and repair damaged ones
       type: multiplechoice
       choices: ["no", "yes"]
       required: false
@@ -71,22 +71,22 @@ _awx_questions:
 
 _awx_job_templates:
   - name: llamafleet plan
-    description: Tell what a deploy would build, fetch and restart, and change nothing.
+    description: Show what a deploy would build, fetch and restart, and change nothing.
     playbook: site.yml
     job_type: check
     survey: *deploy
   - name: llamafleet deploy
-    description: Bring the nodes in step with the inventory.
+    description: Apply the inventory's settings to the nodes.
     playbook: site.yml
     job_type: run
     survey: *deploy
   - name: llamafleet status
-    description: Tell what is wrong, and fail if a node is not healthy.
+    description: Report problems, and fail if a node is not healthy.
     playbook: status.yml
     job_type: run
     survey: [*hosts]
   - name: llamafleet benchmark
-    description: Measure each server, and find those that are slower than their twins.
+    description: Measure each server, and find those that are slower than identical servers.
     playbook: bench.yml
     job_type: run
     survey: [*hosts]
@@ -96,7 +96,7 @@ _awx_job_templates:
     job_type: run
     survey: [*serial]
   - name: llamafleet uninstall
-    description: Stop the servers, and remove all that the collection made.
+    description: Stop the servers, and remove everything that the collection created.
     playbook: uninstall.yml
     job_type: run
     survey:

@@ -18,5 +18,5 @@ class ActionModule(FleetAction):
         if arguments.get("note"):
             return {"changed": False}
         if progress.failure == "unreachable":
-            raise FleetError("The node went off before its switch. Run the playbook again when it is back.")
+            raise FleetError("The node became unreachable before its restart. Run the playbook again when it is back.")
         raise FleetError("The switch failed, for the reason above. The nodes of later batches were not restarted.")

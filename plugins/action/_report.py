@@ -32,9 +32,7 @@ class ActionModule(FleetAction):
         restarted = [node for node, each in progress.items() if each.restarted]
         halted = any(each.staged and each.failure == "failed" for each in progress.values())
         if restarted and any(each.failure == "failed" for each in planned.values()):
-            self._display.display(
-                f"\nTo undo the switches that went through: rollback.yml --limit {','.join(restarted)}"
-            )
+            self._display.display(f"\nTo undo the switches that succeeded: rollback.yml --limit {','.join(restarted)}")
         if old_keys := [node for node, each in planned.items() if each.keeps_old_keys]:
             self._display.warning(f"THE KEYS DID NOT CHANGE on {', '.join(old_keys)}. The old ones still work there.")
         servers = [server for node, each in planned.items() for server in answering(node, each)]

@@ -49,7 +49,7 @@ class ActionModule(JobAction):
         if supplier.way == "origin":
             self.stock["fetching"] = [rounds.subject_of(want)]
             if want["refusal"]:
-                raise self.failure(f"No neighbour could give {want['label']}. {want['refusal']}")
+                raise self.failure(f"No other node could provide {want['label']}. {want['refusal']}")
             result["packages"], want["packages"] = want["packages"], []
             if before and before.out_of_reach:
                 result["files"] = self._pack(self.turn.want, before.out_of_reach)
@@ -95,7 +95,7 @@ class ActionModule(JobAction):
         try:
             offer: Offer = self.call("_offer", request, {"offer_secret": secret})
         except (AnsibleError, ModuleCrashError, FleetError) as error:
-            self._connection._shell.tmpdir = None  # there is no reaching it to clean up
+            self._connection._shell.tmpdir = None  # the node cannot be reached to clean up
             self._miss(str(error) if isinstance(error, FleetError) else "It does not answer.")
             return {"open": False}
         self.turn.ticket = Ticket(**offer, name=name, secret=secret, giver=self.turn.giver)
@@ -140,5 +140,5 @@ class ActionModule(JobAction):
         if giver:  # or it joined the job of an earlier run
             self.stock["missed"].append((rounds.subject_of(want), giver, blocked))
             self._display.warning(
-                f"{self.host}: could not take {want['label']} from {giver}, and tries another way. {reason}"
+                f"{self.host}: could not copy {want['label']} from {giver}, and will try another source. {reason}"
             )

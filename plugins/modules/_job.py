@@ -15,7 +15,7 @@ extends_documentation_fragment:
 """
 
 EXAMPLES = r"""
-- name: Leave it to the roles and playbooks, which start with this
+- name: Use the public roles instead of this private module
   ansible.builtin.import_role:
     name: llamafleet.llamacpp.llama
 """

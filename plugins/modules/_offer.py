@@ -5,7 +5,7 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: _offer
-short_description: Offer an engine or a model to a neighbour, or withdraw the offer
+short_description: Start or stop a file server from which another node copies an engine or a model
 description:
   - Private to the roles of this collection, and may change in any release.
 author:
@@ -15,7 +15,7 @@ extends_documentation_fragment:
 """
 
 EXAMPLES = r"""
-- name: Leave it to the roles and playbooks, which start with this
+- name: Use the public roles instead of this private module
   ansible.builtin.import_role:
     name: llamafleet.llamacpp.llama
 """

@@ -5,7 +5,7 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: _plan
-short_description: Plan the fleet, and take this host's share
+short_description: Plan the fleet, and return this host's work
 description:
   - Private to this collection, and may change in any release. It is an action, and runs on the controller.
 author:
@@ -13,7 +13,7 @@ author:
 """
 
 EXAMPLES = r"""
-- name: Leave it to the roles and playbooks, which start with this
+- name: Use the public roles instead of this private module
   ansible.builtin.import_role:
     name: llamafleet.llamacpp.llama
 """

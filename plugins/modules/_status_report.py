@@ -13,7 +13,7 @@ author:
 """
 
 EXAMPLES = r"""
-- name: Leave it to the roles and playbooks, which start with this
+- name: Use the public roles instead of this private module
   ansible.builtin.import_role:
     name: llamafleet.llamacpp.llama
 """

@@ -5,7 +5,7 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: _supply
-short_description: Take one step towards a node having an engine or a model
+short_description: Run one step of downloading, compiling or copying an engine or a model
 description:
   - Private to this collection, and may change in any release. It is an action, and runs on the controller.
 author:
@@ -20,7 +20,7 @@ options:
 """
 
 EXAMPLES = r"""
-- name: Leave it to the roles and playbooks, which start with this
+- name: Use the public roles instead of this private module
   ansible.builtin.import_role:
     name: llamafleet.llamacpp.llama
 """

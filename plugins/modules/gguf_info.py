@@ -67,11 +67,11 @@ EXAMPLES = r"""
     parallel: 4
   register: model
 
-- name: Show it
+- name: Show the size of the cache
   ansible.builtin.debug:
     msg: "{{ model.architecture }} needs {{ model.kv_cache_bytes | human_readable }}"
 
-- name: See what a quantized cache would take, before any download
+- name: See how much memory a quantized cache would need, before any download
   llamafleet.llamacpp.gguf_info:
     path: https://huggingface.co/unsloth/gemma-4-E2B-it-GGUF/resolve/main/gemma-4-E2B-it-Q3_K_M.gguf
     cache_type_k: q8_0

@@ -81,7 +81,7 @@ attributes:
     platforms: posix
 notes:
   - The module connects directly. It ignores proxy variables and follows no redirect, so the key goes nowhere else.
-  - It judges by the count of tokens, not by their sense. Assert on RV(content) for that.
+  - It judges by the count of tokens, not by their meaning. Assert on RV(content) for that.
 """
 
 EXAMPLES = r"""
@@ -152,7 +152,7 @@ vision:
   returned: success
   type: bool
 devices:
-  description: Where the weights lie. Empty for a router, an older build, or a server that has slept.
+  description: The devices that hold the weights. Empty for a router, an older build, or a server that has slept.
   returned: success
   type: list
   elements: dict

@@ -98,7 +98,12 @@ def test_the_benchmark_charts_its_speeds_under_its_problems(tmp_path):
         return {"answer": {"default": {"model": AWKWARD, "setup": {}, "measurement": measurement}}}
 
     page = rendered(bench_page(entries_of({"a": answer(10), "b": answer(20)}), NOW), tmp_path)
-    assert [text for _, text in sorted(page["headings"])] == ["Problems", "Generation", "Prompt reading", "First token"]
+    assert [text for _, text in sorted(page["headings"])] == [
+        "Problems",
+        "Generation",
+        "Prompt processing",
+        "First token",
+    ]
     assert "50% slower than b" in page["problems"][0]
     assert page["bars"][:2] == pytest.approx([1, 0.5], abs=0.005)
     assert page["foreign"] == []

@@ -46,7 +46,7 @@ def test_tuning_lasts_across_a_reboot_and_is_undone(fleet, node):
 
 @pytest.mark.slow
 def test_a_mode_that_takes_a_reboot_needs_permission(fleet, node):
-    fleet.run(node.name, power_mode="7W").failed("takes a reboot", "llama_allow_reboot")
+    fleet.run(node.name, power_mode="7W").failed("requires a reboot", "llama_allow_reboot")
     assert node.answers()
     for settings, mode in [({"power_mode": "7W"}, "7W"), ({}, "25W")]:
         running = fleet.start(node.name, allow_reboot=True, **settings)

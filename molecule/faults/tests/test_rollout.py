@@ -25,7 +25,7 @@ def test_check_mode_tells_what_and_why_and_changes_nothing(fleet, nodes):
     change = {"model": "lab/SmolLM2-135M-Instruct-GGUF", "engine": "source", "parallel": 2}
     run = fleet.run(ALL, "--check", "--diff", **change).succeeded()
     assert run.text.count("compile llama.cpp v1.0.0") == 1
-    assert len(re.findall(r"take llama.cpp v1.0.0 for cpu from lab-\d", run.text)) == len(nodes) - 1
+    assert len(re.findall(r"copy llama.cpp v1.0.0 for cpu from lab-\d", run.text)) == len(nodes) - 1
     for told in ("144810528 bytes", "a change of engine, model", "+--parallel 2"):
         assert run.text.count(told) >= len(nodes), run.output
     assert [(node.sh(snapshot), node.start) for node in nodes] == before
@@ -76,7 +76,9 @@ def test_nor_does_one_that_goes_off_between_staging_and_its_switch(fleet, nodes)
     nodes[1].sh("systemctl stop ssh; pkill -x sshd || true")
     nodes[0].sh("systemctl stop hold")
     try:
-        running.finish().failed("lab-1 answering", "lab-2 UNREACHABLE", "lab-3 answering", "went off before its switch")
+        running.finish().failed(
+            "lab-1 answering", "lab-2 UNREACHABLE", "lab-3 answering", "became unreachable before its restart"
+        )
     finally:
         nodes[1].sh("systemctl start ssh")
     assert [node.value_of("--parallel") for node in nodes] == ["2", "1", "2"]

@@ -50,8 +50,8 @@ def test_a_firewall_is_a_warning(fleet, nodes, tmp_path):
     model, checksum = fresh_model(tmp_path)
     with nodes[1].cut_off(nodes[0]):
         run = fleet.run("lab-x,lab-y", model=model).succeeded()
-    assert "[WARNING]: lab-y: could not take" in run.text
-    assert "is a firewall in the way?" in run.text
+    assert "[WARNING]: lab-y: could not copy" in run.text
+    assert "is a firewall blocking the connection?" in run.text
     assert served_checksum(nodes[1]) == checksum
     assert nodes[0].sh(OFFERS) == ""
 
@@ -80,7 +80,7 @@ def test_a_neighbour_that_dies_is_a_warning(fleet, nodes, tmp_path):
     running = fleet.start("lab-x,lab-y", model=model, bandwidth_limit="2MB/s")
     running.wait_for("from lab-x: ")
     lab.power_cut("lab-x")
-    assert "could not take" in running.finish().succeeded().text
+    assert "could not copy" in running.finish().succeeded().text
     assert served_checksum(nodes[1]) == checksum
     resumed = [x for x in lab.control.requests(FILE, "cdn") if x.client == nodes[1].address]
     assert 0 < sum(request.sent for request in resumed) < 23 * MIB
@@ -153,7 +153,7 @@ def test_another_class_compiles_for_itself_and_so_does_a_node_behind_a_firewall(
     finally:
         nodes[2].sh("umount /proc/cpuinfo")
     assert run.text.count("- compile llama.cpp") == 2
-    assert run.text.count("could not take llama.cpp") == 1
+    assert run.text.count("could not copy llama.cpp") == 1
     assert ["taken_from" in node.engine for node in nodes] == [False] * 3
 
 

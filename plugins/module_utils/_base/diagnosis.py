@@ -14,7 +14,7 @@ class Failure(NamedTuple):
 
 
 _LESS_MEMORY = "Lower llama_ctx_size or llama_parallel, choose a smaller quant, or stop other programs"
-# A server logs these and carries on. Our own probe causes the first, when it checks that a key is needed.
+# A server logs these and continues. Our own probe causes the first, when it checks that a key is needed.
 _TOLD_TO_A_CLIENT = re.compile(r"^(?!llamafleet: ).*(Invalid API Key|exceeds the available context size)")
 
 # The first match wins, so a cause stands before the vaguer lines that follow it in a log.
@@ -41,7 +41,7 @@ FAILURES = [
     Failure(
         "Failed to initialize NVML: Unknown Error",
         r"Failed to initialize NVML: Unknown Error",
-        "A reload of systemd took the GPU from the container",
+        "The container lost access to the GPU when systemd was reloaded",
         "Run site.yml again, which recreates it; `nvidia-ctk system create-dev-char-symlinks --create-all` prevents it",
     ),
     Failure(
@@ -60,7 +60,7 @@ FAILURES = [
     Failure(
         "NvMapMemAllocInternalTagged: 1075072515 error 12, then cudaMalloc failed",
         r"(?s)NvMapMemAlloc\w+: \d+ error 12.*(cudaMalloc failed|unable to allocate)",
-        "The Jetson's kernel refused a GPU allocation: a bug in L4T 36.4.7 and 35.6.3, else memory that is taken",
+        "The Jetson's kernel refused a GPU allocation: a bug in L4T 36.4.7 and 35.6.3, or the memory is in use",
         "Upgrade to L4T 36.5 or 35.6.4, stop other GPU programs (Ollama, the desktop), reboot, or lower llama_ctx_size",
     ),
     Failure(
@@ -72,7 +72,7 @@ FAILURES = [
     Failure(
         "CUDA error: no kernel image is available for execution on the device",
         r"no kernel image is available",
-        "The engine holds no code for this GPU",
+        "The engine was not compiled for this GPU",
         "Unset llama_cuda_architectures, and build with llama_engine=source",
     ),
     Failure(
@@ -85,14 +85,14 @@ FAILURES = [
         "c++: fatal error: Killed signal terminated program cc1plus",
         r"Killed signal terminated|\[code=137\]|^Killed$|died due to signal 9",
         "The compiler was killed for lack of memory",
-        "Stop other programs or add swap, and run site.yml again: the build carries on from there",
+        "Stop other programs or add swap, and run site.yml again: the build resumes where it stopped",
     ),
     Failure(
         "No CMAKE_CUDA_COMPILER could be found",
         r"No CMAKE_CUDA_COMPILER|CUDA Toolkit not found|Unsupported gpu architecture"
         r"|(nvml|cublas_v2)\.h: No such file|CUDA::(cublas|cudart|cuda_driver)",
         "The CUDA toolkit is incomplete, or does not know this GPU",
-        "Point /usr/local/cuda at a whole toolkit that suits the GPU, and check llama_cuda_architectures",
+        "Point /usr/local/cuda at a complete toolkit that supports the GPU, and check llama_cuda_architectures",
     ),
     Failure(
         "CMake 3.18 or higher is required",
@@ -133,7 +133,7 @@ FAILURES = [
     Failure(
         "unknown or invalid runtime name: nvidia",
         r"runtime name: nvidia|could not select device driver|invoking the NVIDIA Container Runtime Hook",
-        "Docker cannot hand the GPU to a container",
+        "Docker cannot give a container access to the GPU",
         "Run `sudo nvidia-ctk runtime configure --runtime=docker`, then restart Docker",
     ),
     Failure(
@@ -181,7 +181,7 @@ FAILURES = [
     Failure(
         "couldn't bind HTTP server socket",
         r"couldn't bind|\[(stranger|not_llama_server)\]",
-        "Another program holds the port, or llama_host is not an address of this node",
+        "Another program uses the port, or llama_host is not an address of this node",
         "Choose another llama_port or llama_host, or set llama_take_over=true",
     ),
     Failure(
@@ -193,14 +193,14 @@ FAILURES = [
     Failure(
         "error: invalid argument: --mmap",
         r"error: invalid argument|error while handling argument",
-        "This build of llama.cpp does not take that flag or value",
-        "Correct llama_args; `llama-server --help` lists what it takes",
+        "This build of llama.cpp does not accept that flag or value",
+        "Correct llama_args; `llama-server --help` lists the accepted flags",
     ),
     Failure(
         "Invalid API Key",
         r"Invalid API Key|\[wrong_key\]",
-        "The key is not one of the server's",
-        "Use a key of llama_api_key",
+        "The server does not accept this API key",
+        "Use one of the keys in llama_api_key",
     ),
     Failure(
         "request exceeds the available context size",
@@ -212,7 +212,7 @@ FAILURES = [
         "is still loading its model [loading]",
         r"\[loading\]",
         "The model did not load within llama_start_timeout",
-        "Raise that for a slow disk; otherwise see `sudo dmesg` for a stuck disk or GPU",
+        "Raise the timeout if the disk is slow. Otherwise, check `sudo dmesg` for a stuck disk or GPU",
     ),
     Failure(
         "llamafleet: ending a server that failed its probe [probe_failed]",

@@ -6,15 +6,15 @@ from __future__ import annotations
 class FleetError(Exception):
     """An expected failure. The message names the cause and the fix, and holds no secret."""
 
-    kind = "failed"  # what programs go by. Only people read the message
+    kind = "failed"  # code checks the kind. The message is only for people
 
     def reworded(self, message: str) -> FleetError:
-        """The same failure in other words, but no longer one to retry."""
+        """The same failure with a new message. It is no longer retried."""
         return OutOfReachError(message) if isinstance(self, OutOfReachError) else FleetError(message)
 
 
 class OutOfReachError(FleetError):
-    """This machine cannot get at an origin. The controller may."""
+    """This machine cannot reach a download source. The controller may be able to."""
 
     kind = "out_of_reach"
 

@@ -28,7 +28,7 @@ _T = TypeVar("_T")
 
 
 class TransientError(FleetError):
-    """A failure that another try may not meet."""
+    """A temporary failure: a retry may succeed."""
 
     def __init__(self, message: str, retry_after: float = 0) -> None:
         super().__init__(message)
@@ -66,7 +66,7 @@ class Response:
             self.total = int(span[2]) if span[2] else None
 
     def read_some(self, limit: int) -> bytes:
-        """Whatever has arrived, so that a cut loses nothing. Empty at the end of the body."""
+        """Whatever has arrived, so that an interruption loses nothing. Empty at the end of the body."""
         try:
             data = self._raw.read1(limit)
             if not data and self._raw.length:
@@ -74,7 +74,7 @@ class Response:
         except socket.timeout:
             raise TransientError(f"The transfer from {self._name} stalled.") from None
         except (OSError, http.client.HTTPException):
-            raise TransientError(f"The transfer from {self._name} was cut.") from None
+            raise TransientError(f"The transfer from {self._name} was interrupted.") from None
         return data
 
     def read(self, size: int) -> bytes:
@@ -98,7 +98,7 @@ def is_http_url(url: str) -> bool:
 def redact(url: str) -> str:
     """The URL without its user, password, query and fragment."""
     if not is_http_url(url):
-        return "an invalid URL"  # no telling which part of it is the secret
+        return "an invalid URL"  # any part of it could be the secret
     parts = urlsplit(url)
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
@@ -124,7 +124,7 @@ def get(
 
 
 def retried(lookup: Callable[[], _T]) -> _T:
-    """Rides out a hiccup in a short request. A silent host is not asked twice, as the user is waiting."""
+    """Retry a short request after a temporary error. A silent host is not retried, as the user is waiting."""
     for delay in LOOKUP_RETRY_DELAYS:
         try:
             return lookup()
@@ -148,7 +148,7 @@ def _credentials(url: str, token: str | None) -> dict[str, str]:
         return {"Authorization": f"Basic {base64.b64encode(pair).decode()}"}
     token = (token or "").strip()
     if not re.fullmatch(r"[!-~]*", token):
-        raise FleetError("llama_hf_token holds a space or another character that no token has. Copy it again.")
+        raise FleetError("llama_hf_token holds a space or another invalid character. Copy it again.")
     return {"Authorization": f"Bearer {token}"} if token else {}
 
 
@@ -185,7 +185,7 @@ def _no_answer(host: str, cause: object, by_proxy: bool) -> FleetError:
         )
     if isinstance(cause, ConnectionResetError):
         return TransientError(f"{host} closed the connection without an answer.")
-    # Only the system's own words are repeated: the other exceptions quote URLs and headers.
+    # Only the operating system's message is shown: the other exceptions quote URLs and headers.
     reason = (cause.strerror or str(cause)) if isinstance(cause, OSError) else "no valid HTTP exchange"
     return UnreachableError(
         f"Cannot reach {host}{' through the proxy' if by_proxy else ''} ({reason}). "

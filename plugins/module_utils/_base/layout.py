@@ -36,7 +36,7 @@ class DataDir:
         self.path = Path(path)
         self.engines = self.path / "engines"
         self.models = self.path / "models"
-        self.cache = self.path / "fleet-cache"  # all in it is ours, so not a name that a user may have
+        self.cache = self.path / "fleet-cache"  # we own all its files, so the name must not match a user's folder
 
     def folder_for(self, kind: str) -> Path:
         return self.engines if kind == "engine" else self.models
@@ -58,7 +58,7 @@ class Instance:
         self.next = self.run / "next"  # gets one start, and does not survive a reboot
         self.active = self.run / "active"
         self.next_agent = self.run / "next-agent"  # the agent that is to start `next`
-        self.agent = self.run / "agent"  # the one behind the hooks of this start
+        self.agent = self.run / "agent"  # the agent that runs the hooks of this start
 
     @staticmethod
     def all() -> list[Instance]:

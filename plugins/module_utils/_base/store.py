@@ -39,7 +39,7 @@ def stamp(path: Path) -> list[int] | None:
 
 
 def original_stamp(path: str) -> list[int] | None:
-    """Tells when a user's own file has been replaced. Its owner and mode are the user's business."""
+    """Tells when a user's own file has been replaced. Changes of owner and mode are ignored."""
     found = stamp(Path(path).resolve())
     return found[1:3] if found else None
 
@@ -72,7 +72,7 @@ def survey(folder: Path) -> dict[str, bool]:
 
 
 def verify(entry: Path) -> bool:
-    """Rehash an entry. If it is whole, restore its permissions and renew its stamps."""
+    """Rehash an entry. If it is intact, restore its permissions and renew its stamps."""
     found = manifest(entry)
     if found is None:
         return False
@@ -109,7 +109,7 @@ def draft(entry: Path) -> Path:
 
 
 def publish(folder: Path, entry: Path, details: Mapping[str, object], checksums: dict[str, str] | None = None) -> None:
-    """Make a draft the entry. `checksums` spares rehashing the files that it names."""
+    """Publish a draft as the entry. Files that are listed in `checksums` are not hashed again."""
     listed = {}
     for path in sorted(folder.rglob("*")):
         name = str(path.relative_to(folder))

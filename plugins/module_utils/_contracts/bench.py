@@ -23,7 +23,7 @@ class Measurement(TypedDict):
 
 
 class Setup(TypedDict):
-    """What twins have in common."""
+    """The hardware, model and flags. Instances for which these are equal are called twins."""
 
     board: str
     cpu: str
@@ -36,7 +36,7 @@ class Setup(TypedDict):
 
 
 class BenchResult(TypedDict, total=False):
-    """Of one instance. It has either a measurement or a problem."""
+    """The result for one instance. It has either a measurement or a problem."""
 
     model: str
     setup: Setup

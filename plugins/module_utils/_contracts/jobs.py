@@ -33,7 +33,7 @@ class ModelOrder(TypedDict):
 
 
 class SupplyRequest(TypedDict, total=False):
-    """Of the engine job and the model job."""
+    """The request of the engine job and of the model job."""
 
     data_dir: str
     engines: list[EngineOrder]
@@ -98,7 +98,7 @@ class Offer(TypedDict):
 
 
 class Ticket(Offer):
-    """An offer as the node that takes it gets it."""
+    """What the receiving node needs to copy from a neighbour's file server."""
 
     name: str
     secret: str
@@ -111,7 +111,7 @@ class EngineAccess(TypedDict):
 
 
 class JobSecrets(TypedDict, total=False):
-    """What a module or a job must be told, and no log may show. The first three are by instance."""
+    """Secrets that a module or a job needs, and no log may show. The first three are by instance."""
 
     releases: dict[str, Secrets]
     engines: dict[str, EngineAccess]
@@ -128,8 +128,8 @@ class Outcome(TypedDict, total=False):
     # Of an engine or a model
     damaged: bool
     checksums: list[str]  # of a model's files, in order: some are not known until they are fetched
-    visited: bool  # it took the neighbour's offer, which has thereby ended
-    missed: str  # why the neighbour was of no use
+    visited: bool  # it connected to the neighbour's file server, which then stopped
+    missed: str  # why the copy from the neighbour failed
     blocked: bool  # the neighbour was up, but could not be reached
     # Of releases, by instance
     releases: dict[str, str]

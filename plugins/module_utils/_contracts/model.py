@@ -70,7 +70,7 @@ def is_path(location: str) -> bool:
 def require_file(path: str, setting: str) -> None:
     """A relative path starts at the inventory, so only the controller can have it."""
     if not (path.startswith("/") and os.access(path, os.R_OK)):
-        raise OutOfReachError(f"There is no {path} here. Check {setting}.")
+        raise OutOfReachError(f"{path} does not exist here. Check {setting}.")
 
 
 def describe(source: Source) -> str:
@@ -86,7 +86,7 @@ def describe(source: Source) -> str:
 
 
 class Pin(TypedDict):
-    """What a model's name turned out to mean, so that later runs need no network and fetch nothing new."""
+    """The files that a model's name resolved to, so that later runs need no network and fetch nothing new."""
 
     name: str
     resolution: Resolution

@@ -37,7 +37,7 @@ class Route(TypedDict):
     slots: int
     key_tags: list[str]
     anonymous: bool  # it is meant to be used without a key
-    # The names in HAProxy. They derive from what they stand for, so a verdict on one never passes to another.
+    # The names in HAProxy. Each derives from its server or model, so none inherits another's health state.
     backend: str
     server: str
 

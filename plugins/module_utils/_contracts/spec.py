@@ -76,7 +76,7 @@ class ReleaseDetails(ReleaseNotes):
 
 
 def read_spec(stored: Mapping[str, Any]) -> Spec:
-    """Every spec that comes from JSON passes through here. A key that an older one lacks gets its meaning then."""
+    """Every spec that comes from JSON passes through here. Keys that an older spec lacks are filled in."""
     flags = [(flag, value) for flag, value in stored["flags"]]
     older = {"parallel": int(dict(flags).get("--parallel", 1)), "gated": False}
     return cast(Spec, {**older, **stored, "flags": flags})
@@ -87,12 +87,12 @@ def release_name(spec: Spec, secrets: Secrets) -> str:
 
 
 def files_of(pin: Pin) -> list[SpecFile]:
-    """What a release takes from a pin. Where the bytes came from makes no new release."""
+    """What a release takes from a pin. A different download source does not make a new release."""
     return [
         SpecFile(role=file["role"], name=file["name"], sha256=file["sha256"]) for file in pin["resolution"]["files"]
     ]
 
 
 def returning_spec(current: Spec, previous: Spec) -> Spec:
-    """What a rollback runs: the previous spec, but with today's keys and certificate."""
+    """What a rollback runs: the previous spec, but with the current keys and certificate."""
     return {**previous, "keyed": current["keyed"] or previous["keyed"], "tls": current["tls"] or previous["tls"]}

@@ -90,7 +90,7 @@ class InstanceState(TypedDict):
 
 class AgentState(TypedDict):
     python: str
-    stored: list[str]  # the names of the agents that are whole
+    stored: list[str]  # the names of the agents that are intact
     shared: str | None  # the name of the one in /usr/local/sbin
 
 

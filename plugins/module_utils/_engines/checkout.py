@@ -58,7 +58,7 @@ def check_out(url: str, version: str, source: Path) -> str | None:
     if listed.returncode or version in tags:
         raise FleetError(failure)
     nearest = ", ".join(difflib.get_close_matches(version, tags, n=5, cutoff=0)) or "none"
-    raise FleetError(f"{shown} has no tag or commit {version}. Correct llama_version. Nearest tags: {nearest}.")
+    raise FleetError(f"{shown} has no tag or commit {version}. Correct llama_version. Similar tags: {nearest}.")
 
 
 def unpack_source(archive: Path, source: Path) -> str | None:

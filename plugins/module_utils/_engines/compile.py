@@ -93,7 +93,7 @@ def _build(recipe: SourceRecipe, jobs: int, workspace: Path, report: Report) -> 
 
 
 def first_errors(log: Iterable[str], count: int = 12) -> str:
-    """The compiler's or CMake's own words, without the command lines and warnings around them."""
+    """The compiler's or CMake's error messages, without the command lines and warnings around them."""
     worded = (line for line in log if line.strip() and not re.match(r"\[\d+/\d+\] ", line))
     lines = [line[:500] for line in worded if len(line) < 500 or _ERROR.search(line)]
     failed = next((index for index, line in enumerate(lines) if line.startswith("FAILED: ")), 0)
@@ -104,7 +104,7 @@ def first_errors(log: Iterable[str], count: int = 12) -> str:
 
 
 def _pip_cmake(requirement: str, cache: Path) -> str:
-    """A newer CMake than the distribution has, kept out of the system's way."""
+    """A newer CMake than the distribution has, installed apart from the system's packages."""
     environment = cache / f"cmake-{files.digest(requirement)}"
     cmake = str(environment / "bin/cmake")
     if attempt([cmake, "--version"]).returncode:

@@ -106,7 +106,9 @@ def _find_server(folder: Path) -> EngineDetails:
     servers = [path.relative_to(folder) for path in folder.rglob("llama-server") if path.is_file()]
     if not servers:
         held = ", ".join(sorted(path.name for path in folder.rglob("*") if path.is_file())[:10]) or "nothing"
-        raise FleetError(f"The engine holds no llama-server, but {held}. Check llama_archive_url or llama_source_url.")
+        raise FleetError(
+            f"The engine has no llama-server. It contains {held}. Check llama_archive_url or llama_source_url."
+        )
     libraries = {str(path.parent.relative_to(folder)) for path in folder.rglob("lib*.so*")}
     return {"executable": str(min(servers, key=lambda path: len(path.parts))), "libraries": sorted(libraries)}
 
@@ -117,5 +119,5 @@ def _version(command: launch.Command) -> str:
     if result.returncode or not found:
         output = last_lines(result.stdout, 4) or f"exit status {result.returncode}"
         advice = explain(output) or "Choose another engine, or build one with llama_engine=source."
-        raise FleetError(f"Its llama-server does not run on this node: {output}\n{advice}")
+        raise FleetError(f"The engine's llama-server does not run on this node: {output}\n{advice}")
     return found[1]

@@ -145,7 +145,7 @@ def _state(model: Metadata) -> int:
 
 
 def _cautious_layer(model: Metadata) -> Layer:
-    """It saves nothing: the widest heads over the whole context, and a state if the header speaks of one."""
+    """It saves nothing: the widest heads over the whole context, and a state if the header mentions one."""
     width, heads = model.number("embedding_length", least=1), model.number("attention.head_count") or 1
     kv_heads = model.number("attention.head_count_kv") or heads
     sizes = [model.number(f"attention.{part}_length{kind}") for part in ("key", "value") for kind in ("", "_swa")]

@@ -65,7 +65,7 @@ class Stream(Protocol):
 
 
 class GgufError(FleetError):
-    """The content is at fault, not the way to it. The caller knows which setting to name."""
+    """The file's content is wrong, not its transfer. The caller knows which setting to name."""
 
 
 def read_gguf(stream: Stream, label: str, size: int | None = None) -> Gguf:

@@ -52,7 +52,7 @@ def read_gpus(root: Path, family: str) -> tuple[list[Gpu], str | None]:
 
 
 def family_of(gpus: list[Gpu]) -> str | None:
-    """The board family that a GPU gives away. A partner's Spark has no other dependable sign."""
+    """The board family that a GPU identifies. A partner's Spark has no other dependable sign."""
     capabilities = {gpu["compute_capability"] for gpu in gpus}
     return next((family for family, (_name, capability) in _SOC_GPUS.items() if capability in capabilities), None)
 

@@ -84,14 +84,16 @@ class Hub:
             following = re.search(r'<([^>]*)>\s*;\s*rel="?next', links)
             return json.loads(body), urlsplit(following[1]).query if following else ""
         except http.TransientError as error:
-            raise error.reworded(f"{error} If the Hub stays out of reach, set llama_hf_endpoint to a mirror.") from None
+            raise error.reworded(
+                f"{error} If the Hub remains unreachable, set llama_hf_endpoint to a mirror."
+            ) from None
         except (ValueError, RecursionError):
             raise self._not_a_hub() from None
 
     def _not_a_hub(self) -> FleetError:
         return FleetError(
             f"{http.redact(self.endpoint)} does not answer as a Hugging Face Hub does. "
-            "Check llama_hf_endpoint, and whether a proxy or a login page is in the way."
+            "Check llama_hf_endpoint, and whether a proxy or a login page answers instead."
         )
 
     def _not_found(self, repo: str, revision: str, error: http.RefusedError) -> FleetError:
@@ -103,11 +105,11 @@ class Hub:
                 f"{repo} has no revision {revision}. "
                 + (f"Name one of these: {listing(known)}." if known else "Name a branch, a tag or a commit.")
             )
-        # The Hub does not tell a stranger whether a repository is private or missing.
+        # The Hub does not tell an unauthorized client whether a repository is private or missing.
         nearest = self._nearest(repo)
         return FleetError(
             f"{http.redact(self.endpoint)} has no repository {repo}, or it is private (HTTP {error.status}). "
-            + (f"The owner's nearest are {listing(nearest)}. " if nearest else "")
+            + (f"Similar repositories: {listing(nearest)}. " if nearest else "")
             + "Check the name; for a private repository, "
             + ("check that llama_hf_token is valid and may read it." if self.token else "set llama_hf_token.")
         )

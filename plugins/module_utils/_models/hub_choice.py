@@ -28,7 +28,7 @@ def choose_model(source: HubSource, files: Mapping[str, HubFile]) -> str:
     if len(matches) == 1:
         return matches[0]
     quants = sorted(set(filter(None, map(names.quant_of, models))))
-    problem = f"has no quant {quant}" if quant and not matches else "has several models that fit"
+    problem = f"has no quant {quant}" if quant and not matches else "has several models that match"
     if matches or not all(map(names.quant_of, models)):
         fix = f"{source['repo']}/FILE, with one of: {names.listing(matches or models)}"
     else:
@@ -84,7 +84,7 @@ def _models(files: Mapping[str, HubFile]) -> list[str]:
 
 
 def _named_file(source: HubSource, files: Mapping[str, HubFile], setting: str) -> str | None:
-    """The one file that the source names, forgiving its case and a missing folder."""
+    """The one file that the source names, ignoring letter case and a missing folder."""
     if not source["file"] or not names.is_gguf(source["file"]):
         return None
     wanted, ggufs = names.first_part(source["file"]), _ggufs(files)
@@ -101,14 +101,14 @@ def _in_folder(source: HubSource, paths: list[str]) -> list[str]:
 
 
 def _with_quant(paths: list[str], quant: str) -> list[str]:
-    """Failing the very quant, any whole word will do: Q4_K_XL finds UD-Q4_K_XL, but Q4_K never finds Q4_K_M."""
+    """Without an exact match, a whole word is enough: Q4_K_XL finds UD-Q4_K_XL, but Q4_K never finds Q4_K_M."""
     word = re.compile(rf"(?:^|[-./]){re.escape(quant)}[-./]", re.IGNORECASE)
     exact = [path for path in paths if names.quant_of(path) == quant]
     return exact or [path for path in paths if word.search(path) and not _names_another_quant(path, quant)]
 
 
 def _names_another_quant(path: str, quant: str) -> bool:
-    """As model-BF16-Q4_0.gguf does, for BF16."""
+    """For example, model-BF16-Q4_0.gguf mentions BF16, but is a Q4_0."""
     wanted = names.quant_of(quant)
     return wanted is not None and names.quant_of(path) not in (wanted, f"UD-{wanted}")
 
@@ -123,7 +123,7 @@ def _no_match(source: HubSource, files: Mapping[str, HubFile], what: str, settin
     weights = ", only safetensors weights" if any(path.endswith(".safetensors") for path in files) else ""
     return FleetError(
         f"{repo} has no GGUF file{weights}. Set {setting} to a repository with a GGUF conversion: "
-        f"such a one is often named {posixpath.basename(repo)}-GGUF."
+        f"it is often named {posixpath.basename(repo)}-GGUF."
     )
 
 

@@ -72,7 +72,7 @@ def _check() -> None:
 
 
 def _share() -> None:
-    """Do each duty of the shared agent once, and then take its place."""
+    """Run each command of the shared agent once as a test, and then replace that agent."""
     for instance in Instance.all():
         _run("watch", instance.name)
     for unit, chores in DUTIES.items():

@@ -54,7 +54,7 @@ def _bench_instance(instance: Instance, hardware: Hardware) -> BenchResult:
 
 
 def setup_of(hardware: Hardware, spec: Spec) -> Setup:
-    """What twins share. Nothing that a power mode or a governor changes is in it: a wrong one is what we look for."""
+    """What makes instances comparable. It ignores the power mode and governor, so a wrong one shows as slow."""
     jetson = hardware["board"]["family"] in JETSONS
     return {
         "board": hardware["board"]["name"],
@@ -147,7 +147,7 @@ def _medians(samples: list[Sample]) -> dict[str, float]:
 
 
 def served_others(before: dict[str, str], after: dict[str, str], our_tokens: int) -> bool:
-    """A request that began and ended between the two looks still shows in the total of tokens."""
+    """A request that began and ended between the two checks still shows in the total of tokens."""
     if any(float(each.get("requests_processing", 0)) for each in (before, after)):
         return True
     start, end = (float(each.get("tokens_predicted_total", 0)) for each in (before, after))

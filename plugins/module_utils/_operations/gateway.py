@@ -83,8 +83,8 @@ def wait_until_up(request: GatewayProof) -> dict[str, str]:
 def hand_over_health() -> None:
     """Run before each start and reload.
 
-    HAProxy takes a server for healthy until its first check, and would send requests to one that is draining or has
-    another model. So the next process inherits this one's verdicts, and a server that is new to it starts as down.
+    HAProxy treats a server as healthy until its first check, and would send requests to one that is draining or has
+    another model. So the next process inherits this one's check results, and a server that is new to it starts as down.
     """
     known = _servers()
     lines = ["1"]

@@ -1,4 +1,4 @@
-"""The gauges of a node: what changes by the minute, and so plays no part in a plan."""
+"""A node's current measurements. They change all the time, so plans do not use them."""
 
 from __future__ import annotations
 

@@ -67,7 +67,7 @@ def tune(request: TuningRequest, secrets: JobSecrets, report: Report) -> Outcome
         if mode and not _set_power_mode(mode):
             apply_until_reboot(notes.get("wish", NO_WISH))
             if not request["allow_reboot"]:
-                raise FleetError(f"The power mode {mode} takes a reboot. Allow it with llama_allow_reboot=true.")
+                raise FleetError(f"The power mode {mode} requires a reboot. Allow it with llama_allow_reboot=true.")
             return {"changed": False, "reboot_into": power_modes()[mode]}
         apply_until_reboot(wish)
         _set_ollama({"enabled": False, "active": False} if wish["stop_ollama"] else notes.get("ollama"))
@@ -84,7 +84,7 @@ def undo() -> None:
     mode = _notes().get("power_mode")
     if "reboot_into" in tune({"wish": NO_WISH, "allow_reboot": True}, {}, lambda _: None):
         raise FleetError(
-            f"Going back to the power mode {mode} takes a reboot. Run `sudo nvpmodel -m {power_modes()[str(mode)]}` "
+            f"Going back to the power mode {mode} requires a reboot. Run `sudo nvpmodel -m {power_modes()[str(mode)]}` "
             "on the node, and then this playbook again."
         )
 
@@ -119,7 +119,7 @@ def _release_clocks() -> None:
 
 
 def _set_power_mode(name: str) -> bool:
-    """Return False if it takes a reboot. nvpmodel can fail with status 0, so the mode is read back."""
+    """Return False if it requires a reboot. nvpmodel can fail with status 0, so the mode is read back."""
     if power_mode() == name:
         return True
     if name not in power_modes():

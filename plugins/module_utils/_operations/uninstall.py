@@ -32,7 +32,7 @@ _UNITS = (
 
 
 def uninstall(request: UninstallRequest, secrets: JobSecrets) -> Removal:
-    """Return what was removed, or with `preview` what would be. Listing it first refuses a newer format in time."""
+    """Return what was removed, or with `preview` what would be. A newer format is refused before any removal."""
     folders = list({data.path: data for data in [*prune.data_dirs(), DataDir(request["data_dir"])]}.values())
     models = [entry for data in folders for entry in prune.entries_in(data.models)]
     kept = [] if request["remove_models"] else [entry for entry in models if store.manifest(entry)]

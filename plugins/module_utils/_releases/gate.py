@@ -12,7 +12,7 @@ from .._base import files
 from .._base.layout import Instance
 from .._contracts.routes import sign
 
-# The gateway looks once a second. It takes two misses to drop a server, and one hit to use it.
+# The gateway checks once a second. It drops a server after two failed checks, and uses it after one good check.
 CLOSING_SECONDS = 3
 OPENING_SECONDS = 1.2
 

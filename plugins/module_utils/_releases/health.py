@@ -69,7 +69,7 @@ def failures(instance: Instance) -> int:
 
 
 def wait_until_started(instance: Instance, release: Release) -> bool:
-    """Return whether the unit is active, once it is or has no more hope of it."""
+    """Return whether the unit is active, after waiting until it is active or has failed to start."""
     deadline = time.monotonic() + release.spec["start_timeout"] + 30
     while not systemd.is_active(instance.unit):
         if time.monotonic() > deadline or failures(instance) > 1:

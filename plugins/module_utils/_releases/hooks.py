@@ -1,7 +1,7 @@
 """The steps of llamafleet@.service, in the order that systemd runs them.
 
 `current` only ever names a release that has answered. A new release is linked as `next` and gets one start.
-Whatever goes wrong in it, and whoever is still watching, the following start is `current` again.
+If that start fails, the next one uses `current` again, even if the controller and the job are gone.
 The unit chooses the agent that runs these steps in the same way.
 """
 
@@ -82,7 +82,7 @@ def commit(instance: Instance) -> None:
     systemd.log(f"release {release.name} answers")
     # The links come last. An agent that crashed after them would be the one to fall back on.
     current, agent = Release.at(instance.current), agents.running()
-    if current and not current.runs_as(release):  # a rotation of keys leaves the way back as it is
+    if current and not current.runs_as(release):  # a rotation of keys does not change `previous`
         files.link(instance.previous, current.path)
     if agent.parent == layout.AGENTS.resolve() and agents.agent_of(release) != agent:
         files.link(release.agent_link, agent)

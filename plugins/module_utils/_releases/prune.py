@@ -1,4 +1,4 @@
-"""Remove what no current or previous release uses. Only names of our own making are ever touched."""
+"""Remove what no current or previous release uses. Only files that the collection created are removed."""
 
 from __future__ import annotations
 

@@ -44,9 +44,9 @@ def _write_previous(instance: Instance, report: Report) -> tuple[Release, bool]:
     for entry in [previous.engine, *previous.models]:
         report(f"checking {entry}")
         if not store.is_untouched(entry) and not store.verify(entry):
-            raise FleetError(f"{entry} is damaged, so there is no way back. Run site.yml with the old settings.")
+            raise FleetError(f"{entry} is damaged, so rollback is not possible. Run site.yml with the old settings.")
     today, kept = current.secrets(), previous.secrets()
-    kept["keys"] = today["keys"] or kept["keys"]  # a server that had keys does not return without
+    kept["keys"] = today["keys"] or kept["keys"]  # a server that had keys is never rolled back to having none
     if today["tls_cert"]:
         kept["tls_cert"], kept["tls_key"] = today["tls_cert"], today["tls_key"]
     notes = ReleaseNotes(pin=previous.manifest["pin"], memory=previous.manifest["memory"])
@@ -59,7 +59,7 @@ def _write_previous(instance: Instance, report: Report) -> tuple[Release, bool]:
 
 
 def _completed(pin: Pin) -> Pin:
-    """Where no checksum was to be had in advance, the model job has recorded one."""
+    """If no checksum was known in advance, the model job has recorded one."""
     if all(file["sha256"] for file in pin["resolution"]["files"]):
         return pin
     fetched: Pin | None = files.load(layout.pin_file(pin["name"]))

@@ -37,7 +37,7 @@ def displace(unit: str, port: int) -> None:
 
 
 def retire_displaced(port: int | None = None) -> None:
-    """A new server answers on this port, so what held it stays away. With no port, all do."""
+    """A new server answers on this port, so the service that used it is disabled. With no port, all are."""
     notes = _notes()
     for unit in [unit for unit, held in notes["displaced"].items() if port in (held, None)]:
         attempt(["systemctl", "disable", unit])

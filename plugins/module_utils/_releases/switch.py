@@ -30,7 +30,7 @@ def switch_instances(request: SwitchRequest, secrets: JobSecrets, report: Report
             for instance in leaving:
                 if (release := Release.at(instance.current)) and systemd.is_active(instance.unit):
                     surroundings.displace(instance.unit, release.spec["port"])
-            # Those that give memory back go before those that take more.
+            # Instances that will use less memory restart before those that will use more.
             for name in sorted(staged, key=lambda name: _growth(Instance(name), staged[name])):
                 probe = None if "unit" in request else _already_serving(Instance(name), staged[name], request)
                 restarted |= probe is None
@@ -40,9 +40,7 @@ def switch_instances(request: SwitchRequest, secrets: JobSecrets, report: Report
         finally:
             surroundings.restore()
         prune.prune(leaving)
-        probes.update(
-            {name: _prove(Instance(name), "The switch went through") for name in request.get("bystanders", [])}
-        )
+        probes.update({name: _prove(Instance(name), "The switch succeeded") for name in request.get("bystanders", [])})
     return {"changed": restarted or bool(leaving) or "unit" in request, "probes": probes}
 
 
@@ -84,7 +82,7 @@ def _agent_for(release: Release, request: SwitchRequest) -> Path:
 
 
 def _already_serving(instance: Instance, release: Release, request: SwitchRequest) -> ProbeResult | None:
-    """The plan could not know: a file may have turned out whole, or another run got here first."""
+    """The plan could not know: a file may have been intact after all, or another run got here first."""
     unit = systemd.status(instance.unit)
     seen_failing = unit["InvocationID"] == request.get("failing", {}).get(instance.name)
     if (

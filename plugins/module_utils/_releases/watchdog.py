@@ -36,7 +36,7 @@ def watch(instance: Instance) -> None:
 
 
 def observe(last: Observation | None, invocation: str, activity: Activity | None, now: float) -> Observation:
-    """A server is well if it sleeps, is idle, or has computed a batch since the last look."""
+    """A server is healthy if it sleeps, is idle, or has computed a batch since the last check."""
     if last is None or last["invocation"] != invocation:
         last = {"invocation": invocation, "decoded": None, "stalled_since": None}
     well = activity and (activity["asleep"] or not activity["requests"] or activity["decoded"] != last["decoded"])

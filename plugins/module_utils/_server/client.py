@@ -1,4 +1,4 @@
-"""A small HTTP client for one llama-server. It uses no proxy, follows no redirect and never outstays its deadline."""
+"""A small HTTP client for one llama-server. It uses no proxy, follows no redirect and never exceeds its deadline."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 DEFAULT_PORT = 8080
 MAX_RESPONSE = 16 * MIB
-TICK = 0.1  # seconds between two looks at the clock and at the server's process
+TICK = 0.1  # seconds between two checks of the clock and of the server's process
 
 
 class ProbeError(FleetError):
@@ -175,7 +175,7 @@ class Server:
 
 
 class Call:
-    """One request, made in a thread: a socket's timeout bounds neither a name look-up nor a reply that drips."""
+    """One request, made in a thread: a socket's timeout bounds neither a name look-up nor a very slow reply."""
 
     def __init__(
         self,
@@ -204,7 +204,7 @@ class Call:
         raise error
 
     def close(self) -> None:
-        """Hang up, which also makes the server drop the request."""
+        """Disconnect, which also makes the server drop the request."""
         if self._socket:
             with contextlib.suppress(OSError):
                 self._socket.shutdown(socket.SHUT_RDWR)
@@ -235,7 +235,7 @@ class Call:
             silent = f"{url} gave no answer within {self._deadline.seconds:.0f} s."
             if self._socket:
                 return ProbeError("hung", f"{silent} Restart it.")
-            if self._connection.sock:  # a plain llama-server takes a TLS greeting for an unfinished line
+            if self._connection.sock:  # a plain llama-server reads a TLS handshake as an unfinished line
                 return ProbeError("hung", f"{silent} If it serves plain HTTP, use http://. Otherwise restart it.")
             return ProbeError("unreachable", f"Cannot connect to {url} in time. Check the name and the firewall.")
         if isinstance(error, (ConnectionError, ssl.SSLError, http.client.IncompleteRead)):

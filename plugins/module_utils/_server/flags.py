@@ -1,4 +1,4 @@
-"""Spell flags the way that one particular llama-server takes them, going by its own --help."""
+"""Write flags in the form that one particular llama-server accepts, according to its --help."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from .._base.errors import FleetError
 from .._contracts.spec import LOAD_MODE, LOAD_SWITCHES, REPEATABLE, Flag, FlagValue
 
 _TRUE, _FALSE = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
-# We pass these unasked, so an engine from before their time simply goes without.
+# The collection adds these flags itself, so they are left out for an older engine that lacks them.
 _IF_KNOWN = ("--cache-ram", "--ctx-checkpoints", "--fit")
 # --load-mode replaced these flags, and no build has both.
 _LOAD_MODES = {

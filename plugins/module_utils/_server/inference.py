@@ -8,7 +8,7 @@ from typing import Any, Mapping, NamedTuple
 
 from .client import Call, Deadline, ProbeError, Reply, Server, dig, dig_list
 
-PATIENCE = 0.5  # seconds between two looks at the counters, while a request waits
+PATIENCE = 0.5  # seconds between two reads of the counters, while a request waits
 NOT_OFFERED = (404, 501)
 SENTENCE = "Paris is in France."  # short, as an embedding's whole input must fit in one batch
 
@@ -23,7 +23,7 @@ class Inference(NamedTuple):
 
 
 class Busy(Exception):
-    """The server computes for others, and the caller takes that for an answer."""
+    """The server is busy with other clients, and the caller accepts that as healthy."""
 
 
 class Examiner:
@@ -33,7 +33,7 @@ class Examiner:
         self._busy_ok = busy_ok
 
     def infer(self, prompt: str, tokens: int, *, chat: bool) -> Inference:
-        # No status route tells what a server is for, but it turns away the other kinds at once.
+        # No status route tells what a server is for, but it rejects the other kinds at once.
         return self._rerank() or self._embed() or self._generate(prompt, tokens, chat)
 
     def _rerank(self) -> Inference | None:
@@ -93,7 +93,7 @@ class Examiner:
         if not produced:
             raise ProbeError(
                 "no_tokens",
-                f"{self._server.url} took the request but produced no {what}. "
+                f"{self._server.url} accepted the request but produced no {what}. "
                 "Read its log, and try another llama_version or llama_model.",
             )
 
@@ -123,16 +123,16 @@ class Examiner:
             if now and previous and now["decoded"] != previous["decoded"] and not call.done.is_set():
                 if self._busy_ok and now["requests"] > 1:  # one of them is ours
                     raise Busy
-                working = deadline.left < deadline.seconds / 2  # early progress does not excuse a later stall
+                working = deadline.left < deadline.seconds / 2  # a stall counts even after early progress
             previous = now or previous
 
     def _timed_out(self, working: bool) -> ProbeError:
         waited = f"{self._server.url} did not finish a short request within {self._deadline.seconds:.0f} s"
         if working:
-            return ProbeError("busy", f"{waited}, but it is computing. Allow it a longer timeout, or set busy_ok.")
+            return ProbeError("busy", f"{waited}, but it is computing. Set a longer timeout, or set busy_ok.")
         return ProbeError(
             "hung",
-            f"{waited}, and shows no progress. Restart it. If it may just be slow, allow it a longer timeout, "
+            f"{waited}, and shows no progress. Restart it. If it may just be slow, set a longer timeout, "
             "and run it with --metrics to show progress.",
         )
 

@@ -54,7 +54,7 @@ def probe(
     if vision and not has_projector:
         raise ProbeError(
             "no_vision",
-            f"{server.url} serves {name} without its projector, so it takes neither images nor audio. "
+            f"{server.url} serves {name} without its projector, so it accepts neither images nor audio. "
             "Check that llama_mmproj (--mmproj) names the projector of this model.",
         )
     devices = [] if router else _devices(server, deadline)
@@ -107,7 +107,7 @@ def _wait_until_loaded(server: Server, deadline: Deadline, wait_for_port: bool) 
 
 def _props(server: Server, reply: Reply) -> dict[str, Any]:
     if reply.status == 503 and "loading" in reply.text.lower():
-        raise ProbeError("loading", f"{server.url} is still loading its model. Allow it a longer timeout.")
+        raise ProbeError("loading", f"{server.url} is still loading its model. Set a longer timeout.")
     if reply.status in (502, 503, 504):
         raise ProbeError("refused", f"The proxy at {server.url} has no server to ask (HTTP {reply.status}). Start one.")
     if reply.status not in (401, 403) and not dig(reply.json, "default_generation_settings", default={}):
@@ -146,7 +146,7 @@ def _choose_routed_model(server: Server, entries: list[Any], model: str | None) 
 
 
 def _wait_for_routed_model(server: Server, name: str, deadline: Deadline) -> dict[str, Any]:
-    """Return the model's own /props. A router holds the request, or turns it away, while the model loads."""
+    """Return the model's own /props. A router holds the request, or rejects it, while the model loads."""
     while deadline.left:
         try:
             reply = server.get("/props", deadline)
@@ -158,7 +158,7 @@ def _wait_for_routed_model(server: Server, name: str, deadline: Deadline) -> dic
             server.accept(reply, "/props")
             return _props(server, reply)
         deadline.pause()
-    raise ProbeError("loading", f"The router at {server.url} is still loading {name}. Allow it a longer timeout.")
+    raise ProbeError("loading", f"The router at {server.url} is still loading {name}. Set a longer timeout.")
 
 
 def _devices(server: Server, deadline: Deadline) -> list[Device]:

@@ -20,10 +20,10 @@ from .process import attempt, last_lines, run
 
 Work = Callable[[Any, JobSecrets, Report], Outcome]  # each kind of job has its own type of request
 
-KEPT_SECONDS = 86400  # an outcome is long read by then
+KEPT_SECONDS = 86400  # the outcome has been read long before this
 _INHERITED = re.compile(r"(https?|all|no)_proxy|SSL_CERT_(FILE|DIR)", re.IGNORECASE)
 _PROPERTIES = {
-    "engine": ["Nice=10", "OOMScoreAdjust=800"],  # a compile gives way to a running server
+    "engine": ["Nice=10", "OOMScoreAdjust=800"],  # a running server has priority over a compile
     "offer": ["NoNewPrivileges=yes", "TasksMax=64"],
     "switch": ["ExecStopPost={agent} recover", "TimeoutStopSec=1h"],
 }
@@ -79,7 +79,7 @@ class Job:
             if not running:
                 return JobStatus(progress=None, outcome={"error": self._loss()})
             progress = (files.load(self._progress) or {}).get("progress")
-            # A job that ends within a few seconds needs no commentary.
+            # A job that ends within a few seconds needs no progress messages.
             if time.monotonic() - started >= (seconds if progress == seen else min(seconds, 3)):
                 return JobStatus(progress=progress, outcome=None)
             time.sleep(min(seconds, 0.25))
@@ -90,7 +90,7 @@ class Job:
             files.remove(self._order.parent)
 
     def perform(self, work: Work) -> None:
-        """The inside of the transient unit."""
+        """The code that runs inside the transient unit."""
         order: _Order | None = files.load(self._order)
         if order is None:
             raise FleetError(f"There is no job {self.name}.")
@@ -124,7 +124,7 @@ class Job:
             cause = f"The {self.kind} job was killed on the node (see `journalctl -u {self.unit}`)."
         else:
             cause = f"The node restarted during the {self.kind} job."
-        return f"{cause} Run the playbook again: it carries on from there."
+        return f"{cause} Run the playbook again to resume the job."
 
     def _explain(self, error: Exception) -> str:
         if isinstance(error, OSError) and error.errno == errno.ENOSPC:
@@ -149,7 +149,7 @@ def transfer_reporter(report: Report, what: str) -> Callable[[int, int | None], 
 
 
 def proxies(system_file: Path = Path("/etc/environment")) -> dict[str, str]:
-    """The node's proxy settings. sudo and systemd both drop them, so they are read and handed on."""
+    """The node's proxy settings. sudo and systemd both drop them, so they are read and passed to the job."""
     found = {}
     for line in system_file.read_text(errors="replace").splitlines() if system_file.is_file() else []:
         name, _equals, value = re.sub(r"^export\s+", "", line.strip()).partition("=")

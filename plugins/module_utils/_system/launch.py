@@ -58,7 +58,7 @@ def _in_container(
     mounts: Iterable[str],
 ) -> Command:
     user, group, groups = account_ids()
-    # Values stay off the command line, by way of the client's environment, unless they would steer the client.
+    # Values stay off the command line, by way of the client's environment, unless they would affect the client.
     handed_on = {name: value for name, value in environment.items() if not _STEERS_CLIENT.fullmatch(name)}
     argv = [
         docker.executable(),

@@ -37,7 +37,7 @@ def is_active(unit: str) -> bool:
 
 
 def log(message: str, kind: str = "") -> None:
-    """From a hook, to its unit's journal. The diagnosis goes by the kind of a failure."""
+    """From a hook, to its unit's journal. The diagnosis uses the kind of a failure."""
     sys.stdout.write(f"llamafleet: {message}{kind and f' [{kind}]'}\n")
     sys.stdout.flush()
 

@@ -40,7 +40,7 @@ def fetch_archive(recipe: ArchiveRecipe, url: str, cache: Path, report: Report, 
     """`url` is the archive's, or the project's if the recipe names one of its release variants."""
     cache.mkdir(parents=True, exist_ok=True)
     archive, checksum = cache / f"{recipe['sha256']}.partial", recipe["sha256"]
-    if archive.exists() and files.sha256_of(archive) == checksum:  # the controller has handed it in
+    if archive.exists() and files.sha256_of(archive) == checksum:  # it was copied from the controller
         return archive
     if recipe["variant"]:
         url = _release_url(url, recipe["version"], recipe["variant"], cache)
@@ -62,7 +62,7 @@ def _release_url(project: str, version: str, variant: str, cache: Path) -> str:
         version = note.read_text(errors="replace").strip()
         note.unlink()
     if not re.fullmatch(r"b\d+", version):
-        raise FleetError("Upstream has archives for release tags only. Set llama_version to one, or llama_archive_url.")
+        raise FleetError("Archives exist only for release tags. Set llama_version to a tag, or set llama_archive_url.")
     return f"{downloads}/{version}/llama-{version}-bin-{variant}.tar.gz"
 
 

@@ -119,7 +119,7 @@ class _Transfer:
         except _CorruptError:
             if not self._resumed:
                 raise
-        self._restart()  # the fault may lie in the older bytes, or in the seam
+        self._restart()  # the fault may lie in the older bytes, or where the download resumed
         self._download()
         return self._verify()
 
@@ -151,7 +151,7 @@ class _Transfer:
             self._append(stream.read(SNIFF_BYTES), stream.read)
 
     def _download(self) -> None:
-        # Only new ground is progress: a server that ignores ranges can send the same bytes for ever.
+        # Only new bytes count as progress: a server that ignores ranges can send the same bytes for ever.
         furthest, failures, answered = self.done, 0, False
         while True:
             try:
@@ -189,11 +189,11 @@ class _Transfer:
             self._expect(response.total)
             self._append(start, _paced(response.read_some, self._rate))
         if self._total is not None and self.done < self._total:
-            raise http.TransientError(f"The transfer from {self.label} was cut.")
+            raise http.TransientError(f"The transfer from {self.label} was interrupted.")
 
     def _open(self) -> http.Response | None:
-        """The rest of the file or all of it, as the server sees fit; None if the checksum must tell."""
-        # Without a checksum, only the server's word can vouch that the old bytes and the new are of one file.
+        """The rest of the file or all of it, as the server chooses; None if the checksum must decide."""
+        # Without a checksum, only the server can confirm that old and new bytes are of one file.
         version = "" if self._sha256 else self._saved_version()
         headers = {"Range": f"bytes={self.done}-"} if self.done and (self._sha256 or version) else {}
         if headers and version:
@@ -240,7 +240,8 @@ class _Transfer:
         if is_web_page(start):
             raise FleetError(
                 f"{self.label} is an HTML page, not the file. "
-                f"Set {self._setting} to a direct link, and check whether a proxy or a login page is in the way."
+                f"Set {self._setting} to a direct link, "
+                "and check whether a proxy or a login page answers instead."
             )
         try:
             if self._gguf:
@@ -307,7 +308,7 @@ def _paced(read: Callable[[int], bytes], rate: int) -> Callable[[int], bytes]:
         nonlocal due
         chunk = read(min(limit, rate // 10 + 1))
         now = time.monotonic()
-        due = max(due, now - 0.1) + len(chunk) / rate  # a stall earns no burst
+        due = max(due, now - 0.1) + len(chunk) / rate  # no burst is allowed after a stall
         time.sleep(max(due - now, 0))
         return chunk
 

@@ -15,7 +15,7 @@ from .._gguf.header import Gguf, GgufError, read_gguf
 
 FIRST_RANGE = MIB
 RANGE_GROWTH = 4  # the 10 MB header of a large vocabulary takes three requests
-HEADER_TIMEOUT = 300.0  # seconds in all, however the server trickles
+HEADER_TIMEOUT = 300.0  # seconds in all, however slowly the server sends
 
 
 def read_local(path: Path, label: str | None = None) -> tuple[Gguf, int]:
@@ -81,5 +81,5 @@ class _RangeStream:
             raise
         if response.offset != self._position:
             response.close()
-            raise http.TransientError(f"{http.redact(self._url)} sent another range than it was asked for.")
+            raise http.TransientError(f"{http.redact(self._url)} sent a different byte range than was requested.")
         return response

@@ -21,7 +21,7 @@ ADDRESSES_TRIED = 4
 
 
 class MissedError(Exception):
-    """The neighbour was of no use. That fails no run: another way will be tried."""
+    """The copy from the neighbour failed. The run continues, and tries another source."""
 
     def outcome(self) -> Outcome:
         return {
@@ -32,7 +32,7 @@ class MissedError(Exception):
 
 
 class BlockedError(MissedError):
-    """It made its offer, and yet cannot be reached."""
+    """The neighbour started its file server, but cannot be reached."""
 
 
 class Neighbour:
@@ -97,4 +97,4 @@ def _arrive(offer: Ticket) -> tuple[str, http.Response]:
         with contextlib.suppress(FleetError):
             return url, http.get(f"{url}/", offer["secret"])
     where = f"port {offer['port']} of {', '.join(addresses)}" if addresses else "any address"
-    raise BlockedError(f"It cannot be reached at {where}: is a firewall in the way?")
+    raise BlockedError(f"It cannot be reached at {where}: is a firewall blocking the connection?")

@@ -1,7 +1,7 @@
 """Offer entries of the store to one neighbour, over plain HTTP.
 
 Each offer is a job with a secret and a port of its own. It serves the offered files by checksum, and ends when the
-neighbour hangs up or fails to come, so it needs no controller to end it.
+neighbour disconnects or never connects, so it needs no controller to end it.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from .._contracts.jobs import JobSecrets, Offer, OfferRequest, Report, ServeRequ
 from .._system.jobs import Job
 from .._system.process import attempt, drop_privileges
 
-PORTS = range(28080, 28096)  # few and fixed, for a firewall's sake
+PORTS = range(28080, 28096)  # a small fixed range, so that a firewall can allow it
 STALL_SECONDS = 60
 
 
@@ -37,7 +37,7 @@ def attend(request: OfferRequest, secrets: JobSecrets) -> Offer | None:
     for name in request["entries"]:
         manifest = store.manifest(folder / name)
         if manifest is None:
-            raise FleetError("Its copy is gone.")
+            raise FleetError("Its copy no longer exists.")
         manifests[name] = manifest
         paths.update({file["content"]: str(folder / name / path) for path, file in store.plain_files(manifest)})
     job.start({"paths": paths, "patience": request["patience"]}, secrets, request["agent"])
@@ -81,7 +81,7 @@ class Server(socketserver.ThreadingTCPServer):
             self.shutdown()
 
     def handle_error(self, *_: object) -> None:
-        """A connection that breaks is the neighbour's to report."""
+        """The receiving node reports a broken connection."""
 
 
 def _listen(host: str, ports: Iterable[int]) -> socket.socket:
@@ -111,7 +111,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_error(404)
 
     def log_message(self, *_: object) -> None:
-        """Strangers do not get to write to the journal."""
+        """Log nothing, so that unknown clients cannot write to the journal."""
 
     def _stay(self) -> None:
         """The neighbour holds this request open for as long as it needs the offer."""

@@ -1,4 +1,4 @@
-"""For nodes that cannot get at an origin: the controller fetches from it, or takes the user's own file."""
+"""For nodes that cannot reach a download source: the controller downloads the file, or uses a local one."""
 
 from __future__ import annotations
 

@@ -23,12 +23,13 @@ RECONNECT_SECONDS = 120
 class JobAction(FleetAction):
     def start(self, kind: str, request: JobRequest, ticket: Ticket | None = None) -> str:
         node = NODES[self.host]
-        # Limits follow the load, and make no other job. A release depends on secrets too, so no other run may join it.
+        # Limits vary with the load, so they are not part of a job's name.
+        # A release depends on secrets too, so no other run may join it.
         name = f"{kind}-{digest([{**request, 'limits': None}, self._task._uuid if kind == 'release' else None])}"
         secrets = for_job(kind, node.settings)
         if ticket:
             secrets["ticket"] = ticket
-        # Not patiently: a node that is off before its job starts is unreachable, and holds up no other.
+        # No retry: a node that is off before its job starts is unreachable, and must not delay the others.
         self.call(
             "_job", JobCall(name=name, start=request, agent=str(agent_path(node.state["agents"])), wait=0), secrets
         )
@@ -47,7 +48,7 @@ class JobAction(FleetAction):
         return FleetError(message + (f"\n{OLD_KEYS}" if rotating else ""))
 
     def _poll(self, request: JobCall) -> JobStatus:
-        """The job does not need the link, so a link that drops is waited for."""
+        """The job continues without the connection, so wait for a lost connection to return."""
         deadline = None
         while True:
             try:
@@ -60,8 +61,8 @@ class JobAction(FleetAction):
                     self.say(f"lost the connection, and will keep trying for {RECONNECT_SECONDS // 60} minutes")
                 elif time.monotonic() > deadline:
                     raise FleetError(
-                        f"The node stopped answering: {error}\nIf it is up, it carries on with the job by itself. "
+                        f"The node stopped answering: {error}\nIf the node is still running, the job continues there. "
                         "Run the playbook again when it is back."
                     ) from None
-                self._connection._shell.tmpdir = None  # a restart may have taken it
+                self._connection._shell.tmpdir = None  # a reboot may have deleted it
                 time.sleep(2)

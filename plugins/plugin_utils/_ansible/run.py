@@ -31,7 +31,7 @@ class Turn:
     """A node's part in one round of sharing."""
 
     want: Want
-    picture: str  # of all the stocks, to tell a round in which nothing has moved
+    picture: str  # a summary of all stocks, to detect a round that made no progress
     giver: str
     ticket: Ticket | None = None
     job: str = ""
@@ -42,7 +42,7 @@ class Turn:
 
 class Rollout(NamedTuple):
     nodes: list[str]
-    gateways: list[str]  # those that go on
+    gateways: list[str]  # those that have not failed
     batches: list[list[str]]
 
 
@@ -60,7 +60,7 @@ LATEST = ""
 
 
 def outcomes(nodes: Iterable[str], checking: bool = False) -> dict[str, NodeOutcome]:
-    """Of those that have a plan."""
+    """The outcomes of the nodes that have a plan."""
     return {node: outcome_of(plan, PROGRESS[node], checking) for node, plan in NODE_PLANS.of(nodes).items()}
 
 

@@ -27,7 +27,7 @@ def plain(value: Any) -> Any:
 
 def inventory_nodes(variables: Values, loader: object, templar: Any) -> list[str]:
     groups = variables["groups"]
-    # A play's keywords see extra vars, but not the inventory's. All hosts must agree, so the first one tells.
+    # A play's keywords see extra vars, but not the inventory's. All hosts must agree, so the first one is used.
     first = variables["hostvars"][groups["all"][0]] if groups["all"] and "hostvars" in variables else {}
     pattern = first.get("llama_hosts") or templar.template(variables.get("llama_hosts"))
     if not pattern:

@@ -132,7 +132,7 @@ def _hold_back(name: str, plan: NodePlan, out: Sequence[str], gateways: Mapping[
     elif not plan.problems and any(map(_needs_new_route, plan.instances.values())):
         plan.problems.append(
             f"This change needs the gateway {out[0]} to change too, and that has failed. "
-            "Correct that first, or its clients would lose this node."
+            "Fix the gateway first, or its clients would lose access to this node."
         )
 
 

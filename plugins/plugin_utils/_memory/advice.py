@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from ...module_utils._base.sizes import GIB, human_size
+from ...module_utils._base.sizes import human_size
 from .footprint import layer_count
 from .sizing import STEP, Room, Tenant, largest
 
@@ -23,11 +23,12 @@ def refusal(tenants: Sequence[Tenant], room: Room) -> str:
         offer = f"{human_size(max(left.gpu, 0))} on the GPU and {offer} of main memory"
     remedies = ", or ".join(_remedies(tenant, left)) or "a smaller model in llama_model"
     return (
-        f"{tenant.server.alias} does not fit. It needs {human_size(need.total)} (weights {weights / GIB:.1f}, "
-        f"context {need.context / GIB:.1f} for {requests}{load.context} tokens, "
-        f"buffers and caches {(need.total - weights - need.context) / GIB:.1f}) and this node can give {offer}"
+        f"{tenant.server.alias} does not fit in memory. The instance {tenant.server.name} needs "
+        f"{human_size(need.total)}: {human_size(weights)} for weights, "
+        f"{human_size(need.context)} for context ({requests}{load.context} tokens) and "
+        f"{human_size(need.total - weights - need.context)} for buffers and caches. This node can provide {offer}"
         f"{' beside its other instances' if len(tenants) > 1 else ''}. "
-        f"Set {remedies}. llama_memory_check=false overrules this check."
+        f"Set {remedies}. To skip this check, set llama_memory_check=false."
     )
 
 
@@ -36,7 +37,7 @@ def warnings(tenant: Tenant) -> Iterator[str]:
     if not tenant.footprint.known:
         yield (
             f"The memory that the architecture {header['architecture']} needs is not known, so {server.alias} got a "
-            "cautious estimate. If that is too tight, set llama_ctx_size and llama_memory_check=false."
+            "cautious estimate. If the estimate is too high, set llama_ctx_size and llama_memory_check=false."
         )
     if server.gpu_layers == "auto" and tenant.load.gpu_layers != "all":
         yield (
@@ -55,7 +56,7 @@ def crowding(tenants: Sequence[Tenant], free: int) -> Iterator[str]:
     need = sum(tenant.memory["main"] for tenant in tenants)
     if need > free:
         yield (
-            f"Serving may take {human_size(need)}, and other programs leave {human_size(free)} at present. Stop them "
+            f"The servers may need {human_size(need)}, but other programs leave {human_size(free)} free. Stop them "
             "(Ollama with llama_stop_ollama=true, a desktop with `sudo systemctl set-default multi-user.target` and "
             "a reboot), or lower llama_ctx_size."
         )

@@ -23,7 +23,7 @@ LEAST_CONTEXT = 2048  # below this, `auto` refuses rather than serve something u
 OFFLOAD_CONTEXT = 4096  # below this, `auto` moves layers off a small GPU rather than shrink further
 STEP = 1024
 GPU_RESERVE = 384 * MIB  # for each card's display
-DESKTOP_MEMORY = 800 * MIB  # what a Jetson gains by going headless
+DESKTOP_MEMORY = 800 * MIB  # the memory that a Jetson saves without a desktop
 COMPILE_JOB_MEMORY = GIB  # docs/hardware.md has the measurement
 
 
@@ -56,7 +56,7 @@ class Tenant(NamedTuple):
 
 @dataclass(frozen=True)
 class Room:
-    """What a node can give its servers."""
+    """The memory that a node has available for its servers."""
 
     main: int
     gpu: int
@@ -90,7 +90,7 @@ def tenant_of(server: ServerSettings, resolution: Resolution, backend: str, hard
         gpu_layers="all" if server.gpu_layers == "auto" else server.gpu_layers,
         flash_attn=server.flash_attn,
         flags=server.args,
-        # Upstream's 8 GiB and 32 checkpoints grow with use, and get a small board killed after a day.
+        # Upstream's 8 GiB and 32 checkpoints grow with use, until a small board runs out of memory after a day.
         cache_ram=_own(server, "--cache-ram", total // 32 // count // MIB),
         checkpoints=_own(server, "--ctx-checkpoints", 2 if total < 24 * GIB else 8),
     )
@@ -103,7 +103,7 @@ def tenant_of(server: ServerSettings, resolution: Resolution, backend: str, hard
 
 
 def fit(tenants: Sequence[Tenant], room: Room) -> list[Tenant]:
-    """Shrink what the user left to us until the node holds it all. If it never does, return the smallest sizes."""
+    """Reduce the automatic sizes until all instances fit. If they never fit, return the smallest sizes."""
     for candidates in (list(tenants), [without_caches(tenant) for tenant in tenants]):
         fitted = _fit_contexts(candidates, room, OFFLOAD_CONTEXT)
         if not room.holds(fitted):
@@ -139,7 +139,7 @@ def compile_jobs(hardware: Hardware, serving: Sequence[PlannedMemory], already_c
         raise FleetError(
             f"Compiling llama.cpp needs {human_size(COMPILE_JOB_MEMORY)}, and this node has {human_size(max(spare, 0))}"
             f"{' beside its running server' if serving else ' to spare'}. {fix}, use llama_engine=archive, "
-            "or risk it with llama_memory_check=false."
+            "or try anyway with llama_memory_check=false."
         )
     return min(hardware["cpu"]["cores"], spare // COMPILE_JOB_MEMORY)
 

@@ -93,7 +93,7 @@ class Work(TypedDict, total=False):
     share_agent: AgentWork
 
 
-# Each role's share of the work. Every role that runs first takes that of `prerequisites` too.
+# Each role's share of the work. Whichever role runs first also does the work of `prerequisites`.
 SHARES = {
     "prerequisites": ("packages", "account", "folders", "agent"),
     "build": ("engines",),
@@ -105,7 +105,7 @@ SHARES = {
 
 
 class Diff(TypedDict):
-    """As --diff takes it."""
+    """A change in the format of Ansible's --diff."""
 
     before_header: str
     after_header: str
@@ -154,7 +154,7 @@ class NodePlan(Plan):
         return self.unresolved or [step for step in self.steps if step not in self.recoveries]
 
     def switch(self) -> SwitchRequest:
-        """The request of the switch job, less the names of the releases, which only staging can tell."""
+        """The request of the switch job, without the names of the releases, which are known only after staging."""
         return self.work.setdefault("switch", {})
 
 

@@ -89,9 +89,9 @@ def _plan_engine(plan: NodePlan, server: ServerSettings, engine: Engine, node: N
     if engine.compiler and not engine.giver and (shortage := stock.compile_jobs(state)[1]):
         (plan.problems if settings.memory_check else plan.warnings).append(shortage)
     if engine.name in state["engines"]:
-        plan.steps.append(f"keep {label} for a later run" if whole else f"verify {label}, and repair it if need be")
+        plan.steps.append(f"keep {label} for a later run" if whole else f"verify {label}, and repair it if necessary")
     else:
-        plan.steps.append(f"take {label} from {engine.giver}" if engine.giver else f"{_VERBS[kind]} {label}")
+        plan.steps.append(f"copy {label} from {engine.giver}" if engine.giver else f"{_VERBS[kind]} {label}")
 
 
 def plan_models(plan: NodePlan, models: list[tuple[ServerSettings, Pin]], node: Node) -> None:
@@ -114,7 +114,7 @@ def plan_models(plan: NodePlan, models: list[tuple[ServerSettings, Pin]], node: 
         elif whole:
             plan.steps.append(f"keep {label} for a later run" if reserving else f"record the revision of {label}")
         else:
-            plan.steps.append(f"verify {label}, and repair it if need be")
+            plan.steps.append(f"verify {label}, and repair it if necessary")
 
 
 def _reserving(node: Node) -> SupplyRequest:

@@ -58,13 +58,13 @@ def key_problems(server: ServerSettings, release: ReleaseState | None) -> list[s
     if release and release["locks_out"] and not server.replace_keys:
         return [
             f"llama_api_key has no key of the running instance {server.name}, so every client would be locked out. "
-            "Was the key made afresh on another controller? Bring the running key, list it beside the new one, "
+            "Was a new key generated on another controller? Use the current key, list it beside the new one, "
             "or set llama_replace_keys=true."
         ]
     if release and release["spec"]["keyed"] and not server.api_key and not server.allow_anonymous:
         return [
             f"llama_api_key is empty, and the running instance {server.name} has a key. "
-            "To drop it, set llama_allow_anonymous=true."
+            "To remove the key, set llama_allow_anonymous=true."
         ]
     return []
 
@@ -102,7 +102,7 @@ def plan_release(plan: NodePlan, choice: Choice, tenant: Tenant, node: Node) -> 
 
 
 def plan_bystanders(plan: NodePlan, instances: list[str]) -> None:
-    """A compile or a load beside an instance can cost it its memory, so it is proved again too."""
+    """A compile or a load beside an instance can make it run out of memory, so it is checked again too."""
     pending = plan.pending
     if pending and (bystanders := [name for name in instances if name not in pending]):
         plan.switch()["bystanders"] = bystanders

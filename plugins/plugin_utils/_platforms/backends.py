@@ -23,7 +23,7 @@ _VENDORS = {"cuda": ("nvidia",), "rocm": ("amd",), "sycl": ("intel",), "vulkan":
 _STRONG_APUS = ("gfx1035", "gfx1103", "gfx1150", "gfx1151")
 _ONEAPI_LIBRARIES = ("compiler", "mkl", "dnnl", "tbb", "umf", "tcm")
 
-# L4T release with the NvMap bug -> the way out.
+# L4T release with the NvMap bug -> the fix.
 _NVMAP_FIXES = {
     "35.6.3": "L4T 35.6.4 (JetPack 5.1.6) fixes it",
     "36.4.7": "L4T 36.5 (JetPack 6.2.2) fixes it",
@@ -74,7 +74,7 @@ def choose_backend(hardware: Hardware, requested: str) -> str:
     if hardware["board"]["family"] == "nano" or hardware["jetpack"] == 4:
         raise FleetError(
             "llama.cpp needs CUDA 11 or later, and JetPack 4, the last one for the original Jetson Nano, has 10.2. "
-            "Flash JetPack 5 if the board can take it, or set llama_backend=cpu to serve without the GPU."
+            "Flash JetPack 5 if the board supports it, or set llama_backend=cpu to serve without the GPU."
         )
     wants_nvidia = requested in ("auto", "cuda") or hardware["board"]["family"] in NVIDIA_BOARDS
     if hardware["gpu_problem"] and wants_nvidia:

@@ -37,8 +37,8 @@ class Engine:
     docker_flags: list[str]
     packages: list[str]
     stored: bool  # whether the node has it, untouched
-    compiler: list[str]  # the packages that compiling it takes, if it is a source build that the node lacks
-    giver: str = ""  # the neighbour that spares it the compile
+    compiler: list[str]  # the packages needed to compile it, if it is a source build that the node lacks
+    giver: str = ""  # the neighbour to copy it from, instead of compiling
 
     @property
     def name(self) -> str:

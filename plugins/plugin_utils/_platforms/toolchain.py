@@ -102,7 +102,7 @@ def _require_toolkit(hardware: Hardware, backend: str) -> None:
     """Refuses where the compiler is missing and the node's own package sources have no safe one."""
     if backend == "cuda" and not hardware["cuda"]["nvcc"] and not _board_cuda(hardware):
         raise _cannot_build(
-            "nvcc is not in /usr/local/cuda, and no package is known to bring it without changing the driver. "
+            "nvcc is not in /usr/local/cuda, and no package is known to install it without changing the driver. "
             "Install the cuda-toolkit package that matches the driver, from NVIDIA's repository"
         )
     if backend == "rocm" and not has_usable_rocm(hardware):
@@ -170,7 +170,7 @@ def _cuda_options(hardware: Hardware, requested: list[str]) -> dict[str, str]:
         "CMAKE_CUDA_ARCHITECTURES": ";".join(architectures),
     }
     if len(used_gpus(hardware, "cuda")) < 2:
-        options["GGML_CUDA_NCCL"] = "OFF"  # else it is linked wherever it is found, and twins without it cannot run
+        options["GGML_CUDA_NCCL"] = "OFF"  # or it is linked if found, and a copy fails on nodes that lack it
     return options
 
 
@@ -178,7 +178,7 @@ def _detected_architectures(hardware: Hardware) -> list[str]:
     capabilities = [gpu["compute_capability"] for gpu in used_gpus(hardware, "cuda")]
     if not capabilities or None in capabilities:
         raise FleetError(
-            "nvidia-smi does not tell which GPU to compile for. "
+            "nvidia-smi does not report which GPU to compile for. "
             "Set llama_cuda_architectures, for example to 86 for compute capability 8.6."
         )
     numbers = sorted({int(capability.replace(".", "")) for capability in capabilities if capability})

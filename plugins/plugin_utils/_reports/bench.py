@@ -1,4 +1,4 @@
-"""Compare each instance with its twins, and lay out the result."""
+"""Compare each instance with its twins (same hardware, model and flags), and format the result."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def entries_of(results: Mapping[str, Mapping[str, Any]]) -> list[Entry]:
         ]
         entry["twins"] = [twin["name"] for twin in twins]
         if measurement["disturbed"]:
-            entry["state"], entry["note"] = "disturbed", "Other clients used it meanwhile, which spoils its figures."
+            entry["state"], entry["note"] = "disturbed", "Other clients used it meanwhile, so its speed may be too low."
         elif lags := [lag for speed in SPEEDS if (lag := _lag(measurement, twins, speed))]:
             entry["state"] = "slow"
             entry["note"] = f"It {' and '.join(lags)}. Check its power mode, cooling and other load."
@@ -81,7 +81,7 @@ def _identity(entry: Entry, measurement: Measurement) -> list[object]:
 
 
 def _lag(measurement: Measurement, twins: list[Entry], speed: str) -> str | None:
-    """The fastest twin is the yardstick, as two have no majority. Noise slows some repeats, but a fault slows all."""
+    """Compare with the fastest twin, as two have no majority. Noise slows some repeats, but a fault slows all."""
     if not twins:
         return None
     fastest = max(twins, key=lambda twin: median_of(twin, speed))

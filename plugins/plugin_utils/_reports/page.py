@@ -24,7 +24,7 @@ _TONES = {
 }
 _BENCH_CHARTS = {
     "generated_tokens_per_second": ("Generation", "Tokens per second. Longer is better."),
-    "prompt_tokens_per_second": ("Prompt reading", "Tokens per second. Longer is better."),
+    "prompt_tokens_per_second": ("Prompt processing", "Tokens per second. Longer is better."),
     "first_token_ms": ("First token", "Milliseconds. Shorter is better."),
 }
 
@@ -43,7 +43,7 @@ def status_page(nodes: Sequence[HostStatus], time: datetime) -> str:
         instances=[{**each, "label": label(node, each), "node": node} for node, each in instances],
         commands=status_text.commands_of(nodes),
         budgets=[_budget(node) for node in nodes if status_text.memory_budget(node)],
-        charts=[_chart("Speed", "Tokens per second in one short probe. bench.yml measures with care.", speeds)],
+        charts=[_chart("Speed", "Tokens per second in one short probe. bench.yml measures more precisely.", speeds)],
     )
 
 
@@ -54,7 +54,7 @@ def bench_page(entries: Sequence[Entry], time: datetime) -> str:
     return _render(
         title="Fleet benchmark",
         time=time,
-        verdict=f"{len(measured)} of {len(entries)} measured, {slow or 'none'} slower than a twin",
+        verdict=f"{len(measured)} of {len(entries)} measured, {slow or 'none'} slower than an identical server",
         well=bool(measured) and not failed,
         states=Counter(entry["state"] for entry in entries),
         findings=grouped(

@@ -186,7 +186,7 @@ def _instance(name: str, found: InstanceState, listed: bool, memory_used: int | 
 def _diagnosis(trouble: Trouble, unit: str) -> str:
     """A failed probe and a crash come with their fix. A unit that merely is not running does not."""
     fixes = {
-        "changing": f" If that lasts, see `journalctl -u {unit}` on the node.",
+        "changing": f" If this continues, see `journalctl -u {unit}` on the node.",
         "stopped": f" Run site.yml, or `sudo systemctl start {unit}` on the node.",
     }
     return trouble["message"] + fixes.get(trouble["kind"], "")

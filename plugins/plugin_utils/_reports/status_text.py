@@ -11,7 +11,7 @@ from .deploy import table
 from .status import GATEWAY, UNHEALTHY, HostStatus, InstanceStatus
 
 WIDTH = 100
-LEVELS = ("error", "refusal", "drift", "warning", "server")  # the gravest first
+LEVELS = ("error", "refusal", "drift", "warning", "server")  # the most severe first
 INSTANCE_HEADINGS = ("NODE", "STATE", "MODEL", "ENGINE", "DEVICE", "CONTEXT", "TOKENS/S", "RESTARTS")
 NODE_HEADINGS = ("NODE", "IN USE", "BUDGET", "ROOM", "DISK FREE", "TEMP", "POWER", "DRIFT")
 
@@ -23,7 +23,7 @@ class Finding(NamedTuple):
 
 
 def grouped(found: Iterable[tuple[str, str, str]]) -> list[Finding]:
-    """(level, name, text) in, the gravest first out. What many nodes have in common is said once."""
+    """(level, name, text) in, the most severe first out. What many nodes have in common is said once."""
     names: dict[tuple[str, str], list[str]] = {}
     for level, name, text in found:
         names.setdefault((level, text), []).append(name)
@@ -117,7 +117,7 @@ def _findings_of_node(node: HostStatus) -> Iterator[tuple[str, str, str]]:
 
 
 def _fitted(rows: Sequence[Sequence[str]]) -> str:
-    """The widest columns give way, and the names last. Text is cut in the middle, as names differ at either end."""
+    """The widest columns shrink first, the names last. Text is cut in the middle, as names differ at either end."""
     widths = [min(max(map(len, column)), WIDTH) for column in zip(*rows)]
     while sum(widths) + 2 * (len(widths) - 1) > WIDTH:
         claims = [widths[0] // 2, *widths[1:]]

@@ -113,7 +113,7 @@ _CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "archive_url": values.url_or_path,
     "archive_sha256": values.checksum,
     "engine_path": values.path,
-    "image": values.matching(r"\w[\w./:@-]{0,499}", "Write an image as `docker pull` takes it."),
+    "image": values.matching(r"\w[\w./:@-]{0,499}", "Write an image as you would for `docker pull`."),
     "host": values.address,
     "port": values.number(1024, 65535),
     "gateway_port": values.number(1, 65535),
@@ -146,7 +146,7 @@ _EMPTY = {
 _FREE_TEXT = (*_MERGED, "api_key", "alias", "instances", "output_dir", "tls_cert", "tls_key")
 _OF_ONE_MODEL = ("model", "alias", "mmproj", "model_sha256")
 _SERVER_FIELDS = [field.name for field in fields(ServerSettings) if field.name != "name"]
-# What people call a setting when they go by llama.cpp's flags or by other playbooks.
+# What people call a setting when they follow llama.cpp's flags or other playbooks.
 _OTHER_NAMES = {
     "ctx": "ctx_size",
     "context": "ctx_size",
@@ -195,7 +195,7 @@ class Reader:
         return NodeSettings(**{**values, "instances": instances, "gated": gated})
 
     def gateway(self, variables: Values) -> GatewaySettings:
-        """A gateway needs no model, and the mistakes of a node that it also is are reported there."""
+        """A gateway needs no model, and if the host is also a node, the node's mistakes are reported for the node."""
         names = [field.name for field in fields(GatewaySettings)]
         self._report_unknown(name for name in variables if name not in role_data.OPTIONS)
         values = self._with_defaults(self._typed({PREFIX + x: variables.get(PREFIX + x) for x in names}), names)
@@ -280,7 +280,7 @@ class Reader:
         flag_problems = server_flags.problems(values["args"], values["env"], values["allow_tools"])
         found += [Mistake("llama_args", problem) for problem in flag_problems]
         found += self._load_tls(values) + _parse_model(values)
-        # A mistake in what the instances share is told once.
+        # A mistake in a setting that the instances share is reported once.
         self.mistakes += [Mistake(each.setting, where + each.message) for each in found if each not in self._told]
         self._told.update(found)
         return ServerSettings(name=name, **values)
@@ -357,7 +357,7 @@ def _conflicts(values: Values) -> Iterable[tuple[str, str]]:
         )
     if bool(values["tls_cert"]) != bool(values["tls_key"]):
         yield (
-            "Set both llama_tls_cert and llama_tls_key. With one alone, the server would speak plain HTTP.",
+            "Set both llama_tls_cert and llama_tls_key. With only one of them, the server would use plain HTTP.",
             "tls_cert tls_key",
         )
     engine = values["engine"] if values["runtime"] == "native" else None

@@ -1,4 +1,4 @@
-"""What a node must be told, and no log may show."""
+"""The secrets that a node needs. No log may show them."""
 
 from __future__ import annotations
 

@@ -16,7 +16,7 @@ from ...module_utils._base.layout import is_hidden
 from ...module_utils._contracts.model import is_path
 
 MAX_CONTEXT = 16 * 1024**2
-MIN_BANDWIDTH = 100_000  # below this, senders take the receiver for stalled
+MIN_BANDWIDTH = 100_000  # below this, senders treat the receiver as stalled
 QUOTE_IT = """Put it in quotes, and on an INI file's host line in two pairs: "'like this'"."""
 _COMMENT = re.compile(r"\s+(#|;\s*[A-Za-z]).*")
 _TRUE, _FALSE = ("true", "yes", "on", "y", "1"), ("false", "no", "off", "n", "0")
@@ -31,7 +31,7 @@ def is_blank(value: Any) -> bool:
 
 
 def without_comment(value: Any) -> Any:
-    """Under [group:vars], Ansible takes a comment at the end of a line for part of the value."""
+    """Under [group:vars], Ansible treats a comment at the end of a line as part of the value."""
     one_line = isinstance(value, str) and "\n" not in value.strip()
     return _COMMENT.sub("", f" {value}")[1:] if one_line else value
 
@@ -172,7 +172,7 @@ def address(value: Any) -> str:
 def path(value: Any) -> str:
     written = text(value)
     if not written.startswith("/") or ".." in written.split("/") or not written.isprintable():
-        raise BadValueError(f"is {value!r}. Write a whole path, which starts with /.")
+        raise BadValueError(f"is {value!r}. Write an absolute path, which starts with /.")
     return re.sub("/+", "/", written).rstrip("/") or "/"
 
 

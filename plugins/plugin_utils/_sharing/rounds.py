@@ -21,15 +21,15 @@ class Want(TypedDict):
     kind: EntryKind
     label: str
     request: SupplyRequest
-    needs: list[str]  # the entries that a neighbour could give; none if the node must see to it alone
-    rank: list[int]  # the highest goes to the origin
-    packages: list[str]  # what going there takes, beyond the plan's packages
-    refusal: str  # why it cannot go there
+    needs: list[str]  # the entries that a neighbour could give; none if the node must get it itself
+    rank: list[int]  # the node with the highest rank downloads or compiles
+    packages: list[str]  # what that download or compile needs, beyond the plan's packages
+    refusal: str  # why the node cannot download or compile it
     repair: Want | None  # takes the place of one that only verifies, if that finds damage
 
 
 class Stock(TypedDict):
-    """What a node has and wants, and how it has fared in this run."""
+    """What a node has and wants, and what has happened to it in this run."""
 
     data_dir: str
     agent: str  # the path of the one that runs its jobs

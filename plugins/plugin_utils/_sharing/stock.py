@@ -1,4 +1,4 @@
-"""What a node has to give to its neighbours, and what it would take from them."""
+"""The engines and models that a node can send to its neighbours, and those that it needs from them."""
 
 from __future__ import annotations
 
@@ -32,13 +32,13 @@ def stock_of(settings: NodeSettings, state: NodeState, agent: str, wants: list[W
 
 
 def pins_of(settings: NodeSettings, state: NodeState) -> list[Pin]:
-    """Those that hold for other nodes too."""
+    """The pins that are also valid for other nodes."""
     found = [pins.find(server, state) for server in settings.instances if not names_a_path(server)]
     return [pin for pin in found if pin]
 
 
 def compiles_wanted(settings: NodeSettings, state: NodeState) -> list[Want]:
-    """Those that another node might do. A mistake is left for the plan to report."""
+    """The compiles that another node could do instead. A mistake is left for the plan to report."""
     wants = []
     for server in settings.instances:
         with contextlib.suppress(FleetError):

@@ -1,24 +1,25 @@
 ---
 # One round of getting an engine or a model (_common_kind) to the nodes that lack it. It is repeated until all have it.
-- name: Run one round
+- name: Run one round of downloads, compiles and copies
   become: true
   vars:
     _common_what: "{{ 'llama.cpp' if _common_kind == 'engine' else 'the model' }}"
-    _common_getting: "{{ 'compiling or fetching llama.cpp' if _common_kind == 'engine' else 'fetching the model' }}"
+    _common_getting: "{{ 'compiling or ' if _common_kind == 'engine' else '' }}downloading {{ _common_what }}"
+    _common_job: "the {{ 'compile or ' if _common_kind == 'engine' else '' }}download of {{ _common_what }}"
   block:
-    - name: Choose where each node gets {{ _common_what }}
+    - name: Choose the source of {{ _common_what }} for each node
       llamafleet.llamacpp._supply:
         step: choose
         kind: "{{ _common_kind }}"
       register: _common_source
 
-    - name: Install the compiler, as no neighbour could give llama.cpp
+    - name: Install the compiler, because llama.cpp could not be copied from another node
       ansible.builtin.include_tasks: packages.yml
       vars:
         _common_packages: "{{ _common_source.packages }}"
       when: _common_source.packages | length > 0
 
-    - name: Copy from the controller what the node cannot fetch
+    - name: Copy from the controller the files that the node cannot download
       ansible.builtin.copy:
         src: "{{ item.src }}"
         dest: "{{ item.dest }}"
@@ -38,14 +39,14 @@
       register: _common_offer
       when: _common_source.way == 'neighbour'
 
-    # A waiting host takes up a fork, so every node starts before any waits.
+    # A waiting host occupies an Ansible fork, so all nodes start their jobs before any node waits.
     - name: Start {{ _common_getting }}
       llamafleet.llamacpp._supply:
         step: start
       register: _common_started
       when: _common_source.way == 'origin' or _common_offer.open | default(false)
 
-    - name: Wait until the node has {{ _common_what }}
+    - name: Wait for {{ _common_job }}
       llamafleet.llamacpp._supply:
         step: wait
       register: _common_supplied
@@ -57,8 +58,8 @@
       delegate_to: "{{ _common_source.giver }}"
       when: _common_offer.open | default(false) and not _common_supplied.visited
 
-- name: Repeat for the nodes that still lack something
+- name: Repeat for the nodes that still need an engine or a model
   ansible.builtin.include_tasks: supply.yml
   when:
-    - _common_source is not failed and _common_supplied is not failed  # which a play's ignore_errors would let past
+    - _common_source is not failed and _common_supplied is not failed  # possible in a play that sets ignore_errors
     - _common_supplied.more | default(_common_source.way != 'done')

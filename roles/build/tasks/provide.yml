@@ -1,5 +1,5 @@
 ---
-- name: Get llama-server to each node, with one compile or download for a kind of hardware
+- name: Install llama-server on each node, compiling or downloading it once for each kind of hardware
   ansible.builtin.include_role:
     name: llamafleet.llamacpp._common
     tasks_from: supply

@@ -14,7 +14,7 @@
         policy_rc_d: 101
       when: "'haproxy' in _gateway_plan.work"
 
-    - name: Disable haproxy.service, as the gateway has its own
+    - name: Disable haproxy.service, because the gateway has its own service
       ansible.builtin.systemd_service:
         name: haproxy
         enabled: false

@@ -7,7 +7,7 @@
   ansible.builtin.include_tasks: configure.yml
   when: _gateway_plan.work | length > 0
 
-- name: Prove that the gateway reaches the servers that answer
+- name: Check that the gateway can reach the healthy servers
   llamafleet.llamacpp._gateway:
     prove: true
   become: true

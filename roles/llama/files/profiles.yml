@@ -44,6 +44,6 @@ lfm2-vl-1.6b:
   llama_ctx_size: 4096
   llama_gpu_layers: all
 
-# For any machine. The context and the share on a small GPU follow from its memory.
+# For any machine. Its memory decides the context size and the number of layers on a small GPU.
 llama2-7b-chat:
   llama_model: TheBloke/Llama-2-7B-Chat-GGUF/llama-2-7b-chat.Q4_K_M.gguf

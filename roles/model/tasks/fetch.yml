@@ -1,5 +1,5 @@
 ---
-- name: Get the models to each node, with one download for the fleet
+- name: Store the models on each node, downloading them once for the fleet
   ansible.builtin.include_role:
     name: llamafleet.llamacpp._common
     tasks_from: supply

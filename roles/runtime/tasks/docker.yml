@@ -7,7 +7,7 @@
   become: true
   when: "'docker_start' in _llama_plan.work"
 
-- name: Give Docker NVIDIA's runtime
+- name: Add NVIDIA's runtime to Docker
   when: "'docker_nvidia' in _llama_plan.work"
   become: true
   block:

@@ -1,5 +1,5 @@
 ---
-# A waiting host takes up a fork, so every node starts before any waits.
+# A waiting host occupies an Ansible fork, so all nodes start their jobs before any node waits.
 - name: Start pulling the images
   llamafleet.llamacpp._job:
     start: engine

@@ -1,5 +1,5 @@
 ---
-- name: Read the hosts and plan
+- name: Read the hosts and plan the changes
   ansible.builtin.import_role:
     name: llamafleet.llamacpp.llama
 

@@ -1,12 +1,12 @@
 ---
-- name: Restart each server with its new release, and prove that it answers
+- name: Restart each server with its new release, and check that it answers
   llamafleet.llamacpp._job:
     start: switch
   become: true
   register: _service_switch
   when: "'switch' in _llama_plan.work"
 
-- name: Use the new agent for the watchdog too, as it has started every server
+- name: Use the new agent for the watchdog too, now that it has started every server
   ansible.builtin.import_role:
     name: llamafleet.llamacpp._common
     tasks_from: agent

@@ -8,7 +8,7 @@
         start: tuning
       register: _tuning_applied
 
-    - name: Change a power mode that takes a reboot
+    - name: Change a power mode that requires a reboot
       when: _tuning_applied.reboot_into | default(none) is not none
       block:
         - name: Let nvpmodel reboot the board
@@ -34,7 +34,7 @@
         enabled: "{{ _llama_plan.work.tuning.at_boot }}"
         daemon_reload: true
 
-    - name: Prove that the servers still answer
+    - name: Check that the servers still answer
       llamafleet.llamacpp._job:
         start: proof
       when: "'proof' in _llama_plan.work"

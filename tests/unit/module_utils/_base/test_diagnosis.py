@@ -40,8 +40,8 @@ def test_an_unknown_failure_shows_the_log_and_where_the_rest_is():
     ("line", "fix"),
     [
         ("CMake Error at ui-assets.cmake:148 (message):\n  UI: current asset files:", "LLAMA_USE_PREBUILT_UI=OFF"),
-        ("ggml-cuda.cu:102:10: fatal error: nvml.h: No such file or directory", "a whole toolkit"),
-        ('Target "ggml-cuda" links to:\n    CUDA::cublas\n  but the target was not found.', "a whole toolkit"),
+        ("ggml-cuda.cu:102:10: fatal error: nvml.h: No such file or directory", "a complete toolkit"),
+        ('Target "ggml-cuda" links to:\n    CUDA::cublas\n  but the target was not found.', "a complete toolkit"),
     ],
 )
 def test_a_build_that_lacks_a_part_is_told_which(line, fix):

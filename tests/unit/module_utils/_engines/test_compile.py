@@ -77,13 +77,13 @@ def test_options_reach_cmake_whole_through_a_setup_script(repository, build, tmp
 @pytest.mark.parametrize("version", ["v1.0", "abcdef1", "a" * 40])
 def test_an_unknown_version_lists_the_tags(repository, build, version):
     with pytest.raises(
-        FleetError, match=rf"{repository[0]} has no tag or commit {version}\..*Nearest tags: .*v1\.0\.0"
+        FleetError, match=rf"{repository[0]} has no tag or commit {version}\..*Similar tags: .*v1\.0\.0"
     ):
         build(repository[0], version)
 
 
 def test_a_missing_repository_is_named(build, tmp_path):
-    with pytest.raises(OutOfReachError, match=rf"no {tmp_path}/missing here. Check llama_source_url"):
+    with pytest.raises(OutOfReachError, match=rf"{tmp_path}/missing does not exist here. Check llama_source_url"):
         build(f"{tmp_path}/missing", "v1.0.0")
 
 

@@ -150,7 +150,9 @@ def test_an_unknown_revision_lists_the_known(hub, error_codes):
 
 @pytest.mark.parametrize("token", [None, "token"])
 def test_an_unknown_repository_lists_the_nearest(hub, token):
-    with pytest.raises(FleetError, match=r"no repository owner/n-GGUF.*nearest are owner/m-GGUF.*llama_hf_token"):
+    with pytest.raises(
+        FleetError, match=r"no repository owner/n-GGUF.*Similar repositories: owner/m-GGUF.*llama_hf_token"
+    ):
         ask(hub, "owner/n-GGUF", token=token)
 
 

@@ -99,7 +99,7 @@ def test_upstreams_archive_is_found_through_its_nightly_and_checked(tmp_path, fo
     recipe = {"version": "v1.0.0", "variant": "ubuntu-x64", "sha256": sha256_of(archive)}
     with lab.local_hub({}, tmp_path / "files") as hub:
         project = f"{hub.url}/files/project.git"
-        for wrong, message in [({"sha256": "0" * 64}, "0" * 12), ({"version": "abc1234"}, "release tags only")]:
+        for wrong, message in [({"sha256": "0" * 64}, "0" * 12), ({"version": "abc1234"}, "only for release tags")]:
             with pytest.raises(FleetError, match=message):
                 fetch_engine(recipe | wrong, project, cache, folder, print)
         assert list(folder.iterdir()) == []

@@ -102,7 +102,7 @@ def test_a_server_that_ignores_ranges_starts_over(server, url, partial):
 
 def test_the_same_bytes_again_are_no_progress(server, url, partial):
     server.ranges, server.faults = False, [CUT] * 50
-    with pytest.raises(FleetError, match=f"was cut. Gave up after {TRIES} tries"):
+    with pytest.raises(FleetError, match=f"was interrupted. Gave up after {TRIES} tries"):
         fetch(url, partial, **KNOWN)
     assert len(server.requests) == TRIES
 
