@@ -1,7 +1,8 @@
 ---
 # Contacts no host. It also makes hostvars, and so an inventory's llama_hosts, visible to the next play's keywords.
 - name: Find the nodes
-  hosts: all:localhost
+  # Nodes come first, as Ansible prints the first host's name.
+  hosts: "{{ groups.get('jetsons', []) + groups.get('llama_nodes', []) + ['all', 'localhost'] }}"
   gather_facts: false
   tasks:
     - name: Refuse an Ansible that is too old  # noqa: run-once[task]
@@ -12,11 +13,6 @@
       when: (ansible_version.major, ansible_version.minor) < (2, 15)
       run_once: true
 
-    - name: Refuse an inventory that has no node  # noqa: run-once[task]
-      ansible.builtin.fail:
-        msg: >-
-          The inventory has no node. Put your hosts in the group jetsons or llama_nodes,
-          or name them with a host pattern in llama_hosts. Did you pass -i?
-          If Ansible warned above that it cannot parse an INI file, save the file without a byte-order mark.
-      when: query('llamafleet.llamacpp._nodes') | length == 0
+    - name: Check the inventory and the command line  # noqa: run-once[task]
+      llamafleet.llamacpp._inventory:
       run_once: true

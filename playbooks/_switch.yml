@@ -1,13 +1,13 @@
 ---
 # While nodes switch, the gateway knows each one's old and new server, and uses the one that is running.
 - name: Add the new servers to the gateway's routes
-  hosts: "{{ query('llamafleet.llamacpp._rollout', 'batches') and query('llamafleet.llamacpp._rollout', 'gateways') or '!all' }}"
+  hosts: "{{ query('llamafleet.llamacpp._rollout', 'staged') and query('llamafleet.llamacpp._rollout', 'gateways') or '!all' }}"
   gather_facts: false
+  vars:
+    _llama_switching: true
   tasks:
     - name: Update the gateway's routes
-      ansible.builtin.import_role:
-        name: llamafleet.llamacpp.gateway
-        tasks_from: route
+      ansible.builtin.import_tasks: tasks/route.yml
 
 - name: Restart a batch of nodes
   hosts: "{{ query('llamafleet.llamacpp._rollout', 'batches') | flatten or '!all' }}"
@@ -30,7 +30,7 @@
       rescue:
         - name: Record the failure for the report
           llamafleet.llamacpp._failure:
-            note: true
+            note: node
 
         - name: Stop the rollout before the next batch
           ansible.builtin.meta: end_play
@@ -40,9 +40,7 @@
   gather_facts: false
   tasks:
     - name: Update the gateway's routes
-      ansible.builtin.import_role:
-        name: llamafleet.llamacpp.gateway
-        tasks_from: route
+      ansible.builtin.import_tasks: tasks/route.yml
 
 - name: Report
   hosts: "{{ query('llamafleet.llamacpp._nodes') or '!all' }}"
@@ -60,9 +58,9 @@
         aggregate: false
       run_once: true
 
-- name: Fail the nodes that did not switch
-  hosts: "{{ query('llamafleet.llamacpp._rollout', 'stopped') or '!all' }}"
+- name: Fail the hosts whose change was not made
+  hosts: "{{ query('llamafleet.llamacpp._rollout', 'failed') or '!all' }}"
   gather_facts: false
   tasks:
-    - name: Say why the node did not switch
+    - name: Say why the change was not made
       llamafleet.llamacpp._failure:

@@ -9,3 +9,9 @@
     - name: Remove the servers, and the files and account that the collection made
       llamafleet.llamacpp._uninstall:
       become: true
+      register: _llama_uninstall
+
+    - name: Remove the routes to the uninstalled nodes from a gateway that stays
+      ansible.builtin.include_role:
+        name: llamafleet.llamacpp.gateway
+      when: _llama_uninstall.gateway_stays | default(false)

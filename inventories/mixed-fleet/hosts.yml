@@ -13,4 +13,4 @@ llama_nodes:
       ansible_user: pi
   vars:
     llama_profile: llama2-7b-chat
-    llama_api_key: "{{ lookup('password', inventory_dir ~ '/credentials/api_key chars=ascii_letters,digits length=40') }}"
+    llama_api_key: "{{ lookup('llamafleet.llamacpp.api_key') }}"

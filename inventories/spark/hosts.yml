@@ -5,7 +5,7 @@ llama_nodes:
     spark.example:
   vars:
     ansible_user: nvidia
-    llama_api_key: "{{ lookup('password', inventory_dir ~ '/credentials/api_key chars=ascii_letters,digits length=40') }}"
+    llama_api_key: "{{ lookup('llamafleet.llamacpp.api_key') }}"
     llama_instances:
       chat:
         llama_profile: qwen3.6-35b-mtp

@@ -1,36 +1,56 @@
-"""Give a gateway the routes to what its nodes run, or with `prove` wait until it reaches those that answer."""
+"""Give a gateway the routes to what its nodes run, and prove that it reaches the servers that answer."""
 
 from __future__ import annotations
 
+from ansible.errors import AnsibleError
+
 from ..module_utils._base.errors import FleetError
-from ..module_utils._contracts.routes import GatewayRequest
-from ..plugin_utils._ansible.action import FleetAction, Result
-from ..plugin_utils._ansible.run import GATEWAY_PLANS, GATEWAY_PROGRESS, GATEWAYS, outcomes
+from ..module_utils._contracts.routes import GatewayRequest, Route
+from ..plugin_utils._ansible.action import FleetAction, ModuleCrashError, Result
+from ..plugin_utils._ansible.run import GATEWAY_PLANS, GATEWAY_PROGRESS, GATEWAYS, NODE_PLANS, PROGRESS, outcomes
+from ..plugin_utils._fleet.rollout import gateway_failed
 from ..plugin_utils._gateway.plan import NO_ROUTES, GatewayWork, configured, work_for
 from ..plugin_utils._gateway.routes import described, proved_routes, routes_to
+from ..plugin_utils._plan.outcome import outcome_of
 from ..plugin_utils._settings.reader import Values
 
 
 class ActionModule(FleetAction):
     _supports_check_mode = True
-    _VALID_ARGS = frozenset(("prove",))
+    _VALID_ARGS = frozenset(("step", "gateway"))
 
     def perform(self, arguments: Values) -> Result:
+        if arguments["step"] == "try_node":
+            return self._try_node(arguments["gateway"])
         if self._task.check_mode or self.host not in GATEWAY_PLANS:
             return {"changed": False, "work": {}}
-        gateway = GATEWAYS[self.host]
-        nodes = outcomes(gateway.nodes)
+        gateway, settled = GATEWAYS[self.host], not self.variables.get("_llama_switching")
+        nodes = outcomes(gateway.nodes, settled=settled)
         routes = routes_to(nodes, self.host, GATEWAY_PLANS[self.host].kept)
         with self.recording(GATEWAY_PROGRESS) as progress:
             progress.switched = False
             if not routes:
                 raise FleetError(NO_ROUTES)
             work, edition = work_for(gateway, routes)
-            if not arguments.get("prove"):
+            if arguments["step"] == "compare":
                 return {"changed": False, "work": self._for_tasks(work)}
             GATEWAYS[self.host] = configured(gateway, routes)
-            self._prove(edition, {route["server"]: described(route) for route in proved_routes(nodes, self.host)})
+            # Before the switch it is enough that HAProxy has the routes: each batch is tried by itself.
+            self._prove(self.host, edition, proved_routes(nodes, self.host) if settled else [])
             progress.switched = True
+        return {"changed": False}
+
+    def _try_node(self, gateway: str) -> Result:
+        """Delegated to the gateway. The node's next task keeps its change or undoes it."""
+        plan, edition = NODE_PLANS[self.host], str(GATEWAYS[gateway].state["running"])
+        with PROGRESS.changing(self.host) as progress:
+            try:
+                self._prove(gateway, edition, proved_routes({self.host: outcome_of(plan, progress)}, gateway))
+            except FleetError as error:
+                progress.unreached = str(error)
+            except (AnsibleError, ModuleCrashError):
+                self._connection._shell.tmpdir = None  # it cannot be reached to clean up
+                progress.unreached = gateway_failed(gateway) if plan.needs_new_routes else progress.unreached
         return {"changed": False}
 
     def _for_tasks(self, work: GatewayWork) -> Result:
@@ -42,11 +62,12 @@ class ActionModule(FleetAction):
             result["files"] = {name: self.offer(text.encode()) for name, text in work["files"].items()}
         return result
 
-    def _prove(self, edition: str, expected: dict[str, str]) -> None:
+    def _prove(self, gateway: str, edition: str, routes: list[Route]) -> None:
+        expected = {route["server"]: described(route) for route in routes}
         down: dict[str, str] = self.call(
             "_gateway", GatewayRequest(prove={"edition": edition, "expected": list(expected)})
         )
         if down:
-            lines = [f"The gateway does not reach {expected[name]}: {why}." for name, why in down.items()]
+            lines = [f"The gateway {gateway} does not reach {expected[name]}: {why}." for name, why in down.items()]
             fix = "Open that port to it, or set the node's ansible_host to an address that the gateway can use."
             raise FleetError("\n".join([*lines, fix]))

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import secrets
 import shlex
 from typing import Callable, cast
 
-from ..module_utils._contracts.jobs import JobRequest, ReleaseRequest, SwitchRequest, TuningRequest
+from ..module_utils._base.errors import FleetError
+from ..module_utils._contracts.jobs import JobRequest, ReleaseRequest, SettleRequest, SwitchRequest, TuningRequest
+from ..plugin_utils._ansible import scratch
 from ..plugin_utils._ansible.action import Result
 from ..plugin_utils._ansible.job_action import JobAction
-from ..plugin_utils._ansible.run import NODE_PLANS, PROGRESS
-from ..plugin_utils._plan.outcome import Progress
-from ..plugin_utils._plan.result import Diff, Work
+from ..plugin_utils._ansible.run import NODE_PLANS, NODES, PROGRESS, ready_gateways
+from ..plugin_utils._plan.outcome import Progress, note_outcome, outcome_of
+from ..plugin_utils._plan.result import Diff, NodePlan
+from ..plugin_utils._reports.sense import sense_warning
 from ..plugin_utils._settings.reader import Values
 
 
@@ -20,30 +24,39 @@ class ActionModule(JobAction):
     def perform(self, arguments: Values) -> Result:
         plan, kind = NODE_PLANS[self.host], arguments.get("start", "")
         with self.recording(PROGRESS) as progress:
-            name = arguments.get("join") or self.start(kind, _request(arguments, plan.work, progress))
+            name = arguments.get("join") or self.start(kind, _request(arguments, plan, progress))
             if not arguments.get("wait", True):
                 return {"changed": False, "job": name}
+            progress.uncertain = kind in ("switch", "settle")
             outcome = self.wait(name)
+            note_outcome(progress, kind, outcome)
             if "error" in outcome:
-                raise self.failure(outcome["error"])
-            progress.probes.update(outcome.get("probes", {}))
-            if kind == "release":
-                progress.staged, progress.releases = True, outcome["releases"]
-            elif kind == "switch":
-                progress.switched, progress.restarted, progress.failure = True, outcome["changed"], None
+                raise self.failure(outcome["error"], outcome_of(plan, progress))
+            if kind == "settle" and progress.unreached:
+                raise FleetError(progress.unreached)
+        for instance in plan.pending if kind == "switch" and outcome["changed"] else []:
+            if warning := sense_warning(instance, outcome["probes"][instance], NODES[self.host].state["hardware"]):
+                self._display.warning(f"{self.host}: {warning}")
         diff = [_command_diff(name, plan.instances[name].command, x) for name, x in outcome.get("commands", {}).items()]
         return {
             "changed": outcome["changed"],
+            "held": kind == "switch" and bool(ready_gateways()),
             "reboot_into": outcome.get("reboot_into"),
             **({"diff": diff} if self._task.diff else {}),
         }
 
 
-def _request(arguments: Values, work: Work, progress: Progress) -> JobRequest:
+def _request(arguments: Values, plan: NodePlan, progress: Progress) -> JobRequest:
+    work, run = plan.work, scratch.once(["run"], secrets.token_hex)
+    held = {"hold_for": run} if ready_gateways() else {}
+    served = any(instance.probe for instance in plan.instances.values())  # or an undo would gain nothing
     requests: dict[str, Callable[[], JobRequest]] = {
         "engine": lambda: work["images"],
         "release": lambda: ReleaseRequest(releases=work.get("releases", []), previous=work.get("previous", [])),
-        "switch": lambda: cast(SwitchRequest, {**work["switch"], "releases": progress.releases}),
+        "switch": lambda: cast(SwitchRequest, {**work["switch"], "releases": progress.releases, **held}),
+        "settle": lambda: SettleRequest(
+            run=run, instances=plan.pending, undo_because=progress.unreached if served else ""
+        ),
         "proof": lambda: work["proof"],
         "tuning": lambda: TuningRequest(
             wish=work["tuning"]["request"]["wish"],

@@ -18,12 +18,12 @@ from ..plugin_utils._ansible.run import (
     ROLLOUTS,
     STOCKS,
     VISITS,
-    Rollout,
     outcomes,
     unplanned_nodes,
 )
 from ..plugin_utils._ansible.variables import plain
 from ..plugin_utils._fleet.plan import Fleet, plan_fleet
+from ..plugin_utils._plan.deploy import checkable
 from ..plugin_utils._plan.result import SHARES, NodePlan, Plan, Work
 from ..plugin_utils._reports.deploy import after_a_refusal
 from ..plugin_utils._settings.reader import Values
@@ -39,10 +39,8 @@ class ActionModule(FleetAction):
 
     def perform(self, arguments: Values) -> Result:
         visit = VISITS.get(self.host)
-        if visit is None or not (
-            visit.as_node or visit.as_gateway
-        ):  # the play ignores errors, or the tags select nothing
-            return {"changed": False, "work": {}}
+        if visit is None or not (visit.as_node or visit.as_gateway):
+            return {"changed": False, "work": {}}  # the play ignores errors, or the tags select nothing
         with scratch.locked("plan"):
             if self.host not in (NODE_PLANS if visit.as_node else GATEWAY_PLANS):
                 self._plan_for_all()
@@ -53,32 +51,41 @@ class ActionModule(FleetAction):
             if is_first:
                 for warning in dict.fromkeys(each for plan in plans for each in plan.warnings):
                     self._display.warning(f"{self.host}: {warning}")
-            self._refuse(plans)
-            result = self._show(plans) if is_first else {"changed": False}
-            if node is None or self._task.check_mode:
-                return {**result, "work": {}}
-            progress.staged |= "switch" not in node.work
-            return {**result, "work": self._take_share(node.work, progress.taken)}
+            going = [plan for plan in plans if not plan.problems]
+            if not going:
+                raise FleetError(self._refusal(plans[0]))
+            result = self._show(going) if is_first else {"changed": False}
+            if node is None or node.problems:
+                work: Result = {}
+            elif self._task.check_mode:
+                work = {"check": True} if is_first and checkable(node, NODES[self.host].state) else {}
+            else:
+                progress.staged |= "switch" not in node.work
+                work = self._take_share(node.work, progress.taken)
+        # A host that is a node and a gateway goes on as the one if it is refused as the other, and fails at the end.
+        for plan in (plan for plan in plans if plan.problems):
+            with (PROGRESS if plan is node else GATEWAY_PROGRESS).changing(self.host) as progress:
+                progress.failure, progress.message = "refused", self._refusal(plan)
+            self.say(f"is refused as a {'node' if plan is node else 'gateway'}. The end of the run says why")
+        return {**result, "work": work}
 
     def _plan_for_all(self) -> None:
         hosts = plain(self.variables["ansible_play_hosts"])
         nodes = unplanned_nodes(hosts)
         gateways = GATEWAYS.of(host for host in hosts if host not in GATEWAY_PLANS)
         members = list(dict.fromkeys(node for gateway in gateways.values() for node in gateway.nodes))
-        tried = GATEWAY_PROGRESS.of(plain(self.variables["groups"].get("llama_gateway", [])))
+        tried = GATEWAY_PROGRESS.of(plain(self.variables["ansible_play_hosts_all"]))
+        # In a play of the user's own, the gateway may follow in a later play.
+        expected = self.variables["groups"].get("llama_gateway", []) if "_llama_playbook" in self.variables else []
         plan = plan_fleet(
             Fleet(
                 nodes,
                 gateways,
                 rollback=self.variables.get("_llama_playbook") == "rollback",
-                lost_gateways=[
-                    name
-                    for name, progress in tried.items()
-                    if progress.failure or (name not in hosts and name not in GATEWAY_PLANS)
-                ],
-                outside={node: self.listed(node) for node in members if node not in PROGRESS},
+                lost_gateways=[name for name, progress in tried.items() if progress.failure or name not in hosts],
+                skipped_gateways=[name for name in plain(expected) if name not in tried],
                 earlier_stocks=STOCKS.of(hosts),
-                earlier_outcomes=outcomes(members),
+                earlier_outcomes=outcomes(members, settled=True),
             )
         )
         for name, node_plan in plan.nodes.items():
@@ -87,22 +94,14 @@ class ActionModule(FleetAction):
             STOCKS[name] = stock
         for name, gateway_plan in plan.gateways.items():
             GATEWAY_PLANS[name] = gateway_plan
-        going = [
-            name
-            for name, each in plan.gateways.items()
-            if not each.problems and (name in plan.stocks or name not in nodes)
-        ]
-        ROLLOUTS[LATEST] = Rollout(list(nodes), going, plan.batches)
+        ROLLOUTS[LATEST] = plan.rollout
 
-    def _refuse(self, plans: Sequence[Plan]) -> None:
-        plan = next((each for each in plans if each.problems), None)
+    def _refusal(self, plan: Plan) -> str:
+        ending = "The gateway was not changed."
         if isinstance(plan, NodePlan):
             releases = [found["release"] for found in NODES[self.host].state["instances"].values()]
             ending = after_a_refusal(plan, any(each and "keys" in each["other_secrets"] for each in releases))
-        else:
-            ending = "The gateway was not changed."
-        if plan:
-            raise FleetError("\n".join([*dict.fromkeys(plan.problems), ending]))
+        return "\n".join([*dict.fromkeys(plan.problems), ending])
 
     def _show(self, plans: Sequence[Plan]) -> Result:
         checking, steps = self._task.check_mode, list(dict.fromkeys(step for plan in plans for step in plan.steps))

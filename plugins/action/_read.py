@@ -8,9 +8,10 @@ from typing import Any
 
 from ..module_utils._base.errors import FleetError
 from ..module_utils._base.tls import NOT_A_PAIR, is_pair
-from ..module_utils._contracts.routes import GatewayRequest, GatewayState, with_masked_keys
+from ..module_utils._contracts.routes import GatewayRequest, GatewayState, Route, with_masked_keys
 from ..module_utils._contracts.state import public_facts, read_node_state
 from ..plugin_utils._ansible.action import COLLECTION_PREFIX, FleetAction, Result
+from ..plugin_utils._ansible.certificates import read_certificates
 from ..plugin_utils._ansible.run import (
     GATEWAY_PLANS,
     GATEWAY_PROGRESS,
@@ -25,10 +26,12 @@ from ..plugin_utils._ansible.run import (
 from ..plugin_utils._ansible.scratch import Topic
 from ..plugin_utils._ansible.variables import plain
 from ..plugin_utils._gateway.plan import Gateway
+from ..plugin_utils._gateway.routes import route_to
 from ..plugin_utils._plan.deploy import read_request
+from ..plugin_utils._plan.endpoints import listed_endpoint
 from ..plugin_utils._plan.outcome import Progress
 from ..plugin_utils._plan.result import Node
-from ..plugin_utils._settings.reader import Mistake, Reader, Values
+from ..plugin_utils._settings.reader import GatewaySettings, Mistake, Reader, ServerSettings, Values
 from ..plugin_utils._settings.scope import ALL_ROLES, NODE_ROLES, scope_of, scope_of_tags
 from ..plugin_utils._settings.secrets import release_secrets
 from ..plugin_utils._sharing import pins
@@ -98,17 +101,55 @@ class ActionModule(FleetAction):
         state = read_node_state(
             self.call("_read", request, {"releases": release_secrets(settings), "mask": mask}), mask
         )
-        return Node(address, settings, state, visit.scope, reader.mistakes, reader.warnings)
+        reader.mistakes += dict.fromkeys(each for server in settings.instances for each in self._unpaired(server))
+        running = [found["release"]["certificate"] for found in state["instances"].values() if found["release"]]
+        certificates = read_certificates([*(x.tls_cert for x in settings.instances), *running], [address, self.host])
+        return Node(address, settings, state, visit.scope, reader.mistakes, reader.warnings, certificates=certificates)
 
     def _read_gateway(self, address: str) -> Gateway:
         given, reader = self.given()
-        settings, mask = reader.gateway(given), secrets.token_hex()
-        if settings.tls_cert and settings.tls_key:
-            pem = Path(self.offer((settings.tls_cert + settings.tls_key).encode()))
-            reader.mistakes += [] if is_pair(pem, pem) else [Mistake("llama_tls_cert", NOT_A_PAIR)]
-        state: GatewayState = self.call("_gateway", GatewayRequest(port=settings.gateway_port), {"mask": mask})
+        settings, mask, playbook = reader.gateway(given), secrets.token_hex(), self.variables.get("_llama_playbook")
+        reader.mistakes += self._unpaired(settings)
+        in_run = set(plain(self.variables["ansible_play_hosts_all"]) if playbook else [])
+        nodes = set(self.nodes())
+        outside = [x for x in self.members() if not (x in in_run and x in nodes) and x not in PROGRESS]
+        listed, keys = self._listed_routes(outside)
+        request = GatewayRequest(
+            host=settings.gateway_host,
+            port=settings.gateway_port,
+            outside=outside,
+            listed=[{**route, "key_tags": []} for route in listed],
+        )
+        state: GatewayState = self.call("_gateway", request, {"mask": mask, "keys": keys})
         state["routes"] = with_masked_keys(state["routes"], mask)
-        return Gateway(address, settings, state, self.nodes(), reader.mistakes, reader.warnings)
+        return Gateway(
+            address,
+            settings,
+            state,
+            nodes=self.members(route["node"] for route in state["routes"]),
+            listed=listed,
+            only_routes=playbook == "rollback",
+            mistakes=reader.mistakes,
+            warnings=reader.warnings,
+            certificates=read_certificates([settings.tls_cert, state["certificate"]], [address, self.host]),
+        )
+
+    def _listed_routes(self, nodes: list[str]) -> tuple[list[Route], dict[str, list[str]]]:
+        """The inventory's routes to these nodes, and the keys of each."""
+        routes, keys = [], {}
+        for name in nodes:
+            node = self.listed(name)
+            for server in node.settings.instances:
+                if server.model and (route := route_to(name, node.address, listed_endpoint(server), name == self.host)):
+                    routes.append(route)
+                    keys[route["server"]] = server.api_key
+        return routes, keys
+
+    def _unpaired(self, settings: ServerSettings | GatewaySettings) -> list[Mistake]:
+        if not settings.tls_cert or not settings.tls_key:
+            return []
+        certificate, key = (Path(self.offer(text.encode())) for text in (settings.tls_cert, settings.tls_key))
+        return [] if is_pair(certificate, key) else [Mistake("llama_tls_cert", NOT_A_PAIR)]
 
 
 def _forget(host: str, *topics: Topic[Any]) -> None:

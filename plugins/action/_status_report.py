@@ -10,9 +10,11 @@ from ..plugin_utils._ansible.output import save
 from ..plugin_utils._ansible.run import GATEWAY_PROGRESS, GATEWAYS, NODES, PROGRESS
 from ..plugin_utils._ansible.variables import plain
 from ..plugin_utils._fleet.plan import Fleet, FleetPlan, plan_fleet
+from ..plugin_utils._gateway.plan import plan_gateway
+from ..plugin_utils._plan.outcome import NodeOutcome, Progress, outcome_of
 from ..plugin_utils._reports.page import status_page
 from ..plugin_utils._reports.status import FORMAT, HostStatus, status_of, unread, with_gateway, without_servers
-from ..plugin_utils._reports.status_text import render
+from ..plugin_utils._reports.status_text import part_of_the_fleet, render
 from ..plugin_utils._settings.reader import Values
 
 
@@ -25,21 +27,29 @@ class ActionModule(FleetAction):
         names = plain(self.variables["ansible_play_hosts_all"])
         fleet = Fleet(NODES.of(names))
         plan = plan_fleet(fleet)
-        hosts = [_status(name, fleet, plan) for name in names]
-        self._display.display(render(hosts))
+        running = {name: outcome_of(each, Progress()) for name, each in plan.nodes.items()}
+        hosts = [_status(name, fleet, plan, running) for name in names]
+        left_out = sorted({*self.members(), *plain(self.variables["groups"].get("llama_gateway", []))} - set(names))
+        self._display.display(render(hosts) + (f"\n{part_of_the_fleet(left_out)}" if left_out else ""))
         if not self._task.check_mode:
             now, folder = datetime.now(timezone.utc), self.output_dir()
-            document = {"format": FORMAT, "time": now.isoformat(timespec="seconds"), "nodes": hosts}
+            document = {
+                "format": FORMAT,
+                "time": now.isoformat(timespec="seconds"),
+                "left_out": left_out,
+                "nodes": hosts,
+            }
             save(folder / "status.json", json.dumps(document, indent=2) + "\n")
-            save(folder / "status.html", status_page(hosts, now))
+            save(folder / "status.html", status_page(hosts, now, left_out))
             self._display.display(f"\nSaved in {folder / 'status.html'} and status.json")
         return {"changed": False, "nodes": hosts, "unhealthy": [host["name"] for host in hosts if not host["healthy"]]}
 
 
-def _status(name: str, fleet: Fleet, plan: FleetPlan) -> HostStatus:
+def _status(name: str, fleet: Fleet, plan: FleetPlan, running: dict[str, NodeOutcome]) -> HostStatus:
     if name in PROGRESS and name not in fleet.nodes:
         return unread(name, PROGRESS[name])
     if name in GATEWAY_PROGRESS and name not in GATEWAYS:
         return unread(name, GATEWAY_PROGRESS[name], is_node=name in fleet.nodes)
     host = status_of(name, fleet.nodes[name], plan.nodes[name]) if name in fleet.nodes else without_servers(name)
-    return with_gateway(host, GATEWAYS[name].state) if name in GATEWAYS else host
+    gateway = GATEWAYS.get(name)
+    return with_gateway(host, gateway, plan_gateway(name, gateway, running)) if gateway else host

@@ -5,6 +5,10 @@ from __future__ import annotations
 from ..module_utils._base.errors import FleetError
 from ..module_utils._contracts.jobs import Removal, UninstallRequest
 from ..plugin_utils._ansible.action import FleetAction, Result
+from ..plugin_utils._ansible.run import NODE_PLANS, PROGRESS
+from ..plugin_utils._ansible.variables import plain
+from ..plugin_utils._plan.outcome import Progress
+from ..plugin_utils._plan.result import NodePlan
 from ..plugin_utils._settings.reader import Values
 
 
@@ -13,6 +17,9 @@ class ActionModule(FleetAction):
     _VALID_ARGS: frozenset[str] = frozenset()
 
     def perform(self, arguments: Values) -> Result:
+        nodes = self.nodes()
+        if self.host not in nodes and set(self.members()) - set(nodes):
+            return {"changed": False, "gateway_stays": True}  # llama_hosts leaves it other nodes to route to
         settings, reader = self.read_settings()
         # A node that is being given up needs no model and no key.
         problems = [
@@ -27,4 +34,9 @@ class ActionModule(FleetAction):
             self.say("\n  - ".join(["would remove" if preview else "removed", *done["removed"]]))
         if done["kept"]:
             self.say("\n  - ".join(["keeps these models, unless llama_remove_models is true", *done["kept"]]))
+        if not preview:  # for the gateway that stays
+            NODE_PLANS[self.host], PROGRESS[self.host] = NodePlan(self.host), Progress()
+        gateways = set(plain(self.variables["groups"].get("llama_gateway", [])))
+        if done["removed"] and not gateways <= set(plain(self.variables["ansible_play_hosts_all"])):
+            self.say("--limit leaves out the gateway. To remove its routes to this node, run site.yml --tags gateway.")
         return {"changed": bool(done["removed"])}

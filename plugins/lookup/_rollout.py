@@ -7,25 +7,31 @@ name: _rollout
 short_description: The hosts of the later plays, from the fleet's plan
 description:
   - Private to the playbooks of this collection.
-  - V(batches) has the nodes that are ready to switch, V(gateways) the gateways that go on, and V(stopped) the nodes
-    whose switch failed.
+  - V(staged) has the nodes that are ready to switch, V(batches) the batches that go ahead, V(gateways) the gateways
+    that go on, V(ready_gateways) those that have the new routes, and V(failed) the hosts that are to fail at the end.
 author:
   - The llamafleet maintainers (!UNKNOWN)
 """
 
 
+from typing import Callable
+
 from ansible.plugins.lookup import LookupBase
 
-from ..plugin_utils._ansible.run import GATEWAY_PROGRESS, LATEST, PROGRESS, ROLLOUTS, Rollout
+from ..plugin_utils._ansible.run import GATEWAY_PROGRESS, LATEST, PROGRESS, ROLLOUTS, batches, failures, ready_gateways
 from ..plugin_utils._settings.reader import Values
 
 
 class LookupModule(LookupBase):
     def run(self, terms: list[str], variables: Values, **kwargs: object) -> list[list[str]] | list[str]:
-        rollout = ROLLOUTS.get(LATEST) or Rollout([], [], [])
-        if terms == ["gateways"]:
-            return [name for name in rollout.gateways if not GATEWAY_PROGRESS[name].failure]
-        staged = [[node for node in batch if PROGRESS[node].staged] for batch in rollout.batches]
-        if terms == ["stopped"]:
-            return [node for batch in staged for node in batch if PROGRESS[node].failure]
-        return [batch for batch in staged if batch]
+        rollout = ROLLOUTS.get(LATEST)
+        if rollout is None:
+            return []
+        answers: dict[str, Callable[[], list[list[str]] | list[str]]] = {
+            "staged": lambda: [node for batch in rollout.order.batches for node in batch if PROGRESS[node].staged],
+            "batches": batches,
+            "gateways": lambda: [name for name in rollout.gateways if not GATEWAY_PROGRESS[name].failure],
+            "ready_gateways": ready_gateways,
+            "failed": lambda: list(filter(failures, dict.fromkeys([*rollout.nodes, *rollout.gateways]))),
+        }
+        return answers[terms[0]]()

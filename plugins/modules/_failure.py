@@ -13,7 +13,7 @@ author:
 options:
   note:
     description: Only note the failure, so that the run can report first.
-    type: bool
+    type: str
 """
 
 EXAMPLES = r"""

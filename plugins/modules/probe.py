@@ -46,6 +46,12 @@ options:
       - Only a server that runs with C(--metrics) can be seen to be busy. At any other, the probe waits its turn.
     type: bool
     default: false
+  pooling:
+    description:
+      - Whether a server for embeddings must answer on C(/v1/embeddings), as most clients need.
+      - Set it to V(false) for one that runs with C(--pooling none) on purpose.
+    type: bool
+    default: true
   vision:
     description: Fail unless the server has loaded a projector, for images or audio.
     type: bool
@@ -81,7 +87,7 @@ attributes:
     platforms: posix
 notes:
   - The module connects directly. It ignores proxy variables and follows no redirect, so the key goes nowhere else.
-  - It judges by the count of tokens, not by their meaning. Assert on RV(content) for that.
+  - An answer that makes no sense does not fail the task, since an unusual model may be sound. Check RV(sensible).
 """
 
 EXAMPLES = r"""
@@ -112,7 +118,8 @@ reason:
   description:
     - Why the probe failed.
     - V(refused), V(unreachable), V(tls) and V(disconnected) concern the connection.
-    - V(not_llama_server), V(wrong_key), V(wrong_model), V(empty_router) and V(no_vision) concern what answers.
+    - V(not_llama_server), V(wrong_key), V(wrong_model), V(empty_router), V(no_vision) and V(no_pooling)
+      concern what answers.
     - V(loading), V(busy) and V(hung) say what the server was doing when the time ran out.
     - V(no_tokens) and V(server_error) mean that it took a request and failed at it.
     - V(invalid) means that an option of this module is wrong.
@@ -200,6 +207,17 @@ tokens_per_second:
   description: The speed at which RV(content) was generated, or 0 for fewer than two tokens.
   returned: success
   type: float
+sensible:
+  description:
+    - Whether the model continues a repeated list of words, or gives two texts different embeddings.
+    - Null for a reranker, and for a server that is asleep or busy.
+  returned: success
+  type: bool
+sense_answer:
+  description: What the model answered in that test.
+  returned: success
+  type: str
+  sample: " stone cloud apple river"
 drafted:
   description: Whether tokens were drafted, by MTP, a draft model or n-grams.
   returned: success
@@ -221,6 +239,7 @@ def main() -> None:
             "timeout": {"type": "float", "default": 300},
             "wait_for_port": {"type": "bool", "default": False},
             "busy_ok": {"type": "bool", "default": False},
+            "pooling": {"type": "bool", "default": True},
             "vision": {"type": "bool", "default": False},
             "prompt": {"type": "str"},
             "tokens": {"type": "int", "default": 8, "no_log": False},
@@ -240,6 +259,7 @@ def main() -> None:
             vision=params["vision"],
             wait_for_port=params["wait_for_port"],
             busy_ok=params["busy_ok"],
+            pooling=params["pooling"],
         )
     except ProbeError as error:
         module.fail_json(msg=str(error), reason=error.kind)

@@ -38,6 +38,12 @@ class Run:
         return " ".join(self.output.split())
 
     @property
+    def warnings(self):
+        """Apart from the true one that a model with random weights, as the tiny one has, makes no sense."""
+        found = re.findall(r"WARNING\]: (.{0,100})", self.text)
+        return [each for each in found if "may be producing nonsense" not in each]
+
+    @property
     def changed(self):
         return sum(int(count) for count in re.findall(r": ok=\d+ +changed=(\d+)", self.output))
 

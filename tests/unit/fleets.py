@@ -10,9 +10,10 @@ def gateway(state=None, nodes=("orin",), **settings):
     bare = {"agents": agents(), "has_instances": False, "haproxy": [2, 6], "haproxy_offered": None, "enabled": False}
     bare |= {"installed": dict.fromkeys(map(str, FILES.values())), "running": None, "listener": None, "moved": []}
     bare |= {"routes": [], "statuses": {}, "port_owner": None}
-    usual = {"gateway_port": 8000, "tls_cert": "", "tls_key": "", "replace_keys": False}
+    bare |= {"can_listen": True, "certificate": "", "full_disks": [], "sightings": {}}
+    usual = {"gateway_host": "", "gateway_port": 8000, "tls_cert": "", "tls_key": "", "replace_keys": False}
     return Gateway("gate.example", GatewaySettings(**usual | settings), bare | (state or {}), nodes)
 
 
 def running_gateway(routes, nodes=("orin",)):
-    return configured(gateway({"listener": {"port": 8000, "tls": False}}, nodes), routes)
+    return configured(gateway(nodes=nodes), routes)

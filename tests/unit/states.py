@@ -37,7 +37,7 @@ HEADER = {
 }
 
 
-ENDPOINT = Endpoint("tiny", "0.0.0.0", 8080, False, 2, True, [], [key_tag("a-key")], False)
+ENDPOINT = Endpoint("tiny", "0.0.0.0", 8080, False, 2, True, [], [key_tag("a-key")], "completion", False)
 
 
 def resolution(header=HEADER, alternatives=(), projector_size=None):
@@ -67,6 +67,8 @@ def bare(board="cpu", instances=("default",), **changes):
         "pins": [],
         "tuning": None,
         "compiling": False,
+        "missing_mount": None,
+        "full_disks": [],
         "telemetry": None,
         "instances": {name: {**absent, "port_owner": None, "engine_fingerprint": "f"} for name in instances},
         **changes,
@@ -87,7 +89,7 @@ def agents():
 
 def probe(model="tiny", **changes):
     usual = {"build": "b1-abc", "context": 4096, "devices": [], "asleep": False, "busy": False, "kind": "completion"}
-    return {**usual, "model": model, "tokens_per_second": 21, **changes}
+    return {**usual, "model": model, "tokens_per_second": 21, "sensible": True, "sense_answer": " stone", **changes}
 
 
 def serving(variables=None, board="cpu", found=None, gated=False):
@@ -107,7 +109,7 @@ def serving(variables=None, board="cpu", found=None, gated=False):
         state["engines"][engine_name(spec["engine"])] = True
         state["models"].update({file["sha256"]: True for file in spec["files"]})
         release = {"name": "r1", "spec": spec, "pin": order["pin"], "pin_outdated": False, "memory": order["memory"]}
-        release |= {"untouched": True, "stale": False, "other_secrets": [], "locks_out": False}
+        release |= {"untouched": True, "stale": False, "other_secrets": [], "locks_out": False, "certificate": ""}
         release |= {"key_tags": planned.instances[name].wanted.key_tags, "agent": agents()["shared"]}
         release["command"] = ["llama-server", "--alias", spec["alias"]]
         state["instances"][name].update(

@@ -51,7 +51,13 @@ def test_a_role_asks_only_for_what_it_needs():
     assert asking_for("llama_api_key") == {"llama", "service"}
     assert asking_for("llama_model") == {"llama", "model", "service"}
     assert asking_for("llama_engine") == {"llama", "prerequisites", "build", "runtime", "service"}
-    assert options("gateway") == {"llama_gateway_port", "llama_tls_cert", "llama_tls_key", "llama_replace_keys"}
+    assert options("gateway") == {
+        "llama_gateway_host",
+        "llama_gateway_port",
+        "llama_tls_cert",
+        "llama_tls_key",
+        "llama_replace_keys",
+    }
 
 
 @each_role

@@ -123,7 +123,7 @@ def test_during_a_switch(fleet, node, gated, blow, stage):
     outcome_of(blow, running)
     node.wait_for("! systemctl list-units --plain 'llamafleet-job-*' | grep -q job-switch")
     node.wait_until_it_answers()
-    withdrawn = blow == "power cut" or (blow, stage) == ("job killed", "draining")
+    withdrawn = blow in ("power cut", "job killed")
     assert node.model == (before if withdrawn else alias)
     fleet.run(node.name, alias=alias, **GATED).succeeded()
     assert node.model == alias

@@ -129,7 +129,7 @@ def test_damage_that_only_a_rehash_finds_is_repaired_from_a_neighbour(fleet, nod
 def test_two_instances_of_one_model_need_no_neighbour(fleet):
     vision = {"model": "lab/tiny-vision-GGUF"}
     instances = {"default": vision, "text": {**vision, "mmproj": "none", "port": 8081}}
-    assert "WARNING" not in fleet.run("lab-z", instances=instances).succeeded().text
+    assert fleet.run("lab-z", instances=instances).succeeded().warnings == []
     fleet.run("lab-z", remove_instances=True).succeeded()
 
 

@@ -41,7 +41,7 @@ def launch(fleet, nodes, tmp_path):
         answers = {f"llama_{key}": value for key, value in answers.items()}
         job = awx.launch(f"llamafleet {name}", tmp_path / "job", listed, answers, CREDENTIALS, PASSWORD, artifacts)
         assert not [secret for secret in (NEW_KEY, KEY, lab.HUB_TOKEN, PASSWORD) if secret in job.events]
-        assert "[WARNING]" not in job.succeeded().output
+        assert job.succeeded().warnings == []
         return job
 
     return run

@@ -29,7 +29,7 @@ def test_every_playbook_runs_without_a_deprecation(monkeypatch, tmp_path, ansibl
 
     def run(*flags, **settings):
         done = fleet.run("all", *flags, engine="source", output_dir=str(tmp_path), **settings).succeeded()
-        assert "WARNING]" not in done.output, done.output
+        assert done.warnings == [], done.output
         return done
 
     assert "compile llama.cpp" in run("--check", "--diff").text

@@ -110,7 +110,7 @@ FAILURES = [
         "No space left on device",
         r"[Nn]o space left on device",
         "The disk is full",
-        "Free some space, or point llama_data_dir at a larger disk",
+        "Free some space on the disk that `df -h` shows as full. If it holds llama_data_dir, you can also move that",
     ),
     Failure(
         "llama-server: Permission denied",
@@ -123,6 +123,12 @@ FAILURES = [
         r"error while loading shared libraries|version `GLIBC(XX)?_[\d.]+' not found",
         "The engine needs a library that this node lacks",
         "Install that library, or build on the node with llama_engine=source",
+    ),
+    Failure(
+        "Intel oneMKL FATAL ERROR: Cannot load libmkl_def.so.2",
+        r"(?i)cannot load .*\.so|\.so[.\d]*: cannot open shared object",
+        "The engine loads a library while it runs, and cannot find it. The server's sandbox hides home folders",
+        "Install the whole of that llama.cpp under /opt and point llama_engine_path there, or use llama_engine=source",
     ),
     Failure(
         "Main process exited, code=killed, status=4/ILL",
@@ -215,8 +221,20 @@ FAILURES = [
         "Raise the timeout if the disk is slow. Otherwise, check `sudo dmesg` for a stuck disk or GPU",
     ),
     Failure(
+        "The model made sense before, but now answers ... [nonsense]",
+        r"\[nonsense\]",
+        "The change garbles the model's output",
+        "Check llama_args, llama_env and llama_version. If the answers are as you want them, set llama_force=true",
+    ),
+    Failure(
+        "refuses /v1/embeddings, as its model does no pooling [no_pooling]",
+        r"\[no_pooling\]",
+        "The model gives a vector for each token, and OpenAI's route needs one for each text",
+        "Add --pooling mean to llama_args",
+    ),
+    Failure(
         "llamafleet: ending a server that failed its probe [probe_failed]",
-        r"\[(probe_failed|stuck)\]",
+        r"\[(probe_failed|stuck|failing)\]",
         "The server ran, but did not answer as it should",
         "Check llama_args and llama_env (CUDA_SCALE_LAUNCH_QUEUES above 1x hangs an Orin), or try another "
         "llama_version; for garbled text, add GGML_CUDA_FORCE_MMQ=ON to llama_cmake_options",
@@ -259,7 +277,9 @@ def account_of(log: str, unit: str) -> str:
     log = "\n".join(line for line in log.splitlines() if not _TOLD_TO_A_CLIENT.search(line))
     lines = [line[:300] for line in log.splitlines()]
     telling = [
-        line for line in lines if re.search(r"^(\S+ )?E |^llamafleet: |error|Main process exited|Failed at", line)
+        line
+        for line in lines
+        if re.search(r"^(\S+ )?E |^llamafleet: |error|ERROR|cannot open|Main process exited|Failed at", line)
     ]
     quoted = "".join(f"  {line}\n" for line in list(dict.fromkeys(telling or lines))[-8:])
     return quoted + (explain(log) or f"See `journalctl -u {unit}` on the node.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import ssl
 from pathlib import Path
 
@@ -14,3 +15,9 @@ def is_pair(certificate: Path, key: Path) -> bool:
     except ssl.SSLError:
         return False
     return True
+
+
+def first_certificate(pem: str) -> str:
+    """The server's own, without any key that is in the same text."""
+    found = re.search(r"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----", pem, re.DOTALL)
+    return found[0] if found else ""

@@ -62,6 +62,14 @@ class SwitchRequest(TypedDict, total=False):
     unit: str  # the text of a unit file that is to be tried
     bystanders: list[str]
     rolling_back: bool
+    sensible: dict[str, bool]  # instance -> whether its new release must make sense, as the running one does
+    hold_for: str  # the run that will settle it, once the gateway has tried the new servers
+
+
+class SettleRequest(TypedDict):
+    run: str
+    instances: list[str]
+    undo_because: str  # empty if the change stays
 
 
 class ProofRequest(TypedDict):
@@ -78,7 +86,9 @@ class ServeRequest(TypedDict):
     patience: float
 
 
-JobRequest = Union[SupplyRequest, ReleaseRequest, SwitchRequest, ProofRequest, TuningRequest, ServeRequest]
+JobRequest = Union[
+    SupplyRequest, ReleaseRequest, SwitchRequest, SettleRequest, ProofRequest, TuningRequest, ServeRequest
+]
 
 
 class OfferRequest(TypedDict, total=False):
@@ -118,6 +128,7 @@ class JobSecrets(TypedDict, total=False):
     models: dict[str, ModelAccess]
     ticket: Ticket
     offer_secret: str
+    keys: dict[str, list[str]]  # by server, for a gateway to try
     mask: str  # for the key tags in an answer
 
 
@@ -135,6 +146,7 @@ class Outcome(TypedDict, total=False):
     releases: dict[str, str]
     commands: dict[str, list[str]]
     probes: dict[str, ProbeResult]
+    replaced: list[str]  # the instances whose old release a rollback would bring back
     # Of the tuning
     reboot_into: str
 

@@ -30,6 +30,8 @@ class ProbeResult(TypedDict):
     tokens: int
     tokens_per_second: float
     drafted: bool
+    sensible: bool | None  # whether its answers make sense. None where that was not tested
+    sense_answer: str
 
 
 def gpus_in_use(probe: ProbeResult) -> list[str]:

@@ -27,6 +27,9 @@ FILES = {
 }
 
 
+SIGN_PREFIX = "serving-"
+
+
 class Route(TypedDict):
     node: str
     model: str
@@ -50,8 +53,16 @@ class SavedRoutes(TypedDict):
 
 
 class Listener(TypedDict):
+    host: str  # empty for all addresses
     port: int
     tls: bool
+
+
+class Sighting(TypedDict):
+    """What a gateway sees of a server on a node that is not in the run."""
+
+    page: str | None  # its health page, if it answers
+    accepted: list[bool]  # for each of the inventory's keys
 
 
 class GatewayState(TypedDict):
@@ -67,6 +78,10 @@ class GatewayState(TypedDict):
     routes: list[Route]
     statuses: dict[str, str]  # by server, in HAProxy's words
     port_owner: Owner | None
+    can_listen: bool  # whether llama_gateway_host is one of its addresses
+    certificate: str  # the public part
+    full_disks: list[str]
+    sightings: dict[str, Sighting]  # by server
 
 
 class GatewayProof(TypedDict):
@@ -75,7 +90,10 @@ class GatewayProof(TypedDict):
 
 
 class GatewayRequest(TypedDict, total=False):
+    host: str
     port: int
+    outside: list[str]  # the nodes that are not in the run
+    listed: list[Route]  # the inventory's routes to those, without keys
     prove: GatewayProof
 
 
@@ -93,4 +111,4 @@ def with_masked_keys(routes: list[Route], secret: str) -> list[Route]:
 
 def sign(alias: str) -> str:
     """The text of the health page by which a server tells the gateway which model it serves."""
-    return f"serving-{digest(alias)}"
+    return SIGN_PREFIX + digest(alias)

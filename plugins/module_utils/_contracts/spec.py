@@ -94,5 +94,17 @@ def files_of(pin: Pin) -> list[SpecFile]:
 
 
 def returning_spec(current: Spec, previous: Spec) -> Spec:
-    """What a rollback runs: the previous spec, but with the current keys and certificate."""
+    """What a rollback runs: the previous spec, with today's keys, certificate and gateway."""
+    previous = with_gating(previous, current["gated"])
     return {**previous, "keyed": current["keyed"] or previous["keyed"], "tls": current["tls"] or previous["tls"]}
+
+
+def with_gating(spec: Spec, gated: bool) -> Spec:
+    """The health page is served in place of the web UI, which must therefore be on."""
+    return {**spec, "gated": gated, "flags": [each for each in spec["flags"] if not gated or each[0] != "--no-webui"]}
+
+
+def serves_alike(one: Spec, other: Spec) -> bool:
+    """Whether they differ at most in being behind a gateway, which a rollback does not undo."""
+    gated = one["gated"] or other["gated"]
+    return with_gating(one, gated) == with_gating(other, gated)

@@ -51,7 +51,7 @@ class ReadRequest(TypedDict):
 class Trouble(TypedDict):
     """Why an instance does not answer."""
 
-    kind: Literal["no_release", "stopped", "changing", "crashing", "probe_failed"]
+    kind: Literal["no_release", "stopped", "changing", "crashing", "probe_failed", "unmounted"]
     message: str
 
 
@@ -67,6 +67,7 @@ class ReleaseState(ReleaseSummary):
     pin_outdated: bool  # the user has replaced the file that it was made from
     memory: PlannedMemory
     command: list[str]
+    certificate: str
     agent: str | None  # the name of the one that has started it
     untouched: bool
     stale: bool  # the server was started from files that have since been repaired
@@ -125,6 +126,8 @@ class NodeState(TypedDict):
     pins: list[Pin]
     instances: dict[str, InstanceState]
     tuning: TuningState | None
+    missing_mount: str | None  # the disk of llama_data_dir, if it is not mounted
+    full_disks: list[str]
     compiling: bool
     telemetry: Telemetry | None
 
@@ -137,6 +140,14 @@ def read_node_state(answer: Any, mask: str) -> NodeState:
                 release["spec"] = read_spec(release["spec"])
                 release["key_tags"] = masked(release["key_tags"], f"{mask} {name} {link}")
     return cast(NodeState, answer)
+
+
+def not_mounted(mount: str) -> str:
+    return f"{mount}, which holds llama_data_dir, is not mounted. Mount it: the servers wait for that."
+
+
+def full_disk(mount: str) -> str:
+    return f"The disk {mount} is full. Free some space on it."
 
 
 def agent_name(checksum: str) -> str:

@@ -26,7 +26,7 @@ def adopt(path: str, folder: Path) -> str:
     executable = Path(os.path.realpath(path))
     linked = re.findall(r"=> (/.+) \(0x", attempt(["ldd", str(executable)]).stdout)
     # A copy in /usr/local/bin still loads its libraries from the home directory that it was built in.
-    hidden = [Path(each) for each in linked if is_hidden(os.path.realpath(each))]
+    hidden = [Path(each) for each in linked if is_hidden(each) or is_hidden(os.path.realpath(each))]
     if not hidden and not is_hidden(str(executable)):
         return str(executable)
     libraries = [*_neighbours(executable), *hidden]

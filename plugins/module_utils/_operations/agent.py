@@ -30,6 +30,7 @@ JOBS = {
     "release": ("_releases.staging", "write_releases"),
     "tuning": ("_operations.tuning", "tune"),
     "proof": ("_releases.switch", "prove_instances"),
+    "settle": ("_releases.switch", "settle"),
     "switch": ("_releases.switch", "switch_instances"),
 }
 

@@ -13,8 +13,10 @@ from pathlib import Path
 from .._base import files
 from .._base.errors import FleetError
 from .._base.layout import Instance
+from .._base.tls import first_certificate
 from .._contracts.jobs import JobSecrets
 from .._contracts.routes import (
+    CERTIFICATE,
     CONFIG,
     FILES,
     HEALTH,
@@ -27,22 +29,25 @@ from .._contracts.routes import (
     GatewayState,
     Listener,
     Route,
+    Sighting,
     read_routes,
     with_masked_keys,
 )
 from .._hardware.sysfs import read_text
 from .._releases import agents
-from .._system import ports, systemd
+from .._server.client import Deadline, Reply, Server
+from .._system import disks, ports, systemd
 from .._system.process import attempt
 
 SETTLE_SECONDS = 10
+SIGHTING_SECONDS = 3
 
 
 def attend(request: GatewayRequest, secrets: JobSecrets) -> GatewayState | dict[str, str]:
-    return wait_until_up(request["prove"]) if "prove" in request else read_gateway(request["port"], secrets["mask"])
+    return wait_until_up(request["prove"]) if "prove" in request else read_gateway(request, secrets)
 
 
-def read_gateway(port: int, mask: str) -> GatewayState:
+def read_gateway(request: GatewayRequest, secrets: JobSecrets) -> GatewayState:
     if not Path("/run/systemd/system").exists():
         raise FleetError("A gateway needs Linux with systemd.")
     installed = _version("version", "/usr/sbin/haproxy", "-v")
@@ -56,9 +61,13 @@ def read_gateway(port: int, mask: str) -> GatewayState:
         "running": _running(),
         "moved": _moved(),
         "listener": _listener(),
-        "routes": with_masked_keys(_routes(), mask),
+        "routes": with_masked_keys(_routes(), secrets["mask"]),
         "statuses": _statuses(),
-        "port_owner": ports.owner_of("0.0.0.0", port),
+        "port_owner": ports.owner_of(request["host"] or "0.0.0.0", request["port"]),
+        "can_listen": ports.is_own_address(request["host"] or "0.0.0.0"),
+        "certificate": first_certificate(read_text(CERTIFICATE)),
+        "full_disks": disks.full_disks(),
+        "sightings": _sightings(request, secrets["keys"]),
     }
 
 
@@ -104,6 +113,27 @@ def follow_names() -> None:
         systemd.systemctl("reload", UNIT)
 
 
+def _sightings(request: GatewayRequest, keys: dict[str, list[str]]) -> dict[str, Sighting]:
+    """A node that is outside the run cannot be read, but its servers tell their model and try a key over HTTP."""
+    outside = set(request["outside"])
+    routes = {each["server"]: each for each in [*_routes(), *request["listed"]] if each["node"] in outside}
+    with ThreadPoolExecutor(32) as pool:
+        return dict(zip(routes, pool.map(lambda name: _sight(routes[name], keys.get(name, [])), routes)))
+
+
+def _sight(route: Route, keys: list[str]) -> Sighting:
+    host = f"[{route['address']}]" if ":" in route["address"] else route["address"]
+
+    def get(path: str, key: str | None = None) -> Reply:
+        url = f"{'https' if route['tls'] else 'http'}://{host}:{route['port']}"
+        return Server(url, key, validate_certs=False).get(path, Deadline(SIGHTING_SECONDS))
+
+    try:
+        return Sighting(page=get("/").text[:100], accepted=[get("/props", key).status == 200 for key in keys])
+    except FleetError:
+        return Sighting(page=None, accepted=[])
+
+
 def _moved() -> list[str]:
     """The servers that are down, and whose name now stands for another address than HAProxy has."""
     tried = {name: row[4] for name, row in _servers().items() if row[5] == "0"}
@@ -125,8 +155,8 @@ def _routes() -> list[Route]:
 
 
 def _listener() -> Listener | None:
-    found = re.search(r"^  bind :(\d+)( ssl)?", read_text(CONFIG), re.MULTILINE)
-    return Listener(port=int(found[1]), tls=bool(found[2])) if found else None
+    found = re.search(r"^  bind (?!unix@)(\S*):(\d+)( ssl)?", read_text(CONFIG), re.MULTILINE)
+    return Listener(host=found[1], port=int(found[2]), tls=bool(found[3])) if found else None
 
 
 def _servers() -> dict[str, list[str]]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from .._base import files, layout, store
 from .._base.errors import FleetError
 from .._base.layout import ACCOUNT, DataDir, Instance
+from .._base.tls import first_certificate
 from .._contracts.hardware import Hardware
 from .._contracts.jobs import JobSecrets
 from .._contracts.keys import key_tag, masked
@@ -20,7 +21,7 @@ from .._engines.existing import fingerprint
 from .._hardware.detect import read_hardware
 from .._releases import agents, health
 from .._releases.release import Release
-from .._system import docker, ports, systemd
+from .._system import disks, docker, ports, systemd
 from .._system.jobs import Job
 from .telemetry import read_telemetry
 from .tuning import read_tuning
@@ -53,6 +54,8 @@ def read_state(request: ReadRequest, secrets: JobSecrets) -> NodeState:
         "pins": [pin for pin in stored_pins().values() if pin and not _is_outdated(pin)],
         "instances": instances,
         "tuning": read_tuning(request["tuning"]),
+        "missing_mount": disks.missing_mount(request["data_dir"]),
+        "full_disks": disks.full_disks(),
         "compiling": Job.any_running("engine"),
         "telemetry": read_telemetry(data.path) if request["telemetry"] else None,
     }
@@ -85,7 +88,7 @@ def read_instance(instance: Instance, secrets: JobSecrets) -> InstanceState:
         "restarts": int(unit["NRestarts"] or 0),
         "invocation": unit["InvocationID"],
         "release": None,
-        "previous": summary(previous, "previous") if previous else None,
+        "previous": summary(previous, "previous") if previous and release and not previous.runs_as(release) else None,
         "rejected": summary(rejected, "rejected") if rejected and release and not rejected.runs_as(release) else None,
         "probe": None,
         "trouble": health.NO_RELEASE,
@@ -103,6 +106,7 @@ def read_instance(instance: Instance, secrets: JobSecrets) -> InstanceState:
             "pin_outdated": _is_outdated(release.manifest["pin"]),
             "memory": release.manifest["memory"],
             "command": [release.without_secrets(word) for word in release.command_line()],
+            "certificate": first_certificate(release.secrets()["tls_cert"]),
             "agent": agent.name if agent else None,
             "untouched": store.is_untouched(release.path),
             "stale": health.is_stale(instance, release),

@@ -3,29 +3,24 @@
 from __future__ import annotations
 
 import os
-import shutil
 from pathlib import Path
 
 from .._base.layout import Instance
 from .._contracts.state import Telemetry
-from .._hardware.sysfs import exists, find_program, matches, read_counters, read_text, run, whole_number
+from .._hardware.sysfs import find_program, matches, read_counters, read_text, run, whole_number
 from .._releases.release import Release
+from .._system import disks
 from . import tuning
 
 
 def read_telemetry(data_dir: Path) -> Telemetry:
     releases = {instance.name: Release.at(instance.current) for instance in Instance.all()}
     return Telemetry(
-        disk_free=disk_free(data_dir),
+        disk_free=disks.free_space(data_dir),
         temperature=temperature(),
         power_mode=tuning.power_mode() if tuning.power_modes() else None,
         memory_used={name: memory_used(release.model_path) for name, release in releases.items() if release},
     )
-
-
-def disk_free(folder: Path) -> int:
-    """For a folder that is yet to be made, the space where it would be."""
-    return shutil.disk_usage(next(each for each in (folder, *folder.parents) if exists(each))).free
 
 
 def temperature(root: Path = Path("/")) -> float | None:

@@ -51,6 +51,8 @@ def uninstall(request: UninstallRequest, secrets: JobSecrets) -> Removal:
 
 
 def _steps(folders: list[DataDir], models: list[Path], keep_pins: bool) -> Iterator[Step]:
+    only_copies = set(prune.last_copies())
+
     def step(description: str, function: Callable[..., object], *arguments: object) -> Step:
         return description, lambda: function(*arguments)
 
@@ -60,12 +62,14 @@ def _steps(folders: list[DataDir], models: list[Path], keep_pins: bool) -> Itera
     if tuning.read_tuning(NO_WISH):
         yield step("the tuning", tuning.undo)
     for entry in [*(entry for data in folders for entry in prune.entries_in(data.engines)), *models]:
-        yield step(f"{entry}", prune.remove_entries, [entry])
+        note = " (THE ONLY COPY: your original file is gone)" if entry.name in only_copies else ""
+        yield step(f"{entry}{note}", prune.remove_entries, [entry])
     for unit in filter(Path.exists, [layout.UNITS / name for name in _UNITS]):
         yield step(f"{unit}", _remove_unit, unit)
     paths = [path for data in folders for path in prune.cached_in(data)] + [
         routes.HOME,
         layout.CACHE,
+        layout.MOUNTS,
         layout.RESERVED,
         layout.AGENTS,
         layout.AGENT,

@@ -9,12 +9,12 @@ from .._base.diagnosis import account_of
 from .._base.errors import FleetError
 from .._base.layout import Instance
 from .._contracts.probe import ProbeResult
-from .._contracts.state import Trouble
+from .._contracts.state import Trouble, not_mounted
 from .._server.probe import probe
-from .._system import systemd
+from .._system import disks, systemd
 from .._system.process import attempt
 from .._system.systemd import UnitStatus
-from . import records
+from . import records, sense
 from .release import Release
 
 PROBE_SECONDS = 120  # a large model on a small CPU is slow, not hung
@@ -27,6 +27,8 @@ class Health(TypedDict):
 
 
 def examine(instance: Instance, release: Release, unit: UnitStatus) -> Health:
+    if mount := disks.missing_mount(release.spec["data_dir"]):
+        return Health(probe=None, trouble=Trouble(kind="unmounted", message=not_mounted(mount)))
     if unit["ActiveState"] != "active":
         return Health(probe=None, trouble=_why_down(instance, release, unit))
     try:
@@ -36,7 +38,10 @@ def examine(instance: Instance, release: Release, unit: UnitStatus) -> Health:
             timeout=PROBE_SECONDS,
             model_path=release.model_path,
             busy_ok=True,
+            pooling=release.pools,
         )
+        if result["sensible"] is False and sense.had_it(release):
+            raise sense.loss(result)
     except FleetError as error:
         return Health(probe=None, trouble=Trouble(kind="probe_failed", message=str(error)))
     return Health(probe=result, trouble=None)

@@ -18,9 +18,9 @@ from .._base.errors import FleetError
 from .._base.layout import Instance
 from .._contracts.probe import ProbeResult, gpus_in_use
 from .._server.probe import probe
-from .._system import docker, systemd
+from .._system import disks, docker, systemd
 from .._system.process import attempt, is_running
-from . import agents, gate, records
+from . import agents, gate, records, sense
 from .records import Record
 from .release import Release
 
@@ -42,6 +42,7 @@ def pick(instance: Instance) -> None:
     else:
         raise FleetError("No release has answered yet. Run site.yml.")
     release = _active(instance)
+    disks.wait_for_mount(release.spec["data_dir"])
     records.write(instance, "start", {"failures": failures, "editions": release.editions()})
     if release.spec["engine"]["kind"] == "image":
         attempt(["systemctl", "start", "docker.service"])  # the unit cannot want it: a native node may have it off
@@ -57,7 +58,9 @@ def serve(instance: Instance) -> None:
 
 def commit(instance: Instance) -> None:
     """Make the release `current`, once the process that was started has generated tokens."""
-    release, server = _active(instance), _main_process()
+    release, server, current = _active(instance), _main_process(), Release.at(instance.current)
+    on_trial = records.read(instance, "trial").get("invocation") == os.environ["INVOCATION_ID"]
+    needs_sense = on_trial and sense.is_required(release, current)
     try:
         result = probe(
             release.server(),
@@ -66,10 +69,13 @@ def commit(instance: Instance) -> None:
             vision=any(file["role"] == "mmproj" for file in release.spec["files"]),
             model_path=release.model_path,
             wait_for_port=True,
-            busy_ok=True,  # clients that were waiting for it may take every slot at once
+            busy_ok=not needs_sense,  # clients that were waiting for it may take every slot at once
+            pooling=release.pools and on_trial,
             alive=lambda: is_running(server),
         )
         _require_as_intended(release, result)
+        if needs_sense and result["sensible"] is False:
+            raise sense.loss(result)
     except FleetError:
         if is_running(server):
             systemd.log("ending a server that failed its probe", "probe_failed")
@@ -77,11 +83,13 @@ def commit(instance: Instance) -> None:
     start = Record(editions=release.editions(), invocation=os.environ["INVOCATION_ID"], probe=result)
     records.write(instance, "start", start)
     records.clear(instance, "exit")
+    if result["sensible"]:
+        sense.note(release, True)
     if release.spec["gated"]:
         gate.open_gate(instance, release.spec["alias"])
     systemd.log(f"release {release.name} answers")
     # The links come last. An agent that crashed after them would be the one to fall back on.
-    current, agent = Release.at(instance.current), agents.running()
+    agent = agents.running()
     if current and not current.runs_as(release):  # a rotation of keys does not change `previous`
         files.link(instance.previous, current.path)
     if agent.parent == layout.AGENTS.resolve() and agents.agent_of(release) != agent:

@@ -40,7 +40,7 @@ def prune(leaving: list[Instance]) -> None:
     entries = {entry for release in kept for entry in [release.engine, *release.models]}
     in_use = {release.spec["data_dir"] for release in kept}
     names = {entry.name for entry in entries}
-    spared = {*_last_copies(), *_still_reserved()}
+    spared = {*last_copies(), *_still_reserved()}
     for data in folders:
         stored = [*entries_in(data.engines), *entries_in(data.models)]
         remove_entries([each for each in stored if each not in entries and each.name not in spared])
@@ -103,7 +103,7 @@ def _still_reserved() -> Iterator[str]:
             yield path.name
 
 
-def _last_copies() -> Iterator[str | None]:
+def last_copies() -> Iterator[str | None]:
     """The models that came from a user's own file, which is no longer there."""
     for pin in filter(None, stored_pins().values()):
         if not all(map(store.original_stamp, pin["originals"])):

@@ -14,7 +14,7 @@ from .._base.errors import FleetError
 from .._base.layout import DataDir, Instance
 from .._base.tls import NOT_A_PAIR, is_pair
 from .._contracts.recipe import EngineDetails, engine_details, engine_name
-from .._contracts.spec import Flag, ReleaseDetails, ReleaseNotes, Secrets, Spec, read_spec, release_name
+from .._contracts.spec import Flag, ReleaseDetails, ReleaseNotes, Secrets, Spec, read_spec, release_name, serves_alike
 from .._server.client import Server
 from .._server.flags import parse_help, spell
 from .._system import launch
@@ -59,8 +59,8 @@ class Release:
         return Server(url, next(iter(self.secrets()["keys"]), None), validate_certs=False)
 
     def runs_as(self, other: Release) -> bool:
-        """Whether the two differ in nothing but keys and certificates."""
-        return (self.spec, self.secrets()["environment"]) == (other.spec, other.secrets()["environment"])
+        """Whether the two differ in nothing but keys, certificates and being behind a gateway."""
+        return serves_alike(self.spec, other.spec) and self.secrets()["environment"] == other.secrets()["environment"]
 
     def editions(self) -> list[str | None]:
         return [each and each["edition"] for each in map(store.manifest, [self.path, self.engine, *self.models])]
@@ -77,16 +77,17 @@ class Release:
             [*map(str, [self.path, *self.models]), *filter(os.path.exists, own_files)],
         )
 
+    @property
+    def pools(self) -> bool:
+        return dict(self.spec["flags"]).get("--pooling") != "none"
+
     def command_line(self) -> list[str]:
         """For people to read: the server's own arguments, without Docker's around them."""
         program = engine_details(self.engine).get("executable")
         return [str(self.engine / program) if program else "llama-server", *self.manifest["arguments"]]
 
     def without_secrets(self, text: str) -> str:
-        secrets = self.secrets()
-        for secret in [*secrets["keys"], *(value for value in secrets["environment"].values() if len(value) >= 12)]:
-            text = text.replace(secret, "****") if secret else text
-        return text
+        return _without_secrets(text, self.secrets())
 
 
 def write(instance: Instance, spec: Spec, secrets: Secrets, notes: ReleaseNotes) -> tuple[Release, bool]:
@@ -151,12 +152,34 @@ def _arguments(instance: Instance, path: Path, spec: Spec, secrets: Secrets) -> 
         flags += [("--ssl-cert-file", str(path / "tls.crt")), ("--ssl-key-file", str(path / "tls.key"))]
     if spec["gated"]:
         flags.append(("--path", str(gate.folder_of(instance))))
-    engine = _entries(spec)[0]
-    environment = {**spec["environment"], **secrets["environment"]}
-    usage = launch.command(engine, _engine_manifest(engine), ["--help"], environment, spec["docker_flags"]).attempt()
+    return _spelt(spec, flags, secrets["environment"])
+
+
+def _spelt(spec: Spec, own_flags: list[Flag], environment: dict[str, str]) -> list[str]:
+    usage = _engine_command(spec, ["--help"], environment).attempt()
     if usage.returncode:
         raise _refusal(usage.stdout)
-    return spell([*flags, *spec["flags"]], parse_help(usage.stdout))
+    return spell([*own_flags, *spec["flags"]], parse_help(usage.stdout))
+
+
+def check_flags(spec: Spec, secrets: Secrets) -> None:
+    """What `write` checks, for a release that is not written."""
+    arguments = _spelt(spec, [], secrets["environment"])
+    result = _engine_command(spec, [*arguments, "--help"], secrets["environment"]).attempt()
+    if result.returncode:
+        raise _refusal(_without_secrets(result.stdout, secrets))
+
+
+def _engine_command(spec: Spec, arguments: list[str], environment: dict[str, str]) -> launch.Command:
+    engine, mounts = _entries(spec)[0], [each for each in arguments if each.startswith("/") and Path(each).exists()]
+    environment = {**spec["environment"], **environment}
+    return launch.command(engine, _engine_manifest(engine), arguments, environment, spec["docker_flags"], mounts)
+
+
+def _without_secrets(text: str, secrets: Secrets) -> str:
+    for secret in [*secrets["keys"], *(value for value in secrets["environment"].values() if len(value) >= 12)]:
+        text = text.replace(secret, "****") if secret else text
+    return text
 
 
 def _check(release: Release) -> None:

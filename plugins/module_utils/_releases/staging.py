@@ -8,8 +8,9 @@ from .._base.layout import Instance
 from .._contracts.jobs import JobSecrets, Outcome, ReleaseOrder, ReleaseRequest, Report
 from .._contracts.model import Pin
 from .._contracts.spec import ReleaseNotes, Secrets, Spec, files_of, read_spec, returning_spec
+from .._system import disks
 from . import agents
-from .release import Release, write
+from .release import Release, check_flags, write
 
 
 def write_releases(request: ReleaseRequest, secrets: JobSecrets, report: Report) -> Outcome:
@@ -28,6 +29,7 @@ def write_releases(request: ReleaseRequest, secrets: JobSecrets, report: Report)
 def _write_new(order: ReleaseOrder, secrets: Secrets, report: Report) -> tuple[Release, bool]:
     instance, pin = Instance(order["instance"]), _completed(order["pin"])
     spec: Spec = {**read_spec(order["spec"]), "files": files_of(pin)}
+    disks.remember_mount(spec["data_dir"])
     report(f"checking the command line of {instance.name}")
     with files.lock(f"release-{instance.name}"):
         try:
@@ -66,3 +68,13 @@ def _completed(pin: Pin) -> Pin:
     if fetched is None:
         raise FleetError("The model was removed before its release was written. Run the playbook again.")
     return fetched
+
+
+def check_releases(request: ReleaseRequest, secrets: JobSecrets) -> bool:
+    """For --check. It runs the engine, and writes nothing."""
+    for order in request["releases"]:
+        try:
+            check_flags(read_spec(order["spec"]), secrets["releases"][order["instance"]])
+        except FleetError as error:
+            raise FleetError(f"{order['spec']['alias']}: {error}") from None
+    return True

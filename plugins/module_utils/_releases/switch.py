@@ -1,6 +1,7 @@
 """The switch job: give each new release its one trial, and report how that went.
 
-A release's safety does not depend on this job, which only links `next` and restarts the unit.
+One release's safety does not depend on this job, which only links `next` and restarts the unit. What the job adds is
+that the node changes as a whole: if one instance fails, the others go back too.
 """
 
 from __future__ import annotations
@@ -10,38 +11,63 @@ from pathlib import Path
 from .._base import files
 from .._base.errors import FleetError
 from .._base.layout import Instance
-from .._contracts.jobs import JobSecrets, Outcome, ProofRequest, Report, SwitchRequest
+from .._contracts.jobs import JobSecrets, Outcome, ProofRequest, Report, SettleRequest, SwitchRequest
 from .._contracts.probe import ProbeResult
 from .._contracts.state import port_refusal
 from .._system import ports, systemd
 from .._system.process import attempt
-from . import agents, health, prune, records, surroundings
+from .._system.systemd import UnitStatus
+from . import agents, health, records, sense, undo
 from .release import Release
 
 
 def switch_instances(request: SwitchRequest, secrets: JobSecrets, report: Report) -> Outcome:
-    probes, restarted = {}, False
     with files.lock("switch"):
         agents.adopt_shared()
         staged = {name: _staged(Instance(name), release) for name, release in request["releases"].items()}
-        leaving = [Instance(name) for name in request.get("remove", [])]
+        before = {name: (Release.at(Instance(name).current), systemd.status(Instance(name).unit)) for name in staged}
+        undo.begin(map(Instance, staged), request.get("remove", []), request.get("unit"))
         try:
-            surroundings.begin(list(staged), request.get("unit"))
-            for instance in leaving:
-                if (release := Release.at(instance.current)) and systemd.is_active(instance.unit):
-                    surroundings.displace(instance.unit, release.spec["port"])
-            # Instances that will use less memory restart before those that will use more.
-            for name in sorted(staged, key=lambda name: _growth(Instance(name), staged[name])):
-                probe = None if "unit" in request else _already_serving(Instance(name), staged[name], request)
-                restarted |= probe is None
-                probes[name] = probe or _switch(Instance(name), staged[name], request, report)
-                surroundings.retire_displaced(staged[name].spec["port"])
-            surroundings.keep(request.get("unit"))
-        finally:
-            surroundings.restore()
-        prune.prune(leaving)
-        probes.update({name: _prove(Instance(name), "The switch succeeded") for name in request.get("bystanders", [])})
-    return {"changed": restarted or bool(leaving) or "unit" in request, "probes": probes}
+            probes = _switch_all(staged, request, report)
+        except FleetError as error:
+            restarted = [name for name, (_release, unit) in before.items() if _has_restarted(name, unit)]
+            raise FleetError(f"{error}\n{_go_back(None, restarted)}".rstrip()) from None
+        undo.hold(request.get("unit"), request.get("hold_for", "nobody"))
+        changed = "unit" in request or "remove" in request or any(_has_restarted(x, y[1]) for x, y in before.items())
+        replaced = [name for name, (old, _unit) in before.items() if old and not old.runs_as(staged[name])]
+        if "hold_for" not in request:
+            undo.keep()
+    return {"changed": changed, "probes": probes, "replaced": replaced}
+
+
+def settle(request: SettleRequest, secrets: JobSecrets, report: Report) -> Outcome:
+    """The job after a switch that was held until the gateway had tried the new servers."""
+    with files.lock("switch"):
+        if not undo.is_held_for(request["run"]):  # another run has switched since, or the node has rebooted
+            return {"changed": False}
+        if request["undo_because"]:
+            raise FleetError(f"{request['undo_because']}\n{_go_back(request['run'], request['instances'])}")
+        undo.keep()
+    return {"changed": False}
+
+
+def _switch_all(staged: dict[str, Release], request: SwitchRequest, report: Report) -> dict[str, ProbeResult]:
+    probes = {}
+    for instance in map(Instance, request.get("remove", [])):
+        if (release := Release.at(instance.current)) and systemd.is_active(instance.unit):
+            undo.displace(instance.unit, release.spec["port"])
+    # Instances that will use less memory restart before those that will use more.
+    for name in sorted(staged, key=lambda name: _growth(Instance(name), staged[name])):
+        probe = None if "unit" in request else _already_serving(Instance(name), staged[name], request)
+        probes[name] = probe or _switch(Instance(name), staged[name], request, report)
+        undo.retire_displaced(staged[name].spec["port"])
+    for name in request.get("bystanders", []):
+        probes[name] = _prove(Instance(name), "The new servers started")
+    return probes
+
+
+def _has_restarted(name: str, before: UnitStatus) -> bool:
+    return systemd.status(Instance(name).unit)["InvocationID"] != before["InvocationID"]
 
 
 def prove_instances(request: ProofRequest, secrets: JobSecrets, report: Report) -> Outcome:
@@ -57,7 +83,7 @@ def prove_instances(request: ProofRequest, secrets: JobSecrets, report: Report) 
 def recover() -> None:
     """Runs after every switch job, even one that was killed."""
     with files.lock("switch"):
-        surroundings.restore()
+        undo.restore()
 
 
 def _staged(instance: Instance, name: str) -> Release:
@@ -111,7 +137,7 @@ def _prove(instance: Instance, done: str) -> ProbeResult:
 def _switch(instance: Instance, release: Release, request: SwitchRequest, report: Report) -> ProbeResult:
     alias, port = release.spec["alias"], release.spec["port"]
     if rival := request.get("take_over", {}).get(instance.name):
-        surroundings.displace(rival, port)
+        undo.displace(rival, port)
     owner = ports.owner_of(release.spec["host"], port)
     if owner and owner["instance"] != instance.name:
         raise FleetError(f"{port_refusal(port, owner)} {alias} was not restarted.")
@@ -119,6 +145,8 @@ def _switch(instance: Instance, release: Release, request: SwitchRequest, report
     if before and request.get("rolling_back"):
         files.link(instance.rejected, before.path)  # it counts only once something else is current
 
+    if before and instance.name in request.get("sensible", {}):
+        sense.note(before, request["sensible"][instance.name])
     report(f"starting {alias}")
     if proof := _try(instance, release, _agent_for(release, request)):
         if not request.get("rolling_back") and not (before and before.runs_as(release)):
@@ -128,7 +156,7 @@ def _switch(instance: Instance, release: Release, request: SwitchRequest, report
     cause = health.failure_of(instance, release, trial) if trial else health.failure_to_spawn(instance)
     if before:
         report(f"{alias} did not start, so the previous release is starting again")
-    raise FleetError(f"{alias} did not start:\n{cause}\n{_fall_back(instance)}")
+    raise FleetError(f"{alias} did not start:\n{cause}")
 
 
 def _try(instance: Instance, release: Release, agent: Path) -> ProbeResult | None:
@@ -145,15 +173,20 @@ def _try(instance: Instance, release: Release, agent: Path) -> ProbeResult | Non
     return start["probe"] if passed else None
 
 
-def _fall_back(instance: Instance) -> str:
-    """Wait for `current` to come back, and say what clients have now."""
-    current = Release.at(instance.current)
-    if current is None:
-        attempt(["systemctl", "stop", instance.unit], timeout=None)
-        attempt(["systemctl", "reset-failed", instance.unit])
-    restored = "".join(f" {unit} is running again." for unit in surroundings.restore())
-    if current is None:
-        return f"This instance has no earlier release, and is stopped.{restored}"
-    if not health.wait_until_started(instance, current):
-        return "The last good release does not start either: THIS SERVER IS DOWN. systemd keeps trying."
-    return f"The previous release is serving again.{restored}"
+def _go_back(run: str | None, restarted: list[str]) -> str:
+    """Undo the whole switch, wait for the old releases, and say what clients have now."""
+    instances, services = undo.restore(run)
+    lines = []
+    for instance in instances:
+        current, which = Release.at(instance.current), f" for the instance {instance.name}" if instances[1:] else ""
+        if current is None:
+            lines.append(f"The instance {instance.name} had no earlier release, and was removed again.")
+        elif instance.name not in restarted:
+            continue
+        elif health.wait_until_started(instance, current):
+            lines.append(f"The previous release is serving again{which}.")
+        else:
+            lines.append(
+                f"The last good release does not start either{which}: THIS SERVER IS DOWN. systemd keeps trying."
+            )
+    return " ".join([*lines, *(f"{unit} is running again." for unit in services)])

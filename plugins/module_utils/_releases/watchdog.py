@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
+import re
 import time
 from typing import TypedDict
 
 from .._base import files
 from .._base.layout import Instance
-from .._server.client import Activity
+from .._server.client import Activity, ProbeError
+from .._server.probe import probe
 from .._system import systemd
+from .._system.process import attempt
+from .health import PROBE_SECONDS
 from .release import Release
 
 ANSWER_SECONDS = 10
+LOOK_SECONDS = 30  # as in the timer
+FAILED_PROBES = 2
+_REQUEST_FAILED = re.compile(r"got exception|send_error")
 
 
 class Observation(TypedDict):
     invocation: str
     decoded: int | None
     stalled_since: float | None
+    failed_probes: int  # in a row
 
 
 def watch(instance: Instance) -> None:
@@ -27,21 +35,46 @@ def watch(instance: Instance) -> None:
     limit = release.spec["stall_timeout"]
     activity = release.server().activity(min(ANSWER_SECONDS, limit))
     notes = instance.run / "watch.json"
-    seen = observe(files.load(notes), unit["InvocationID"], activity, time.monotonic())
+    last: Observation | None = files.load(notes)
+    seen = observe(last, unit["InvocationID"], activity, time.monotonic())
+    # A probe would keep an idle server awake and cost it its cache, so it takes an error in the log.
+    idle = activity and not activity["asleep"] and not activity["requests"]
+    if idle and (seen["failed_probes"] or _has_logged_errors(unit["InvocationID"])):
+        seen["failed_probes"] = seen["failed_probes"] + 1 if _fails(release) else 0
     files.save(notes, seen)
     still_the_same = systemd.status(instance.unit) == unit  # and not draining
     if seen["stalled_since"] is not None and time.monotonic() - seen["stalled_since"] >= limit and still_the_same:
-        systemd.log(f"ending a server that is stuck, with no progress for {limit} s", "stuck")
-        systemd.systemctl("kill", "--kill-who=main", "--signal=KILL", instance.unit)
+        _end(instance, f"is stuck, with no progress for {limit} s", "stuck")
+    elif seen["failed_probes"] >= FAILED_PROBES and still_the_same:
+        _end(instance, "fails every request", "failing")
+
+
+def _end(instance: Instance, reason: str, kind: str) -> None:
+    systemd.log(f"ending a server that {reason}", kind)
+    systemd.systemctl("kill", "--kill-who=main", "--signal=KILL", instance.unit)
+
+
+def _has_logged_errors(invocation: str) -> bool:
+    since = [f"--since=-{LOOK_SECONDS + ANSWER_SECONDS}s", f"_SYSTEMD_INVOCATION_ID={invocation}"]
+    return bool(_REQUEST_FAILED.search(attempt(["journalctl", "-qo", "cat", "-n", "200", *since]).stdout))
+
+
+def _fails(release: Release) -> bool:
+    try:
+        probe(release.server(), timeout=PROBE_SECONDS, tokens=2, busy_ok=True, pooling=False)
+    except ProbeError as error:
+        return error.kind in ("server_error", "no_tokens")
+    return False
 
 
 def observe(last: Observation | None, invocation: str, activity: Activity | None, now: float) -> Observation:
     """A server is healthy if it sleeps, is idle, or has computed a batch since the last check."""
     if last is None or last["invocation"] != invocation:
-        last = {"invocation": invocation, "decoded": None, "stalled_since": None}
+        last = {"invocation": invocation, "decoded": None, "stalled_since": None, "failed_probes": 0}
     well = activity and (activity["asleep"] or not activity["requests"] or activity["decoded"] != last["decoded"])
     return {
         "invocation": invocation,
         "decoded": activity["decoded"] if activity else last["decoded"],
         "stalled_since": None if well else last["stalled_since"] or now,
+        "failed_probes": last.get("failed_probes", 0),
     }

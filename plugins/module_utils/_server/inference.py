@@ -11,6 +11,11 @@ from .client import Call, Deadline, ProbeError, Reply, Server, dig, dig_list
 PATIENCE = 0.5  # seconds between two reads of the counters, while a request waits
 NOT_OFFERED = (404, 501)
 SENTENCE = "Paris is in France."  # short, as an embedding's whole input must fit in one batch
+OTHER_SENTENCE = "Two and two make four."
+# Any sound language model continues a repeated list, whatever it knows and whichever language it prefers.
+PATTERNS = (("apple", "river", "stone", "cloud"), ("north", "green", "seven", "table"))
+# The server's own sampling flags may punish repetition.
+GREEDY = {"temperature": 0, "repeat_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0, "dry_multiplier": 0}
 
 
 class Inference(NamedTuple):
@@ -20,6 +25,8 @@ class Inference(NamedTuple):
     tokens: int = 0
     tokens_per_second: float = 0.0
     drafted: bool = False
+    sensible: bool | None = None
+    sense_answer: str = ""
 
 
 class Busy(Exception):
@@ -27,10 +34,11 @@ class Busy(Exception):
 
 
 class Examiner:
-    def __init__(self, server: Server, deadline: Deadline, busy_ok: bool) -> None:
+    def __init__(self, server: Server, deadline: Deadline, busy_ok: bool, pooling: bool = True) -> None:
         self._server = server
         self._deadline = deadline
         self._busy_ok = busy_ok
+        self._pooling = pooling
 
     def infer(self, prompt: str, tokens: int, *, chat: bool) -> Inference:
         # No status route tells what a server is for, but it rejects the other kinds at once.
@@ -45,14 +53,29 @@ class Examiner:
         return Inference("rerank")
 
     def _embed(self) -> Inference | None:
-        # Unlike /v1/embeddings, this route also serves a model that does no pooling.
-        reply = self._post("/embeddings", {"content": SENTENCE})
-        if reply.status in NOT_OFFERED:
-            return None
-        answer = self._server.accept(reply, "/embeddings")
-        vector = dig_list(answer, 0, "embedding", 0) or dig_list(answer, "embedding")
-        self._require(any(vector) and None not in vector, "embedding")  # NaN arrives as null
-        return Inference("embedding")
+        # Clients use the first route. Only the second serves a model that does no pooling.
+        path = "/v1/embeddings" if self._pooling else "/embeddings"
+        vectors = []
+        for sentence in (SENTENCE, OTHER_SENTENCE):
+            reply = self._post(path, {"input": sentence})
+            if reply.status in NOT_OFFERED:
+                return None
+            if reply.status == 400 and "pooling" in reply.text.lower():
+                raise ProbeError(
+                    "no_pooling",
+                    f"{self._server.url} refuses /v1/embeddings, as its model does no pooling. "
+                    "Add --pooling mean to llama_args, or --pooling none if clients use only /embeddings.",
+                )
+            answer = self._server.accept(reply, path)
+            vector = (
+                dig_list(answer, "data", 0, "embedding")
+                or dig_list(answer, 0, "embedding", -1)
+                or dig_list(answer, "embedding")
+            )
+            self._require(any(vector) and None not in vector, "embedding")  # NaN arrives as null
+            vectors.append(vector)
+        differ = vectors[0] != vectors[1]
+        return Inference("embedding", sensible=differ, sense_answer="" if differ else "the same vector for two texts")
 
     def _generate(self, prompt: str, tokens: int, chat: bool) -> Inference:
         options = {"temperature": 0, "cache_prompt": False}
@@ -68,14 +91,33 @@ class Examiner:
         # One token has no speed: builds report 0 or a million.
         speed = dig(completion, "timings", "predicted_per_second", default=0.0) if generated > 1 else 0.0
         message = dig(answer, "choices", 0, "message", default={"content": ""})
+        sensible, sense_answer = self._continue_patterns()
         return Inference(
             kind="completion",
+            sensible=sensible,
+            sense_answer=sense_answer,
             content=dig(completion, "content", default=""),
             chat_content=dig(message, "content", default="") or dig(message, "reasoning_content", default=""),
             tokens=generated,
             tokens_per_second=round(speed, 1),
             drafted=any(dig(each, "timings", "draft_n", default=0) for each in (completion, answer)),
         )
+
+    def _continue_patterns(self) -> tuple[bool | None, str]:
+        """Whether it continues one of them, and its last answer. A request that it turns away proves nothing."""
+        for words in PATTERNS:
+            prompt = " ".join([*words * 4, *words[:2]])
+            body = {"prompt": prompt, "n_predict": 6, "cache_prompt": False, **GREEDY}
+            try:
+                reply = self._write("/completion", body)
+            except Busy:
+                return None, ""
+            if reply.status != 200:
+                return None, ""
+            answer = dig(reply.json, "content", default="")
+            if answer.split()[:1] == [words[2]]:
+                return True, answer
+        return False, answer
 
     def _chat(self, prompt: str, options: Mapping[str, object]) -> Any:
         messages = [{"role": "user", "content": prompt}]

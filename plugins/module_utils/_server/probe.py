@@ -28,6 +28,7 @@ def probe(
     model_path: str | None = None,
     wait_for_port: bool = False,
     busy_ok: bool = False,
+    pooling: bool = True,
     alive: Callable[[], bool] | None = None,
 ) -> ProbeResult:
     """Return what the server is and what it generated, within `timeout` seconds in all, or raise ProbeError."""
@@ -64,7 +65,9 @@ def probe(
     busy, inference = False, Inference()
     if not asleep:
         try:
-            inference = Examiner(server, deadline, busy_ok).infer(prompt, tokens, chat=bool(props.get("chat_template")))
+            inference = Examiner(server, deadline, busy_ok, pooling).infer(
+                prompt, tokens, chat=bool(props.get("chat_template"))
+            )
         except Busy:
             busy = True
     return ProbeResult(
@@ -85,6 +88,8 @@ def probe(
         tokens=inference.tokens,
         tokens_per_second=inference.tokens_per_second,
         drafted=inference.drafted,
+        sensible=inference.sensible,
+        sense_answer=inference.sense_answer,
     )
 
 

@@ -15,7 +15,8 @@ from .._base import files, layout
 from .._base.errors import FleetError
 from .._base.sizes import MIB, human_size
 from .._contracts.jobs import JobCall, JobRequest, JobSecrets, JobStatus, Outcome, Report
-from . import systemd
+from .._contracts.state import full_disk
+from . import disks, systemd
 from .process import attempt, last_lines, run
 
 Work = Callable[[Any, JobSecrets, Report], Outcome]  # each kind of job has its own type of request
@@ -128,7 +129,9 @@ class Job:
 
     def _explain(self, error: Exception) -> str:
         if isinstance(error, OSError) and error.errno == errno.ENOSPC:
-            return "The node's disk is full. Free some space, or point llama_data_dir at a larger disk."
+            return (
+                " ".join(map(full_disk, disks.full_disks(Path(error.filename or "/")))) or "A disk of the node is full."
+            )
         return f"The {self.kind} job failed: {last_lines(str(error))}. See `journalctl -u {self.unit}` on the node."
 
 

@@ -6,6 +6,7 @@ import contextlib
 import ipaddress
 import os
 import re
+import socket
 import struct
 from pathlib import Path
 
@@ -63,3 +64,12 @@ def _describe(process: Path) -> Owner:
         unit=layout.Instance(ours[1]).unit if ours else unit,
         instance=ours[1] if ours else None,
     )
+
+
+def is_own_address(host: str) -> bool:
+    try:
+        with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
+            probe.bind((host, 0))
+    except OSError:
+        return False
+    return True

@@ -7,24 +7,24 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ansible.errors import AnsibleConnectionFailure, AnsibleError
 from ansible.plugins.action import ActionBase
 
 from ...module_utils._base.errors import FleetError, error_of
 from ...module_utils._contracts.jobs import JobSecrets
-from .._fleet.plan import Listed
 from .._plan import node_files
 from .._plan.outcome import Failure, Progress
 from .._plan.result import AgentWork
-from .._settings.reader import PREFIX, Mistake, NodeSettings, Reader, Values
+from .._settings.reader import MISSPELT_PREFIXES, PREFIX, Mistake, NodeSettings, Reader, Values
 from .._settings.role_data import DEFAULTS
 from . import python_support, scratch
+from .inventory import is_read_as_inventory
 from .scratch import Topic
-from .variables import inventory_nodes, plain
+from .variables import NODE_GROUPS, inventory_nodes, plain
 
 COLLECTION_PREFIX = "llamafleet.llamacpp."
 
@@ -37,6 +37,14 @@ class ModuleCrashError(Exception):
     def __init__(self, result: Result) -> None:
         super().__init__(result.get("msg"))
         self.result = result
+
+
+class Listed(NamedTuple):
+    """A node as the inventory describes it."""
+
+    address: str
+    settings: NodeSettings
+    mistakes: Sequence[Mistake]
 
 
 class FleetAction(ActionBase):
@@ -84,8 +92,10 @@ class FleetAction(ActionBase):
     def given(self, hostvars: Values | None = None) -> tuple[Values, Reader]:
         """The llama_* variables that the user has set, and a reader that knows which of them could not be evaluated."""
         reader = Reader(os.environ, self._read_file)
-        given = {}
+        given: Values = {}
         for name in self.variables if hostvars is None else hostvars:
+            if name.lower().startswith(MISSPELT_PREFIXES):
+                given[plain(name)] = None  # only its name counts
             # llama_node is our own fact, where Ansible injects facts as variables.
             if not name.lower().startswith(PREFIX) or name == "llama_node":
                 continue
@@ -101,6 +111,13 @@ class FleetAction(ActionBase):
     def nodes(self) -> list[str]:
         """All the nodes of the inventory."""
         return inventory_nodes(self.variables, self._loader, self._templar)
+
+    def members(self, known: Iterable[str] = ()) -> list[str]:
+        """The fleet's nodes. llama_hosts narrows a run as --limit does, so it takes no `known` host out of them."""
+        groups, nodes = self.variables["groups"], self.nodes()
+        grouped = [plain(host) for group in NODE_GROUPS for host in groups.get(group, [])]
+        others = set(plain(groups["all"])).intersection(known) if self.variables.get("llama_hosts") else set()
+        return list(dict.fromkeys([*nodes, *grouped, *sorted(others)]))
 
     def role(self) -> str | None:
         """The role of ours that has imported the role `llama`, if one has."""
@@ -136,12 +153,17 @@ class FleetAction(ActionBase):
         return plain(result["answer"])
 
     def output_dir(self) -> Path:
-        folder = self.inventory_dir / Path(self.read_settings()[0].output_dir or "output").expanduser()
+        folder = self.inventory_dir / Path(self.read_settings()[0].output_dir or self._default_output()).expanduser()
         try:
             folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise FleetError(f"Cannot create {folder}: {error.strerror}. Set llama_output_dir.") from None
         return folder
+
+    def _default_output(self) -> str:
+        """Ansible reads every file of an inventory folder as an inventory, unless its name starts with a dot."""
+        beside, sources = self.inventory_dir / "output", plain(self.variables["ansible_inventory_sources"])
+        return ".output" if is_read_as_inventory(beside, sources) and not beside.exists() else "output"
 
     def say(self, text: str) -> None:
         self._display.display(f"{self.host}: {text}")

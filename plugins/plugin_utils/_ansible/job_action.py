@@ -11,6 +11,7 @@ from ...module_utils._base.errors import FleetError
 from ...module_utils._base.files import digest
 from ...module_utils._contracts.jobs import JobCall, JobRequest, JobStatus, Outcome, Ticket
 from .._plan.node_files import agent_path
+from .._plan.outcome import NodeOutcome
 from .._reports.deploy import OLD_KEYS
 from .._settings.secrets import for_job
 from .action import FleetAction, ModuleCrashError
@@ -43,8 +44,8 @@ class JobAction(FleetAction):
                 self.say(str(seen))
         return status["outcome"]
 
-    def failure(self, message: str) -> FleetError:
-        rotating = outcomes([self.host])[self.host].keeps_old_keys
+    def failure(self, message: str, outcome: NodeOutcome | None = None) -> FleetError:
+        rotating = (outcome or outcomes([self.host])[self.host]).keeps_old_keys
         return FleetError(message + (f"\n{OLD_KEYS}" if rotating else ""))
 
     def _poll(self, request: JobCall) -> JobStatus:

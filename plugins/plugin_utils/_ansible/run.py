@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ...module_utils._contracts.jobs import Ticket
+from .._fleet.rollout import Rollout, held_back, ready_batches
 from .._gateway.plan import Gateway, GatewayPlan
 from .._plan.outcome import NodeOutcome, Progress, outcome_of
 from .._plan.result import Node, NodePlan
@@ -40,12 +41,6 @@ class Turn:
     from_controller: bool = False
 
 
-class Rollout(NamedTuple):
-    nodes: list[str]
-    gateways: list[str]  # those that have not failed
-    batches: list[list[str]]
-
-
 VISITS = Topic[Visit]("visit")
 NODES = Topic[Node]("node")
 NODE_PLANS = Topic[NodePlan]("node plan")
@@ -58,11 +53,47 @@ GATEWAY_PROGRESS = Topic[Progress]("gateway progress")
 ROLLOUTS = Topic[Rollout]("rollout")  # only the latest plan's is kept
 LATEST = ""
 
+_NODE_FAILURES = {
+    "unreachable": "The node became unreachable before its restart. Run the playbook again when it is back.",
+    "failed": "The switch failed, for the reason above. The nodes of later batches were not restarted.",
+}
+_GATEWAY_FAILURES = {
+    "unreachable": "The gateway became unreachable, and was not updated. Run the playbook again when it is back.",
+    "failed": "The gateway was not updated or does not reach its nodes, for the reason above.",
+}
 
-def outcomes(nodes: Iterable[str], checking: bool = False) -> dict[str, NodeOutcome]:
+
+def outcomes(nodes: Iterable[str], checking: bool = False, settled: bool = False) -> dict[str, NodeOutcome]:
     """The outcomes of the nodes that have a plan."""
-    return {node: outcome_of(plan, PROGRESS[node], checking) for node, plan in NODE_PLANS.of(nodes).items()}
+    return {node: outcome_of(plan, PROGRESS[node], checking, settled) for node, plan in NODE_PLANS.of(nodes).items()}
 
 
 def unplanned_nodes(hosts: Iterable[str]) -> dict[str, Node]:
     return NODES.of(host for host in hosts if host not in NODE_PLANS)
+
+
+def ready_gateways() -> list[str]:
+    """Those of the latest plan that have the routes to the staged servers."""
+    rollout = ROLLOUTS.get(LATEST)
+    return [name for name in rollout.gateways if GATEWAY_PROGRESS[name].switched] if rollout else []
+
+
+def batches() -> list[list[str]]:
+    """Those that go ahead. A node that is held back gets the reason as its refusal."""
+    rollout = ROLLOUTS.get(LATEST)
+    if rollout is None or not rollout.order.batches:
+        return []
+    progress, ready = PROGRESS.of(rollout.nodes), ready_gateways()
+    held = held_back(rollout, progress, [name for name in rollout.gateways if name not in ready])
+    for node, reason in held.items():
+        PROGRESS[node] = replace(progress[node], failure="refused", message=f"{reason}\nNothing was restarted.")
+    return ready_batches(rollout, progress, held)
+
+
+def failures(host: str) -> list[str]:
+    """Why a host that is still in the run must fail at its end."""
+    found = []
+    for progress, texts in ((PROGRESS.get(host), _NODE_FAILURES), (GATEWAY_PROGRESS.get(host), _GATEWAY_FAILURES)):
+        if progress and progress.failure:
+            found.append(texts.get(progress.failure) or progress.message)
+    return [text for text in found if text]

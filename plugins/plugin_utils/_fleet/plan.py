@@ -4,30 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from ...module_utils._contracts.model import Pin
-from ...module_utils._contracts.routes import Route
 from .._gateway.plan import Gateway, GatewayPlan, plan_gateway
-from .._gateway.routes import route_to
 from .._plan.deploy import plan_node
-from .._plan.endpoints import listed_endpoint
 from .._plan.node_files import agent_path
 from .._plan.outcome import NodeOutcome, intended_outcome
-from .._plan.result import InstancePlan, Node, NodePlan
+from .._plan.result import Node, NodePlan
 from .._plan.rollback import plan_rollback
-from .._plan.rollout import batches
-from .._settings.reader import Mistake, NodeSettings
+from .._plan.rollout import Change, Order, order_of
 from .._sharing.rounds import Stock, Want, common_pins, engine_givers
 from .._sharing.stock import compiles_wanted, pins_of, stock_of
-
-
-class Listed(NamedTuple):
-    """A node as the inventory describes it."""
-
-    address: str
-    settings: NodeSettings
-    mistakes: Sequence[Mistake]
+from . import checks
+from .rollout import Rollout, gateway_failed, gateway_skipped
 
 
 @dataclass(frozen=True)
@@ -36,7 +25,7 @@ class Fleet:
     gateways: Mapping[str, Gateway] = field(default_factory=dict)
     rollback: bool = False
     lost_gateways: Sequence[str] = ()  # they are in the run, but could not be read
-    outside: Mapping[str, Listed] = field(default_factory=dict)  # the nodes that are not in the run
+    skipped_gateways: Sequence[str] = ()  # --limit or --tags leaves them out
     # What an earlier batch or play of the user's has left on other nodes
     earlier_stocks: Mapping[str, Stock] = field(default_factory=dict)
     earlier_outcomes: Mapping[str, NodeOutcome] = field(default_factory=dict)
@@ -47,24 +36,52 @@ class FleetPlan:
     nodes: dict[str, NodePlan]
     gateways: dict[str, GatewayPlan]
     stocks: dict[str, Stock]  # what each node that goes on has and wants
-    batches: list[list[str]]
+    rollout: Rollout
 
 
 def plan_fleet(fleet: Fleet) -> FleetPlan:
-    nodes = {name: plan_rollback(node) for name, node in fleet.nodes.items()} if fleet.rollback else _plan_nodes(fleet)
+    nodes = _plan_rollbacks(fleet) if fleet.rollback else _plan_nodes(fleet)
+    checks.require_one_kind_for_each_name(nodes)
     gateways = _plan_gateways(fleet, nodes)
-    if out := _gateways_out(fleet, nodes, gateways):
-        for name, plan in nodes.items():
-            _hold_back(name, plan, out, gateways)
-        gateways = _plan_gateways(fleet, nodes)
+    refused = {name: plan for name, plan in gateways.items() if plan.problems}
+    reasons = [*map(gateway_failed, [*fleet.lost_gateways, *refused]), *map(gateway_skipped, fleet.skipped_gateways)]
+    if reasons:
+        for plan in nodes.values():
+            plan.problems += reasons[:1] if plan.needs_new_routes and not plan.problems else []
+        gateways = {**_plan_gateways(fleet, nodes), **refused}
     going = {name: plan for name, plan in nodes.items() if not plan.problems}
     stocks = {
         name: _stock(fleet.nodes[name], [*plan.work.get("engines", []), *plan.work.get("models", [])])
         for name, plan in going.items()
     }
-    switching = [name for name, plan in going.items() if plan.work.keys() & {"switch", "tuning", "share_agent"}]
-    sizes = fleet.nodes[switching[0]].settings.serial if switching else []
-    return FleetPlan(nodes, gateways, stocks, batches({x: plan.serving for x, plan in nodes.items()}, switching, sizes))
+    rollout = Rollout(
+        nodes=list(nodes),
+        gateways=[name for name, plan in gateways.items() if plan.routes and not plan.problems],
+        order=_order(fleet, nodes),
+        need_gateway=[name for name, plan in going.items() if plan.needs_new_routes],
+    )
+    return FleetPlan(nodes, gateways, stocks, rollout)
+
+
+def _order(fleet: Fleet, nodes: Mapping[str, NodePlan]) -> Order:
+    work = {"switch", "tuning", "share_agent"}
+    switching = [name for name, plan in nodes.items() if not plan.problems and plan.work.keys() & work]
+    changes = {x: Change(plan.serving, plan.serving if plan.problems else plan.will_serve) for x, plan in nodes.items()}
+    order = order_of(changes, switching, fleet.nodes[switching[0]].settings.serial if switching else [])
+    for name, models in order.gaps.items():
+        nodes[name].warnings.append(
+            f"Nobody will serve {' and '.join(models)} for a while: this is its last node, and the node that is to get "
+            "it must wait for this one. To avoid that, add it to its new node in one run, and remove it here later."
+        )
+    return order
+
+
+def _plan_rollbacks(fleet: Fleet) -> dict[str, NodePlan]:
+    return {name: plan_rollback(node, _chosen(name, node.settings.undo)) for name, node in fleet.nodes.items()}
+
+
+def _chosen(node: str, undo: Sequence[str]) -> list[str] | None:
+    return [each.removeprefix(f"{node}/") for each in undo if each.rpartition("/")[0] == node] if undo else None
 
 
 def fleet_pins(fleet: Fleet) -> list[Pin]:
@@ -80,9 +97,8 @@ def _plan_nodes(fleet: Fleet) -> dict[str, NodePlan]:
 
     def plan(names: Sequence[str]) -> tuple[dict[str, NodePlan], set[str]]:
         givers = engine_givers({**fleet.earlier_stocks, **{name: stocks[name] for name in names}})
-        return {x: plan_node(fleet.nodes[x], pins, _givers_to(x, stocks[x], givers)) for x in names}, set(
-            givers.values()
-        )
+        plans = {name: plan_node(fleet.nodes[name], pins, _givers_to(name, stocks[name], givers)) for name in names}
+        return plans, set(givers.values())
 
     plans, givers = plan(list(fleet.nodes))
     if any(plans[name].problems for name in givers & plans.keys()):  # a node that is refused compiles for nobody
@@ -106,41 +122,4 @@ def _plan_gateways(fleet: Fleet, nodes: Mapping[str, NodePlan]) -> dict[str, Gat
     if not fleet.gateways:
         return {}
     outcomes = {**fleet.earlier_outcomes, **{name: intended_outcome(plan) for name, plan in nodes.items()}}
-    return {
-        name: plan_gateway(name, each, outcomes, _listed_routes(fleet, name)) for name, each in fleet.gateways.items()
-    }
-
-
-def _listed_routes(fleet: Fleet, gateway: str) -> list[Route | None]:
-    return [
-        route_to(name, node.address, listed_endpoint(server), name == gateway)
-        for name, node in fleet.outside.items()
-        for server in node.settings.instances
-        if server.model and not node.mistakes
-    ]
-
-
-def _gateways_out(fleet: Fleet, nodes: Mapping[str, NodePlan], gateways: Mapping[str, GatewayPlan]) -> list[str]:
-    """Those that this run will not update. A host drops out as a whole, if it is refused as a node or as a gateway."""
-    refused = [name for name, plan in gateways.items() if plan.problems or (name in nodes and nodes[name].problems)]
-    return [*fleet.lost_gateways, *refused]
-
-
-def _hold_back(name: str, plan: NodePlan, out: Sequence[str], gateways: Mapping[str, GatewayPlan]) -> None:
-    if name in out and not plan.problems:
-        plan.problems += gateways[name].problems
-    elif not plan.problems and any(map(_needs_new_route, plan.instances.values())):
-        plan.problems.append(
-            f"This change needs the gateway {out[0]} to change too, and that has failed. "
-            "Fix the gateway first, or its clients would lose access to this node."
-        )
-
-
-def _needs_new_route(instance: InstancePlan) -> bool:
-    old, new = instance.running, instance.wanted
-    if not old or not old.gated:
-        return False
-    if not new:
-        return instance.leaving
-    same_keys = not new.key_tags or not old.key_tags or not set(old.key_tags).isdisjoint(new.key_tags)
-    return not same_keys or (old.alias, old.host, old.port, old.tls) != (new.alias, new.host, new.port, new.tls)
+    return {name: plan_gateway(name, gateway, outcomes) for name, gateway in fleet.gateways.items()}

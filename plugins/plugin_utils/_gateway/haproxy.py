@@ -1,11 +1,15 @@
 """The gateway's configuration. Users' text enters it only as hexadecimal digits or escapes.
 
-A request takes two hops. The first reads the body for its model and conversation, and the second chooses a node.
-HAProxy 2.6 does not retry a request whose connection times out, as when a node loses power, but it does retry a 502,
-and the second hop turns the one into the other.
+A request takes three hops, which are joined by sockets.
+
+1. The first reads the body for its model and conversation. It retries a 502: HAProxy 2.6 does not retry a request whose
+   connection times out, as when a node loses power, and the later hops turn the one into the other.
+2. The second is the model's queue, and lets as many through as its servers have slots.
+3. The third chooses a node. A process that was replaced by a reload checks no server's health any more, but the sockets
+   always lead to the newest process. So a request waits here for only a second, and the second hop then sends it again.
 
 A body must fit in one buffer, since its model may come last, and each hop copies that whole buffer for a retry, however
-little is in it. So the first hop of a large body is in a second process, the reader, which alone has large buffers.
+little is in it. So the first two hops of a large body are in a second process, the reader. Only it has large buffers.
 """
 
 from __future__ import annotations
@@ -13,27 +17,34 @@ from __future__ import annotations
 import itertools
 import json
 import re
+from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 
 from ...module_utils._base.errors import FleetError
 from ...module_utils._base.files import digest
 from ...module_utils._base.sizes import MIB
-from ...module_utils._contracts.routes import CERTIFICATE, HEALTH, READER_SOCKET, SOCKET, Route, sign
+from ...module_utils._contracts.routes import CERTIFICATE, HEALTH, READER_SOCKET, SOCKET, Listener, Route, sign
 
 MAX_BODY = 16 * MIB
 SMALL_BODY = MIB // 2
 MAX_CLIENTS = 512
-MAX_LARGE_BODIES = 32  # at once; more of them wait
+MAX_LARGE_BODIES = 16  # at once; more of them wait
 HEADROOM = 128 * 1024  # for the headers
 
-_SECOND_HOP_SOCKET = SOCKET.with_name("second-hop")
+QUEUE_SECONDS = 3600
+_NO_SERVER = 599  # between the hops, for the one 503 that is not retried
+_NO_SERVER_TEXT = "No node that serves this model is healthy."
+_CHOOSER_SOCKET = SOCKET.with_name("chooser")
+# Version 0.1.0 sends its requests here, as long as a reload has not ended its processes.
+_OLDER_SOCKET = SOCKET.with_name("second-hop")
 _GLOBAL = f"""\
 global
   user haproxy
   group haproxy
   stats socket {SOCKET} mode 600 level admin expose-fd listeners
   server-state-file {HEALTH}
-  maxconn {2 * MAX_CLIENTS + 64}
+  maxconn {3 * MAX_CLIENTS + 64}
   tune.bufsize {SMALL_BODY + HEADROOM}
   ssl-default-bind-options ssl-min-ver TLSv1.2
 """
@@ -51,15 +62,10 @@ defaults
   timeout server 1h
   retries 3
 """
-_SECOND_HOP = f"""\
-frontend second-hop
-  bind unix@{_SECOND_HOP_SOCKET} user haproxy mode 600
-  http-request wait-for-body time 2m
-  http-request set-var(txn.chat) req.hdr(x-llamafleet-chat) if {{ req.hdr(x-llamafleet-chat) -m len 16 }}
-  use_backend %[req.hdr(x-llamafleet-backend)]
-"""
-_TO_NODES = """\
+_TO_NODES = f"""\
   balance leastconn
+  timeout queue 1s
+  http-response set-status {_NO_SERVER} if {{ status 503 }}
   option redispatch 1
   retry-on conn-failure empty-response 503
   # A node that loses power sends no reset.
@@ -75,16 +81,21 @@ _TO_NODES = """\
 """
 
 
-def render(routes: Sequence[Route], port: int, certificate: str, key_tags: Sequence[str]) -> tuple[str, str]:
-    """The configuration, and its edition: a name by which a running HAProxy tells which one it has."""
+def render(
+    routes: Sequence[Route], listener: Listener, certificate: str | None, key_tags: Sequence[str]
+) -> tuple[str, str]:
+    """The configuration, and its edition: a name by which a running HAProxy tells which one it has.
+
+    `certificate` is the checksum of that file.
+    """
     backends = {name: list(group) for name, group in itertools.groupby(routes, lambda route: route["backend"])}
     models = _models(routes)
     sections = [
         _defaults(),
-        _frontend(models, port, bool(certificate), key_tags),
+        _frontend(models, listener, key_tags),
         _section("backend reader", [f"server reader unix@{READER_SOCKET} maxconn {MAX_LARGE_BODIES}"]),
-        _first_hop(models),
-        _SECOND_HOP,
+        *_first_hops(routes, SOCKET.with_name("queue"), in_order=True),
+        _chooser(),
         *(_backend(name, servers) for name, servers in backends.items()),
     ]
     edition = digest([_GLOBAL, sections, certificate])
@@ -96,12 +107,11 @@ def render_reader(routes: Sequence[Route]) -> str:
         "user haproxy",
         "group haproxy",
         f"stats socket {READER_SOCKET.with_name('admin')} mode 600 level admin expose-fd listeners",
-        f"maxconn {4 * MAX_LARGE_BODIES}",
+        f"maxconn {6 * MAX_LARGE_BODIES}",
         f"tune.bufsize {MAX_BODY + HEADROOM}",
     ]
     entry = [
-        f"bind unix@{READER_SOCKET} user haproxy mode 600",
-        "http-request wait-for-body time 2m",
+        *_entry(READER_SOCKET),
         _too_large(),  # a chunked body tells its size only now
         "default_backend first-hop",
     ]
@@ -109,7 +119,7 @@ def render_reader(routes: Sequence[Route]) -> str:
         _section("global", process),
         _defaults(),
         _section("frontend reader", entry),
-        _first_hop(_models(routes)),
+        *_first_hops(routes, READER_SOCKET.with_name("queue"), in_order=False),
     ]
     return "# Managed by llamafleet.llamacpp.\n" + "\n".join(sections)
 
@@ -126,7 +136,7 @@ def _section(heading: str, lines: Sequence[str]) -> str:
 def _defaults() -> str:
     errors = {
         502: "The node failed while it answered. Try again.",
-        503: "No node that serves this model is healthy.",
+        503: _NO_SERVER_TEXT,
         504: "The node did not answer in time.",
     }
     return _DEFAULTS + "".join(f"  http-error {_error(status, text)}\n" for status, text in errors.items())
@@ -136,10 +146,10 @@ def _too_large() -> str:
     return f"{_refusal(413, f'The body is larger than {MAX_BODY // MIB} MiB.')} if {{ req.body_size gt {MAX_BODY} }}"
 
 
-def _frontend(models: dict[str, str], port: int, tls: bool, key_tags: Sequence[str]) -> str:
+def _frontend(models: dict[str, str], listener: Listener, key_tags: Sequence[str]) -> str:
     listing = [{"id": model, "object": "model", "created": 0, "owned_by": "llamacpp"} for model in models.values()]
     lines = [
-        f"bind :{port}" + (f" ssl crt {CERTIFICATE}" if tls else ""),
+        f"bind {listener['host']}:{listener['port']}" + (f" ssl crt {CERTIFICATE}" if listener["tls"] else ""),
         f"maxconn {MAX_CLIENTS}",
         *(f"acl healthy nbsrv({name}) gt 0" for name in models),
         f"http-request return status 200 {_json({'status': 'ok'})} if {{ path /health }} healthy",
@@ -155,9 +165,43 @@ def _frontend(models: dict[str, str], port: int, tls: bool, key_tags: Sequence[s
     return _section("frontend fleet", lines)
 
 
-def _first_hop(models: dict[str, str]) -> str:
-    onward = ["retry-on 502 empty-response", f"server second-hop unix@{_SECOND_HOP_SOCKET}"]
-    return _section("backend first-hop", [*_name_the_conversation(), *_route(models), *onward])
+def _first_hops(routes: Sequence[Route], socket: Path, in_order: bool) -> list[str]:
+    """With `in_order`, requests wait in line for a slot. Otherwise each asks again every second."""
+    slots: Counter[str] = Counter()
+    for route in routes:
+        slots[route["backend"]] += route["slots"]
+    onward = ["retry-on 502 empty-response", f"server queue unix@{socket}"]
+    older = [f"bind unix@{_OLDER_SOCKET} user haproxy mode 600"] if in_order else []
+    entry = [*older, *_entry(socket), "use_backend queue-%[req.hdr(x-llamafleet-backend)]"]
+    queues = [
+        _section(
+            f"backend queue-{name}",
+            [
+                f"retries {QUEUE_SECONDS}",
+                "retry-on 503",
+                f"http-response set-status 503 if {{ status {_NO_SERVER} }}",
+                f"server chooser unix@{_CHOOSER_SOCKET}" + (f" maxconn {count}" if in_order else ""),
+            ],
+        )
+        for name, count in slots.items()
+    ]
+    first = _section("backend first-hop", [*_name_the_conversation(), *_route(_models(routes)), *onward])
+    return [first, _section("frontend queue", entry), *queues]
+
+
+def _chooser() -> str:
+    unavailable = _error(503, _NO_SERVER_TEXT).replace("status 503", f"status {_NO_SERVER}", 1)
+    lines = [
+        *_entry(_CHOOSER_SOCKET),
+        f"http-request return {unavailable} unless {{ req.hdr(x-llamafleet-backend),nbsrv gt 0 }}",
+        "http-request set-var(txn.chat) req.hdr(x-llamafleet-chat) if { req.hdr(x-llamafleet-chat) -m len 16 }",
+        "use_backend %[req.hdr(x-llamafleet-backend)]",
+    ]
+    return _section("frontend chooser", lines)
+
+
+def _entry(socket: Path) -> list[str]:
+    return [f"bind unix@{socket} user haproxy mode 600", "http-request wait-for-body time 2m"]
 
 
 def _require_key(key_tags: Sequence[str]) -> list[str]:

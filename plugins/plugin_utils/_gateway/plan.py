@@ -9,16 +9,20 @@ from dataclasses import dataclass, field, replace
 from typing import TypedDict
 
 from ...module_utils._base.files import FORMAT
-from ...module_utils._contracts.routes import FILES, UNIT, GatewayState, Listener, Route, SavedRoutes
+from ...module_utils._base.tls import first_certificate
+from ...module_utils._contracts.routes import CERTIFICATE, FILES, UNIT, GatewayState, Listener, Route, SavedRoutes
+from ...module_utils._contracts.state import full_disk
 from .._plan import node_files
+from .._plan.certificates import plan_certificate
 from .._plan.outcome import NodeOutcome
-from .._plan.result import AgentWork, Plan
+from .._plan.result import AgentWork, Certificate, Plan
 from .._plan.spec import diff_of
 from .._plan.staging import INSTALL_AGENT
 from .._settings.reader import GatewaySettings, Mistake
 from .._settings.role_data import ROLES
 from . import haproxy
-from .routes import accepted_keys, described, routes_to
+from .outside import kept_routes
+from .routes import accepted_keys, described, distinct, routes_to
 
 OLDEST_HAPROXY = [2, 4]  # the first that can read JSON
 NO_ROUTES = "The gateway has no server to route to. Deploy a node first, and check that its llama_host is not loopback."
@@ -33,8 +37,18 @@ class Gateway:
     settings: GatewaySettings
     state: GatewayState
     nodes: Sequence[str]  # all of the inventory's
+    listed: Sequence[Route] = ()  # the inventory's routes to those that are not in the run
+    only_routes: bool = False  # as in a rollback, which leaves its address and certificate as they are
     mistakes: Sequence[Mistake] = ()
     warnings: Sequence[str] = ()
+    certificates: Mapping[str, Certificate] = field(default_factory=dict)  # by PEM text
+
+    @property
+    def listener(self) -> Listener:
+        wanted = Listener(
+            host=self.settings.gateway_host, port=self.settings.gateway_port, tls=bool(self.settings.tls_cert)
+        )
+        return (self.state["listener"] if self.only_routes else None) or wanted
 
 
 @dataclass
@@ -49,28 +63,36 @@ class GatewayWork(TypedDict, total=False):
     files: dict[str, str]  # the texts that are outdated, by their names in FILES. If it is there, HAProxy reloads
 
 
-def plan_gateway(
-    name: str, gateway: Gateway, outcomes: Mapping[str, NodeOutcome], listed: Sequence[Route | None]
-) -> GatewayPlan:
-    """`listed` has the inventory's routes to the nodes that are outside the run."""
-    members = set(gateway.nodes)
-    wished = {route["server"]: route for route in listed if route}
-    kept = {route["server"]: route for route in gateway.state["routes"] if route["node"] in members} | wished
-    plan = GatewayPlan(gateway.address, kept=list(kept.values()), warnings=list(gateway.warnings))
+def plan_gateway(name: str, gateway: Gateway, outcomes: Mapping[str, NodeOutcome]) -> GatewayPlan:
+    state, members = gateway.state, set(gateway.nodes)
+    plan = GatewayPlan(gateway.address)
+    if gateway.only_routes and not state["listener"]:
+        return plan
+    saved = [route for route in state["routes"] if route["node"] in members]
+    plan.kept = kept_routes(saved, gateway.listed, state["sightings"], gateway.settings.replace_keys)
     plan.routes = routes_to({node: each for node, each in outcomes.items() if node in members}, name, plan.kept)
-    plan.problems += [mistake.message for mistake in gateway.mistakes] + _problems(gateway, plan.routes, bool(wished))
+    if not plan.routes and not state["routes"]:  # a new gateway that is set up before its nodes
+        plan.routes = plan.kept = distinct(gateway.listed)
+    if not gateway.only_routes:
+        _check_settings(plan, gateway)
+    plan.problems += _route_problems(plan.routes)
+    plan.warnings += [
+        f"{node} has left the inventory, so the gateway no longer routes to it. It keeps serving there, with the keys "
+        "that it has now. To stop it, put it back and run uninstall.yml with --limit."
+        for node in sorted({route["node"] for route in state["routes"]} - members)
+    ]
     if plan.routes and (found := plan.attempt(work_for, gateway, plan.routes)):
         _describe(plan, gateway, found[0])
+    if plan.steps:
+        plan.problems += map(full_disk, state["full_disks"])
     return plan
 
 
 def work_for(gateway: Gateway, routes: Sequence[Route]) -> tuple[GatewayWork, str]:
     """The work, which holds secrets, and the edition that HAProxy must run afterwards."""
     state, work = gateway.state, GatewayWork()
-    texts, edition = _texts(gateway.settings, routes)
-    outdated = {
-        name: texts[name] for name, path in FILES.items() if state["installed"][str(path)] != _checksum(texts[name])
-    }
+    texts, edition = _texts(gateway, routes)
+    outdated = {name: text for name, text in texts.items() if state["installed"][str(FILES[name])] != _checksum(text)}
     if not state["haproxy"]:
         work["haproxy"] = True
     # Where the host serves a model too, the shared agent is replaced only after a trial.
@@ -83,22 +105,23 @@ def work_for(gateway: Gateway, routes: Sequence[Route]) -> tuple[GatewayWork, st
 
 def configured(gateway: Gateway, routes: list[Route]) -> Gateway:
     """The gateway once that work is done."""
-    texts, edition = _texts(gateway.settings, routes)
+    texts, edition = _texts(gateway, routes)
     state, agent = gateway.state.copy(), node_files.agent_path(gateway.state["agents"]).name
-    state["installed"] = {str(path): _checksum(texts[name]) for name, path in FILES.items()}
+    state["installed"] = {**state["installed"], **{str(FILES[name]): _checksum(text) for name, text in texts.items()}}
+    state["listener"] = gateway.listener
     state["agents"] = {**state["agents"], "stored": [agent], "shared": agent}
     state.update({"haproxy": OLDEST_HAPROXY, "running": edition, "enabled": True, "moved": [], "routes": routes})
     return replace(gateway, state=state)
 
 
-def _texts(settings: GatewaySettings, routes: Sequence[Route]) -> tuple[dict[str, str], str]:
-    certificate, key_tags = settings.tls_cert + settings.tls_key, accepted_keys(routes)
-    config, edition = haproxy.render(routes, settings.gateway_port, certificate, key_tags)
-    saved = json.dumps(
-        {"format": FORMAT, **SavedRoutes(routes=list(routes), key_tags=key_tags)}, indent=1, sort_keys=True
-    )
-    texts = {"certificate": certificate, "config": config, "reader_config": haproxy.render_reader(routes)}
-    return {**texts, "routes": saved, **UNIT_TEXTS}, edition
+def _texts(gateway: Gateway, routes: Sequence[Route]) -> tuple[dict[str, str], str]:
+    settings, key_tags = gateway.settings, accepted_keys(routes)
+    texts = {} if gateway.only_routes else {"certificate": settings.tls_cert + settings.tls_key}
+    certificate = _checksum(texts["certificate"]) if texts else gateway.state["installed"][str(CERTIFICATE)]
+    config, edition = haproxy.render(routes, gateway.listener, certificate, key_tags)
+    saved = {"format": FORMAT, **SavedRoutes(routes=list(routes), key_tags=key_tags)}
+    texts.update(config=config, reader_config=haproxy.render_reader(routes), **UNIT_TEXTS)
+    return {**texts, "routes": json.dumps(saved, indent=1, sort_keys=True)}, edition
 
 
 def _checksum(text: str) -> str:
@@ -106,12 +129,11 @@ def _checksum(text: str) -> str:
 
 
 def _describe(plan: GatewayPlan, gateway: Gateway, work: GatewayWork) -> None:
-    settings, state = gateway.settings, gateway.state
+    state, listener = gateway.state, gateway.listener
     plan.steps += ["install haproxy"] if "haproxy" in work else []
     plan.steps += [INSTALL_AGENT] if "agent" in work else []
     if "files" not in work:
         return
-    listener = Listener(port=settings.gateway_port, tls=bool(settings.tls_cert))
     before, after = _outline(state["listener"], state["routes"]), _outline(listener, plan.routes)
     changes = []
     if listener != state["listener"]:
@@ -132,7 +154,8 @@ def _outline(listener: Listener | None, routes: Sequence[Route]) -> dict[str, st
     if listener is None:
         return {}
     return {
-        "listens": f"{'HTTPS' if listener['tls'] else 'HTTP'} on port {listener['port']}",
+        "listens": f"{'HTTPS' if listener['tls'] else 'HTTP'} on port {listener['port']}"
+        + (listener["host"] and f" of {listener['host']}"),
         "API keys": str(len(accepted_keys(routes)) or "none needed"),
         **{
             f"{x['model']} on {described(x)}": f"{'HTTPS' if x['tls'] else 'HTTP'}, {x['slots']} at once"
@@ -141,23 +164,33 @@ def _outline(listener: Listener | None, routes: Sequence[Route]) -> dict[str, st
     }
 
 
-def _problems(gateway: Gateway, routes: Sequence[Route], from_inventory: bool) -> list[str]:
-    settings, state, problems = gateway.settings, gateway.state, []
-    before, after = accepted_keys(state["routes"]), accepted_keys(routes)
+def _route_problems(routes: Sequence[Route]) -> list[str]:
     if not routes:
-        problems.append(NO_ROUTES)
-    elif not after and not any(route["anonymous"] for route in routes):
-        problems.append("The gateway would have no key. Set llama_api_key, or llama_allow_anonymous=true.")
+        return [NO_ROUTES]
+    if not any(route["key_tags"] or route["anonymous"] for route in routes):
+        return ["The gateway would have no key. Set llama_api_key, or llama_allow_anonymous=true."]
+    return []
+
+
+def _check_settings(plan: GatewayPlan, gateway: Gateway) -> None:
+    settings, state, owner = gateway.settings, gateway.state, gateway.state["port_owner"]
+    plan.problems += [mistake.message for mistake in gateway.mistakes]
+    plan.warnings += gateway.warnings
     if (state["haproxy"] or state["haproxy_offered"] or OLDEST_HAPROXY) < OLDEST_HAPROXY:
-        problems.append("The gateway needs HAProxy 2.4 or later. Put it on Ubuntu 22.04, Debian 12 or a newer system.")
-    owner = state["port_owner"]
+        plan.problems.append(
+            "The gateway needs HAProxy 2.4 or later. Put it on Ubuntu 22.04, Debian 12 or a newer system."
+        )
     if owner and owner["unit"] != UNIT:
         holder = owner["unit"] or f"{owner['program']} (pid {owner['pid']})"
-        problems.append(f"Port {settings.gateway_port} is held by {holder}. Choose another llama_gateway_port.")
-    # A node that is in the run refuses such keys itself.
-    if from_inventory and before and after and set(before).isdisjoint(after) and not settings.replace_keys:
-        problems.append(
-            "The nodes' llama_api_key shares no key with the running gateway, so every client would be locked out. "
-            "List the running key beside the new one, or set llama_replace_keys=true."
+        plan.problems.append(f"Port {settings.gateway_port} is held by {holder}. Choose another llama_gateway_port.")
+    if not state["can_listen"]:
+        plan.problems.append(f"llama_gateway_host is {settings.gateway_host}, which is not an address of this host.")
+    if not settings.tls_cert and any(route["tls"] for route in plan.routes):
+        plan.warnings.append(
+            "The nodes use HTTPS, but the gateway serves plain HTTP, so its clients' keys are not encrypted. "
+            "Set llama_tls_cert and llama_tls_key for the gateway's host too."
         )
-    return problems
+    wanted, running = (
+        gateway.certificates.get(first_certificate(x)) for x in (settings.tls_cert, state["certificate"])
+    )
+    plan_certificate(plan, "the gateway", wanted, running)

@@ -22,6 +22,7 @@ AUTO_CONTEXT = 32768
 LEAST_CONTEXT = 2048  # below this, `auto` refuses rather than serve something useless
 OFFLOAD_CONTEXT = 4096  # below this, `auto` moves layers off a small GPU rather than shrink further
 STEP = 1024
+MAX_SHARES = 33  # of the prompt cache: more instances than that may restart when their number changes
 GPU_RESERVE = 384 * MIB  # for each card's display
 DESKTOP_MEMORY = 800 * MIB  # the memory that a Jetson saves without a desktop
 COMPILE_JOB_MEMORY = GIB  # docs/hardware.md has the measurement
@@ -91,7 +92,7 @@ def tenant_of(server: ServerSettings, resolution: Resolution, backend: str, hard
         flash_attn=server.flash_attn,
         flags=server.args,
         # Upstream's 8 GiB and 32 checkpoints grow with use, until a small board runs out of memory after a day.
-        cache_ram=_own(server, "--cache-ram", total // 32 // count // MIB),
+        cache_ram=_own(server, "--cache-ram", _cache_share(total, count)),
         checkpoints=_own(server, "--ctx-checkpoints", 2 if total < 24 * GIB else 8),
     )
     gpus = used_gpus(hardware, backend)
@@ -111,6 +112,23 @@ def fit(tenants: Sequence[Tenant], room: Room) -> list[Tenant]:
         if room.holds(fitted):
             break
     return fitted
+
+
+def fit_steadily(tenants: Sequence[Tenant], running: Sequence[object], room: Room, hardware: Hardware) -> list[Tenant]:
+    """`running` has each one's --cache-ram now. A neighbour that comes or goes changes it only if memory demands."""
+    automatic = {str(_cache_share(_total(hardware), count)) for count in range(1, MAX_SHARES)}
+    fresh = fit(tenants, room)
+    steady = [
+        tenant.resized(cache_ram=int(str(now)))
+        if str(now) in automatic and "--cache-ram" not in tenant.server.args
+        else tenant
+        for tenant, now in zip(fresh, running)
+    ]
+    return steady if room.holds(steady) else fresh
+
+
+def _cache_share(total: int, count: int) -> int:
+    return total // 32 // count // MIB
 
 
 def without_caches(tenant: Tenant) -> Tenant:

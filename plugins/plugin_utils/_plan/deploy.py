@@ -5,8 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from ...module_utils._base import layout
+from ...module_utils._base.tls import first_certificate
+from ...module_utils._contracts.jobs import ReleaseOrder
 from ...module_utils._contracts.model import Pin, describe
-from ...module_utils._contracts.state import NodeState, ReadRequest
+from ...module_utils._contracts.recipe import engine_name
+from ...module_utils._contracts.state import NodeState, ReadRequest, full_disk, not_mounted
 from .._memory import advice, sizing
 from .._memory.sizing import Tenant
 from .._platforms import backends
@@ -15,6 +18,7 @@ from .._settings.reader import NodeSettings, ServerSettings
 from .._settings.scope import NODE_ROLES
 from .._sharing import pins
 from . import node_files, staging, switch, tuning
+from .certificates import plan_certificate
 from .endpoints import running_instances
 from .result import AgentWork, Choice, Node, NodePlan
 
@@ -40,11 +44,16 @@ def read_request(settings: NodeSettings, telemetry: bool) -> ReadRequest:
 def plan_node(node: Node, fleet_pins: Sequence[Pin], givers: Mapping[str, str]) -> NodePlan:
     """`givers` names, for each engine, the neighbour that has it or is to compile it."""
     settings, state, roles = node.settings, node.state, node.scope.roles
-    plan = NodePlan(node.address, instances=running_instances(node), serving=switch.models_served(state))
+    plan = NodePlan(node.address, instances=running_instances(node))
     if roles.isdisjoint(NODE_ROLES):
         return plan
     plan.problems += [mistake.message for mistake in node.mistakes if node.scope.requires(mistake.setting)]
     plan.warnings += [*node.warnings, *backends.hardware_warnings(state["hardware"])]
+    if state["missing_mount"] and not settings.force:
+        plan.problems.append(
+            f"{not_mounted(state['missing_mount'])} If that disk is gone for good, set llama_force=true."
+        )
+        return plan
     engines, models = [], []
     for server in settings.instances:
         needs_engine = "service" in roles or "prerequisites" in node.scope.named or staging.role_of(server) in roles
@@ -60,7 +69,14 @@ def plan_node(node: Node, fleet_pins: Sequence[Pin], givers: Mapping[str, str]) 
     if "service" in roles:
         chosen = {server.name: pin for server, pin in models}
         _plan_service(plan, [Choice(x, engine, chosen[x.name]) for x, engine in engines if x.name in chosen], node)
+    (plan.problems if plan.work else plan.warnings).extend(map(full_disk, state["full_disks"]))
     return plan
+
+
+def checkable(plan: NodePlan, state: NodeState) -> list[ReleaseOrder]:
+    """The releases whose command line can be checked without a change, as their engine is there."""
+    orders = plan.work.get("releases", []) if state["groups"] is not None else []
+    return [order for order in orders if state["engines"].get(engine_name(order["spec"]["engine"]))]
 
 
 def _pin(plan: NodePlan, server: ServerSettings, node: Node, fleet_pins: Sequence[Pin]) -> Pin | None:
@@ -85,6 +101,12 @@ def _plan_service(plan: NodePlan, choices: list[Choice], node: Node) -> None:
     for server in settings.instances:
         plan.problems += switch.key_problems(server, state["instances"][server.name]["release"])
         switch.plan_port(plan, server, settings, state)
+        release = state["instances"][server.name]["release"]
+        wanted, running = (
+            node.certificates.get(first_certificate(x))
+            for x in (server.tls_cert, release["certificate"] if release else "")
+        )
+        plan_certificate(plan, f"the instance {server.name}", wanted, running)
     for choice, tenant in zip(choices, plan.attempt(_plan_memory, plan, choices, settings, state) or []):
         switch.plan_release(plan, choice, tenant, node)
     switch.plan_bystanders(plan, [server.name for server in settings.instances])
@@ -105,7 +127,9 @@ def _plan_memory(plan: NodePlan, choices: list[Choice], settings: NodeSettings, 
         sizing.tenant_of(each.server, each.pin["resolution"], each.engine.backend, hardware, len(settings.instances))
         for each in choices
     ]
-    tenants = sizing.fit(wanted, sizing.beside_desktop(room, hardware)) if wanted else []
+    releases = [state["instances"][each.server.name]["release"] for each in choices]
+    running = [dict(release["spec"]["flags"]).get("--cache-ram") if release else None for release in releases]
+    tenants = sizing.fit_steadily(wanted, running, sizing.beside_desktop(room, hardware), hardware) if wanted else []
     if tenants and not room.holds(tenants):
         (plan.problems if settings.memory_check else plan.warnings).append(advice.refusal(tenants, room))
     elif not state["compiling"]:

@@ -7,6 +7,7 @@ import ipaddress
 from ...module_utils._contracts.keys import key_tag
 from ...module_utils._contracts.spec import Spec
 from .._settings.reader import ServerSettings
+from .._settings.server_flags import kind_of
 from .result import Endpoint, InstancePlan, Node
 
 
@@ -34,6 +35,7 @@ def endpoint_of(spec: Spec, key_tags: list[str], node: Node, instance: str) -> E
         spec["gated"],
         spec["devices"],
         key_tags,
+        kind_of(dict(spec["flags"])),
         anonymous,
     )
 
@@ -42,7 +44,16 @@ def listed_endpoint(server: ServerSettings) -> Endpoint:
     """For a node that was not read."""
     key_tags, anonymous = list(map(key_tag, server.api_key)), server.allow_anonymous and not server.api_key
     return Endpoint(
-        server.alias, server.host, server.port, bool(server.tls_cert), server.parallel, True, [], key_tags, anonymous
+        server.alias,
+        server.host,
+        server.port,
+        bool(server.tls_cert),
+        server.parallel,
+        True,
+        [],
+        key_tags,
+        kind_of(server.args),
+        anonymous,
     )
 
 

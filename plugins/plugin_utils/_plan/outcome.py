@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from ...module_utils._contracts.jobs import Outcome
 from ...module_utils._contracts.probe import ProbeResult
 from .result import Endpoint, InstancePlan, NodePlan
 
@@ -22,7 +23,9 @@ class Progress:
     staged: bool = False  # it is ready for its batch
     releases: dict[str, str] = field(default_factory=dict)
     switched: bool = False
-    restarted: bool = False
+    uncertain: bool = False  # its switch has begun, and how that ended is not known
+    unreached: str = ""  # why the gateway cannot use its new servers
+    replaced: list[str] = field(default_factory=list)  # the instances that a rollback would bring back
     probes: dict[str, ProbeResult] = field(default_factory=dict)
 
 
@@ -45,7 +48,8 @@ class NodeOutcome(NamedTuple):
     keeps_old_keys: bool  # whether it was to get other keys, and has not
 
 
-def outcome_of(plan: NodePlan, progress: Progress, checking: bool = False) -> NodeOutcome:
+def outcome_of(plan: NodePlan, progress: Progress, checking: bool = False, settled: bool = False) -> NodeOutcome:
+    """`settled` says that no more switches will begin in this run."""
     going = not plan.problems and (progress.staged or checking)
     failure = "refused" if plan.problems else progress.failure
     if not failure and not going and "switch" in plan.work:
@@ -53,7 +57,7 @@ def outcome_of(plan: NodePlan, progress: Progress, checking: bool = False) -> No
     servers, endpoints, keeps_old_keys = [], [], False
     for name, instance in plan.instances.items():
         old, new, done = instance.running, instance.wanted, progress.switched
-        endpoints += [new] if new and going else []
+        endpoints += [new] if new and (done or progress.uncertain or (going and not settled and not failure)) else []
         endpoints += [old] if old and not (done and (new or instance.leaving)) else []
         keeps_old_keys |= bool(old and new and old.key_tags != new.key_tags and not done and not checking)
         if (endpoint := (new if done else None) or old or new) and not instance.leaving:
@@ -68,7 +72,7 @@ def intended_outcome(plan: NodePlan) -> NodeOutcome:
 
 
 def _state(instance: InstancePlan, probe: ProbeResult | None, done: bool, failure: Failure | None) -> State:
-    if failure in ("failed", "unreachable"):
+    if failure == "unreachable" or (failure == "failed" and (instance.wanted or not probe)):
         return "failed"
     if instance.wanted and not done and not failure:
         return "pending" if probe else "down" if instance.running else "new"
@@ -77,3 +81,18 @@ def _state(instance: InstancePlan, probe: ProbeResult | None, done: bool, failur
 
 def state_of(probe: ProbeResult) -> State:
     return "asleep" if probe["asleep"] else "busy" if probe["busy"] else "answering"
+
+
+def note_outcome(progress: Progress, job: str, outcome: Outcome) -> None:
+    if job in ("switch", "settle"):
+        # The job's own errors have a kind, and come after its undo. Any other says only that the job was lost.
+        progress.uncertain = "error" in outcome and "error_kind" not in outcome
+        progress.switched = "error" not in outcome
+    if "error" in outcome:
+        progress.probes, progress.replaced = {}, []
+        return
+    progress.probes.update(outcome.get("probes", {}))
+    if job == "release":
+        progress.staged, progress.releases = True, outcome["releases"]
+    elif job == "switch":
+        progress.replaced, progress.failure = outcome["replaced"], None

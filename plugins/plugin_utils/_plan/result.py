@@ -19,6 +19,17 @@ from .._sharing.rounds import Want
 Lookup = Union[Resolution, str]  # what a model's name means, or why that could not be found out
 
 
+class Certificate(NamedTuple):
+    """As it stands at the time of the run, for one host."""
+
+    serial: int
+    last_day: str
+    days_left: int
+    has_begun: bool
+    names: list[str]
+    covers_host: bool
+
+
 @dataclass(frozen=True)
 class Node:
     """A node as it was read."""
@@ -30,6 +41,7 @@ class Node:
     mistakes: Sequence[Mistake] = ()
     warnings: Sequence[str] = ()
     lookups: Mapping[str, Lookup] = field(default_factory=dict)  # by instance
+    certificates: Mapping[str, Certificate] = field(default_factory=dict)  # by PEM text
 
 
 class Endpoint(NamedTuple):
@@ -43,6 +55,7 @@ class Endpoint(NamedTuple):
     gated: bool
     devices: list[str]
     key_tags: list[str]
+    kind: str  # completion, embedding or rerank
     anonymous: bool  # it is meant to be used without a key. A server on loopback may merely have none
 
 
@@ -53,6 +66,16 @@ class InstancePlan:
     command: list[str] = field(default_factory=list)  # likewise
     wanted: Endpoint | None = None  # if it is to switch
     leaving: bool = False
+
+    @property
+    def needs_new_route(self) -> bool:
+        old, new = self.running, self.wanted
+        if not old or not old.gated:
+            return False
+        if not new:
+            return self.leaving
+        locks_out = bool(old.key_tags and new.key_tags) and set(old.key_tags).isdisjoint(new.key_tags)
+        return locks_out or (old.alias, old.host, old.port, old.tls) != (new.alias, new.host, new.port, new.tls)
 
 
 class AgentWork(TypedDict):
@@ -139,7 +162,7 @@ class Plan:
 class NodePlan(Plan):
     work: Work = field(default_factory=Work)
     instances: dict[str, InstancePlan] = field(default_factory=dict)
-    serving: list[str] = field(default_factory=list)  # the models that a restart would take from clients
+    taking_over: list[str] = field(default_factory=list)  # the models that another service has clients for
     recoveries: list[str] = field(default_factory=list)  # the steps that only restart a server that is down
     unresolved: list[str] = field(default_factory=list)  # steps for the models that were not looked up
 
@@ -147,6 +170,21 @@ class NodePlan(Plan):
     def pending(self) -> list[str]:
         """The instances that are to switch."""
         return [name for name, instance in self.instances.items() if instance.wanted]
+
+    @property
+    def serving(self) -> list[str]:
+        """The models that a restart would take from clients."""
+        return [*(x.running.alias for x in self.instances.values() if x.running and x.probe), *self.taking_over]
+
+    @property
+    def will_serve(self) -> list[str]:
+        staying = [x.wanted or (x.running if x.probe else None) for x in self.instances.values() if not x.leaving]
+        return [endpoint.alias for endpoint in staying if endpoint]
+
+    @property
+    def needs_new_routes(self) -> bool:
+        """Whether a gateway that stayed as it is would lose one of the node's servers."""
+        return any(instance.needs_new_route for instance in self.instances.values())
 
     @property
     def drift(self) -> list[str]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from ...module_utils._contracts.spec import returning_spec
 from . import node_files, staging, switch
 from .endpoints import endpoint_of, running_instances
@@ -9,10 +11,18 @@ from .result import InstancePlan, Node, NodePlan
 from .spec import diff, differences
 
 
-def plan_rollback(node: Node) -> NodePlan:
+def plan_rollback(node: Node, chosen: Collection[str] | None = None) -> NodePlan:
+    """`chosen` has the instances that llama_undo names on this node, if it is set."""
     plan = NodePlan(node.address, instances=running_instances(node))
     down, rolled_back = [], False
+    plan.problems += [
+        f"llama_undo names the instance {x}, which this node does not have."
+        for x in chosen or ()
+        if x not in plan.instances
+    ]
     for name, found in node.state["instances"].items():
+        if chosen is not None and name not in chosen:
+            continue
         current, previous = found["release"], found["previous"]
         rolled_back |= bool(found["rejected"])
         if current and previous and not found["rejected"]:  # a second rollback must not undo the first
@@ -27,13 +37,12 @@ def plan_rollback(node: Node) -> NodePlan:
                 f"The instance {name} has nothing to return to, and does not answer. {found['trouble']['message']}"
             )
     if plan.pending:
-        plan.serving = switch.models_served(node.state)
         plan.work["previous"] = plan.pending
-        plan.switch()["rolling_back"] = True
+        plan.switch().update({"rolling_back": True, "sensible": dict.fromkeys(plan.pending, False)})
         switch.plan_bystanders(plan, list(plan.instances))
         if agent := node_files.agent_work(node.state["agents"]):
             plan.work["agent"] = agent
             plan.steps.append(staging.INSTALL_AGENT)
-    elif down or not rolled_back:
+    elif (down or not rolled_back) and (chosen is None or chosen) and not plan.problems:
         plan.problems += down or ["This node has no previous release to return to."]
     return plan

@@ -6,7 +6,7 @@ from ...module_utils._base import layout
 from ...module_utils._base.sizes import human_size
 from ...module_utils._contracts.jobs import ReleaseOrder
 from ...module_utils._contracts.keys import key_tag
-from ...module_utils._contracts.spec import Spec
+from ...module_utils._contracts.spec import Spec, serves_alike
 from ...module_utils._contracts.state import NodeState, ReleaseState, port_refusal
 from ...module_utils._contracts.tuning import OLLAMA
 from .._memory.sizing import Tenant
@@ -20,10 +20,6 @@ from .spec import diff, differences, make_spec
 
 def unlisted(settings: NodeSettings, state: NodeState) -> list[str]:
     return [name for name in state["instances"] if name not in {server.name for server in settings.instances}]
-
-
-def models_served(state: NodeState) -> list[str]:
-    return [found["probe"]["model"] for found in state["instances"].values() if found["probe"]]
 
 
 def plan_unlisted(plan: NodePlan, settings: NodeSettings, state: NodeState) -> None:
@@ -47,7 +43,7 @@ def plan_port(plan: NodePlan, server: ServerSettings, settings: NodeSettings, st
         return
     allowed = settings.take_over or (settings.stop_ollama and owner["unit"] == OLLAMA)
     if allowed and owner["unit"] and not owner["instance"]:
-        plan.serving.append(server.alias)  # it has clients of its own, so it too is replaced in batches
+        plan.taking_over.append(server.alias)  # it has clients of its own, so it too is replaced in batches
         plan.switch().setdefault("take_over", {})[server.name] = owner["unit"]
         plan.steps.append(f"stop and disable {owner['unit']}, which holds port {server.port}")
     else:
@@ -74,7 +70,7 @@ def plan_release(plan: NodePlan, choice: Choice, tenant: Tenant, node: Node) -> 
     found = state["instances"][server.name]
     release, rejected = found["release"], found["rejected"]
     spec = make_spec(tenant, choice.engine, choice.pin, state["hardware"], settings)
-    was_rejected = rejected and rejected["spec"] == spec and "environment" not in rejected["other_secrets"]
+    was_rejected = rejected and serves_alike(rejected["spec"], spec) and "environment" not in rejected["other_secrets"]
     if release and was_rejected and not settings.force:
         plan.problems.append(
             f"The instance {server.name} was rolled back from these settings. Change them, or set llama_force=true. "
@@ -90,6 +86,8 @@ def plan_release(plan: NodePlan, choice: Choice, tenant: Tenant, node: Node) -> 
     plan.instances.setdefault(server.name, InstancePlan()).wanted = wanted
     order = ReleaseOrder(instance=server.name, spec=spec, pin=choice.pin, memory=tenant.memory)
     plan.work.setdefault("releases", []).append(order)
+    if settings.force or (found["probe"] and found["probe"]["sensible"]):
+        request.setdefault("sensible", {})[server.name] = not settings.force
     if found["active"] and not found["probe"]:
         request.setdefault("failing", {})[server.name] = found["invocation"]
     if node_files.needs_trial(layout.UNIT_TEMPLATE, state):
@@ -104,7 +102,9 @@ def plan_release(plan: NodePlan, choice: Choice, tenant: Tenant, node: Node) -> 
 def plan_bystanders(plan: NodePlan, instances: list[str]) -> None:
     """A compile or a load beside an instance can make it run out of memory, so it is checked again too."""
     pending = plan.pending
-    if pending and (bystanders := [name for name in instances if name not in pending]):
+    if pending and (
+        bystanders := [x for x in instances if x not in pending and x in plan.instances and plan.instances[x].probe]
+    ):
         plan.switch()["bystanders"] = bystanders
 
 

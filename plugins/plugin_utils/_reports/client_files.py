@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import json
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypedDict
 from urllib.parse import quote, urlsplit
 
 import yaml
 
+from ...module_utils._base.errors import FleetError
+from ...module_utils._contracts.keys import key_tag
 from .._plan.endpoints import listed_endpoint
 from .._settings.reader import ServerSettings
-from .._settings.values import is_false
+from .._settings.server_flags import kind_of
 from .clients import GatewayEntry, Route, Server, routes_of, server_of
 
 ENV_FILE = "openai.env"
@@ -60,20 +62,49 @@ class Keys:
 
 def listed_server(node: str, address: str, settings: ServerSettings) -> Server:
     """A server as the inventory describes it."""
-    on = [flag for flag, value in settings.args.items() if value is None or not is_false(value)]
-    kind = "rerank" if "--rerank" in on else "embedding" if "--embeddings" in on else "completion"
-    return server_of(node, address, settings.name, listed_endpoint(settings))._replace(kind=kind)
+    return server_of(node, address, settings.name, listed_endpoint(settings))._replace(
+        kind=kind_of(settings.args), key_tags=()
+    )
 
 
-def best_known(listed: Sequence[Server], gateway_hosts: Sequence[str], earlier: Known, now: Known) -> Known:
-    """All that the inventory lists, each as it was last seen."""
+def best_known(
+    listed: Sequence[Server], gateway_hosts: Sequence[str], earlier: Known, now: Known, nodes: Collection[str] = ()
+) -> Known:
+    """All that the inventory lists or that answers, each as it was last seen. `nodes` are those of the inventory."""
     seen = {(each.node, each.instance): each for each in [*earlier.servers, *now.servers] if each.context}
-    servers = []
+    servers = {}
     for described in listed:
         server = seen.get((described.node, described.instance), described)
-        servers.append(server._replace(kind=server.kind or described.kind))
+        servers[server.node, server.instance] = server._replace(kind=server.kind or described.kind)
+    # A node that did not answer in this run keeps what it had, even if its settings no longer describe that.
+    answered = {each.node for each in now.servers}
+    for server in [
+        *now.servers,
+        *(each for each in earlier.servers if each.node in nodes and each.node not in answered),
+    ]:
+        servers.setdefault((server.node, server.instance), server)
     gateways = {each.node: each for each in [*earlier.gateways, *now.gateways]}
-    return Known(servers, [gateways[host] for host in gateway_hosts if host in gateways])
+    return Known(list(servers.values()), [gateways[host] for host in gateway_hosts if host in gateways])
+
+
+def working_keys(fleet: Known, candidates: Mapping[str, Mapping[str, list[str]]]) -> Keys:
+    """For each server, the first key of the inventory that it accepts, and its gateway too if one key does both."""
+    chosen = {}
+    for server in fleet.servers:
+        of_node = candidates.get(server.node, {})
+        keys = (
+            [*of_node.get(server.instance, []), *(key for each in of_node.values() for key in each)]
+            if server.keyed
+            else [""]
+        )
+        keys = [key for key in keys if not server.key_tags or key_tag(key) in server.key_tags]
+        if not keys:
+            raise FleetError(f"The inventory has no key that {server.node}/{server.instance} accepts.")
+        gates = [each.key_tags for each in fleet.gateways if each.key_tags and server.model in each.models]
+        chosen[server.node, server.instance] = next(
+            (x for x in keys if all(key_tag(x) in tags for tags in gates)), keys[0]
+        )
+    return Keys(chosen)
 
 
 def recall(folder: Path) -> Known:
@@ -90,11 +121,11 @@ def render(folder: Path, fleet: Known, keys: Keys) -> ClientFiles:
     routes = routes_of(*fleet)
     record = {name: [each._asdict() for each in members] for name, members in fleet._asdict().items()}
     secret = {name: key for key, name in keys.files.items()}
+    secret[RECORD] = json.dumps(record, indent=2) + "\n"  # it holds hashes of keys
     secret[ENV_FILE] = env_file(routes[0], keys)
     public = {
         "opencode.json": json.dumps(opencode(routes, keys, folder), indent=2, ensure_ascii=False) + "\n",
         "prometheus.yml": yaml.safe_dump(prometheus(fleet, keys), sort_keys=False),
-        RECORD: json.dumps(record, indent=2) + "\n",
     }
     return ClientFiles(secret, public)
 

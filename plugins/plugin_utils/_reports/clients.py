@@ -33,6 +33,7 @@ class Server(NamedTuple):
     node_only: bool  # it listens on the loopback of another machine
     context: int = 0  # until it has answered
     kind: str = ""  # the probe of a busy or sleeping server does not tell
+    key_tags: Sequence[str] = ()  # of the keys that it was seen to accept
 
 
 class GatewayEntry(NamedTuple):
@@ -40,6 +41,7 @@ class GatewayEntry(NamedTuple):
     url: str
     keyed: bool
     models: list[str]
+    key_tags: Sequence[str] = ()
 
 
 class Route(NamedTuple):
@@ -54,7 +56,7 @@ class Route(NamedTuple):
 def server_of(node: str, address: str, name: str, endpoint: Endpoint) -> Server:
     node_only = endpoint.host.startswith(_LOOPBACK) and not address.startswith(_LOOPBACK)
     url = url_of(address, endpoint.host, endpoint.port, endpoint.tls)
-    return Server(node, name, endpoint.alias, url, bool(endpoint.key_tags), node_only)
+    return Server(node, name, endpoint.alias, url, bool(endpoint.key_tags), node_only, key_tags=endpoint.key_tags)
 
 
 def answering(node: str, outcome: NodeOutcome) -> list[Server]:
@@ -69,9 +71,12 @@ def answering(node: str, outcome: NodeOutcome) -> list[Server]:
 
 
 def gateway_of(node: str, gateway: Gateway) -> GatewayEntry:
-    settings, routes = gateway.settings, gateway.state["routes"]
-    url = url_of(gateway.address, "0.0.0.0", settings.gateway_port, bool(settings.tls_cert))
-    return GatewayEntry(node, url, bool(accepted_keys(routes)), sorted({route["model"] for route in routes}))
+    listener, routes = gateway.listener, gateway.state["routes"]
+    url, key_tags = (
+        url_of(gateway.address, listener["host"] or "0.0.0.0", listener["port"], listener["tls"]),
+        accepted_keys(routes),
+    )
+    return GatewayEntry(node, url, bool(key_tags), sorted({route["model"] for route in routes}), key_tags)
 
 
 def routes_of(servers: Sequence[Server], gateways: Sequence[GatewayEntry]) -> list[Route]:

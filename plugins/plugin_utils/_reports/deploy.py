@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import shlex
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ...module_utils._contracts.probe import gpus_in_use
 from .._plan.endpoints import url_of
-from .._plan.outcome import NodeOutcome, ServerOutcome
+from .._plan.outcome import NodeOutcome, Progress, ServerOutcome
 from .._plan.result import NodePlan
 
 
@@ -56,3 +57,28 @@ def after_a_refusal(plan: NodePlan, rotating: bool) -> str:
     return f"Nothing was changed{f', and {who} still serving' if serving else ''}." + (
         f"\n{OLD_KEYS}" if rotating else ""
     )
+
+
+def undo_advice(plans: Mapping[str, NodePlan], progress: Mapping[str, Progress], inventories: Sequence[str]) -> str:
+    """How to undo what a rollout has done before it stopped, and no more."""
+    switched = {node: plan for node, plan in plans.items() if progress[node].switched and "previous" not in plan.work}
+    replaced = [f"{node}/{name}" for node in switched for name in progress[node].replaced]
+    others = [
+        f"{node}/{name}"
+        for node, plan in switched.items()
+        for name, x in plan.instances.items()
+        if x.leaving or (x.wanted and (not x.running or x.running.key_tags != x.wanted.key_tags))
+    ]
+    lines = []
+    if replaced:
+        command = ["ansible-playbook", "llamafleet.llamacpp.rollback", *(f"--inventory={each}" for each in inventories)]
+        lines += [
+            "To undo the switches that succeeded:",
+            f"  {shlex.join([*command, '-e', 'llama_undo=' + ','.join(replaced)])}",
+        ]
+    if others:
+        lines.append(
+            f"The run also added, removed or changed the keys of {', '.join(others)}. "
+            "To undo that, run site.yml with the earlier inventory."
+        )
+    return "\n".join(lines)

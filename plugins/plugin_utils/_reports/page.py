@@ -29,14 +29,14 @@ _BENCH_CHARTS = {
 }
 
 
-def status_page(nodes: Sequence[HostStatus], time: datetime) -> str:
+def status_page(nodes: Sequence[HostStatus], time: datetime, left_out: Sequence[str] = ()) -> str:
     nodes = sorted(nodes, key=lambda node: (node["healthy"], not (node["drift"] or node["refusals"])))
     instances = [(node, each) for node in nodes for each in node["instances"]]
     speeds = [(label(node, each), each, each["tokens_per_second"]) for node, each in instances]
     return _render(
         title="Fleet status",
         time=time,
-        verdict=status_text.verdict(nodes),
+        verdict=status_text.verdict(nodes) + (f". {status_text.part_of_the_fleet(left_out)}" if left_out else ""),
         well=all(node["healthy"] for node in nodes),
         states=Counter(each["state"] for _node, each in instances),
         findings=status_text.findings_of(nodes),

@@ -7,14 +7,17 @@ from typing import TypedDict, cast
 
 from ...module_utils._base.layout import Instance
 from ...module_utils._contracts.probe import gpus_in_use
-from ...module_utils._contracts.routes import UNIT, GatewayState
+from ...module_utils._contracts.routes import UNIT
 from ...module_utils._contracts.state import InstanceState, ReleaseState, Trouble
+from .._gateway.plan import Gateway, GatewayPlan
 from .._gateway.routes import described
 from .._memory.footprint import Load, footprint
 from .._memory.sizing import room_of
+from .._plan.certificates import why_invalid
 from .._plan.outcome import Progress, state_of
-from .._plan.result import Node, NodePlan
+from .._plan.result import Certificate, Node, NodePlan
 from .._platforms.engine import describe
+from .sense import sense_warning
 
 FORMAT = 1
 UNHEALTHY = ("down", "absent", "unreachable", "failed")
@@ -60,7 +63,10 @@ def status_of(name: str, node: Node, plan: NodePlan) -> HostStatus:
         _instance(each, found, each in listed, telemetry["memory_used"].get(each) if telemetry else None)
         for each, found in state["instances"].items()
     ] or [_blank("default", "absent", "It is not installed. Correct the settings, and run site.yml.")]
-    status["healthy"] = not any(each["state"] in UNHEALTHY for each in status["instances"])
+    for row, found in zip(status["instances"], state["instances"].values()):
+        if found["release"] and row["state"] != "retired":
+            row["problem"] = row["problem"] or _invalid(node.certificates.get(found["release"]["certificate"]))
+    status["healthy"] = not any(each["problem"] for each in status["instances"])
     on_card = any(found["release"] and found["release"]["memory"]["gpu"] for found in state["instances"].values())
     status["room"] = room.main + (room.gpu if on_card else 0)
     if telemetry:
@@ -70,6 +76,10 @@ def status_of(name: str, node: Node, plan: NodePlan) -> HostStatus:
     status["drift"] = None if node.mistakes else plan.drift
     status["refusals"] = list(dict.fromkeys([each.message for each in node.mistakes] or plan.problems))
     status["warnings"] = list(node.warnings if node.mistakes else plan.warnings)
+    probes = {each: found["probe"] for each, found in state["instances"].items() if found["probe"]}
+    status["warnings"] += filter(
+        None, (sense_warning(each, probe, state["hardware"]) for each, probe in probes.items())
+    )
     return status
 
 
@@ -88,8 +98,17 @@ def without_servers(name: str) -> HostStatus:
     )
 
 
-def with_gateway(host: HostStatus, found: GatewayState) -> HostStatus:
-    """A gateway is one more row of its host. It is healthy while it has a server for each of its models."""
+def _invalid(certificate: Certificate | None) -> str | None:
+    fault = certificate and why_invalid(certificate)
+    return f"Its certificate {fault}, so clients refuse it. Renew llama_tls_cert, and run site.yml." if fault else None
+
+
+def with_gateway(host: HostStatus, gateway: Gateway, plan: GatewayPlan) -> HostStatus:
+    """A gateway is one more row of its host. It is healthy while it has a server for each of its models.
+
+    Its plan is made from what the nodes run now, so the steps say where its routes or keys differ from that.
+    """
+    found = gateway.state
     routes, statuses, log = found["routes"], found["statuses"], f"journalctl -u {UNIT}"
     reached = [route for route in routes if statuses.get(route["server"], "").startswith("UP")]
     missed = [
@@ -106,11 +125,13 @@ def with_gateway(host: HostStatus, found: GatewayState) -> HostStatus:
         fix = "Repair their nodes, open their ports to the gateway, or run site.yml if a model has left the fleet."
         row = _blank(GATEWAY, "down", f"It has no server for {', '.join(unserved)}. {fix}")
     else:
-        row = _blank(GATEWAY, "routing", None)
+        row = _blank(GATEWAY, "routing", _invalid(gateway.certificates.get(found["certificate"])))
     return {
         **host,
-        "healthy": host["healthy"] and row["state"] not in UNHEALTHY,
-        "warnings": [*host["warnings"], *missed],
+        "healthy": host["healthy"] and not row["problem"],
+        "drift": [*(host["drift"] or []), *plan.steps] if plan.steps else host["drift"],
+        "refusals": list(dict.fromkeys([*host["refusals"], *plan.problems])),
+        "warnings": [*host["warnings"], *missed, *plan.warnings],
         "instances": [*host["instances"], {**row, "engine": "HAProxy", "log": log if routes else None}],
     }
 

@@ -55,9 +55,7 @@ def label(node: HostStatus, instance: InstanceStatus) -> str:
 
 def verdict(hosts: Sequence[HostStatus]) -> str:
     rows = [
-        (host["name"], each["name"] == GATEWAY, each["state"] in UNHEALTHY)
-        for host in hosts
-        for each in host["instances"]
+        (host["name"], each["name"] == GATEWAY, bool(each["problem"])) for host in hosts for each in host["instances"]
     ]
     sentences = []
     for kind in ("node", "gateway"):
@@ -133,3 +131,8 @@ def _paragraph(finding: Finding) -> str:
     heading = f"{finding.level.upper()} {', '.join(finding.names)}"
     lines = [heading, *(f"  {line}" for line in finding.text.splitlines())]
     return "\n".join(textwrap.fill(line, WIDTH, subsequent_indent="    ", break_on_hyphens=False) for line in lines)
+
+
+def part_of_the_fleet(left_out: Sequence[str]) -> str:
+    more = f" and {len(left_out) - 3} more" if len(left_out) > 3 else ""
+    return f"This is only a part of the fleet: it leaves out {', '.join(left_out[:3])}{more}."

@@ -16,6 +16,7 @@ from .model_source import default_alias, parse_mmproj, parse_model
 from .values import BadValueError
 
 PREFIX = "llama_"
+MISSPELT_PREFIXES = ("lama_", "lamma_", "llamma_", "llma_", "llam_")
 HUB = "https://huggingface.co"
 
 Values = dict[str, Any]  # variables by name, as Ansible gives them and until they are fields of the settings
@@ -69,6 +70,7 @@ class ServerSettings:
 
 @dataclass(frozen=True)
 class GatewaySettings:
+    gateway_host: str
     gateway_port: int
     tls_cert: str
     tls_key: str
@@ -89,6 +91,7 @@ class NodeSettings:
     remove_instances: bool
     remove_models: bool
     serial: list[str]
+    undo: list[str]
     output_dir: str
     client_settings: bool
     power_mode: str
@@ -116,6 +119,8 @@ _CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "image": values.matching(r"\w[\w./:@-]{0,499}", "Write an image as you would for `docker pull`."),
     "host": values.address,
     "port": values.number(1024, 65535),
+    "gateway_host": lambda value: "" if values.address(value) == "0.0.0.0" else values.address(value),
+    "undo": values.instance_list,
     "gateway_port": values.number(1, 65535),
     "api_key": values.keys,
     "ctx_size": values.context_size,
@@ -140,6 +145,7 @@ _EMPTY = {
     **{name: {} for name in _MERGED},
     "api_key": [],
     "cuda_architectures": [],
+    "undo": [],
     "serial": ["1", "25%"],
     "bandwidth_limit": 0,
 }
@@ -157,6 +163,16 @@ _OTHER_NAMES = {
     "model_path": "model",
     "key": "api_key",
     "token": "hf_token",
+    "tls_certificate": "tls_cert",
+    "tls_private_key": "tls_key",
+    "ssl_cert": "tls_cert",
+    "ssl_certificate": "tls_cert",
+    "ssl_key": "tls_key",
+}
+# Settings that only some engines read, each with what it needs.
+_CONDITIONAL: dict[str, tuple[str, Callable[[ServerSettings], bool]]] = {
+    "image": ("llama_runtime=docker", lambda server: server.runtime == "docker"),
+    "engine_path": ("llama_engine=existing", lambda server: server.engine == "existing"),
 }
 
 
@@ -187,6 +203,7 @@ class Reader:
         self._report_unknown(name for name in variables if name not in role_data.OPTIONS)
         own = self._typed(variables)
         instances = [self._server(name, own, overrides) for name, overrides in self._instances(own).items()]
+        self._report_unused(own, instances)
         ports = [] if "port" in self._wrong else [server.port for server in instances]
         for port in sorted({port for port in ports if ports.count(port) > 1}):
             names = " and ".join(server.name for server in instances if server.port == port)
@@ -240,10 +257,21 @@ class Reader:
     def _report_unknown(self, names: Iterable[str]) -> None:
         for name in names:
             nearest = _nearest(name, 0.8)
-            if nearest:
+            if not name.lower().startswith(PREFIX):
+                self.warnings += (
+                    [f"{name} is not a setting, and has no effect. Did you mean {nearest}?"] if nearest else []
+                )
+            elif nearest:
                 self._note(nearest, f"{name} is not a setting. Did you mean {nearest}?")
             else:  # it may well be a variable of the user's own
-                self.warnings.append(f"{name} is not a setting, and has no effect. The nearest is {_nearest(name, 0)}.")
+                self.warnings.append(
+                    f"{name} is not a setting, and has no effect. A flag of llama-server belongs in llama_args."
+                )
+
+    def _report_unused(self, own: Values, instances: list[ServerSettings]) -> None:
+        for name, (needs, is_used) in _CONDITIONAL.items():
+            if name in own and own[name] != self._defaults.get(name) and instances and not any(map(is_used, instances)):
+                self.warnings.append(f"{PREFIX}{name} has no effect without {needs}.")
 
     def _instances(self, own: Values) -> dict[str, Values]:
         listed = own.get("instances", {"default": {}})
@@ -261,7 +289,11 @@ class Reader:
             variables = {PREFIX + str(key).removeprefix(PREFIX): value for key, value in (settings or {}).items()}
             for key in [key for key in variables if key[len(PREFIX) :] not in _SERVER_FIELDS]:
                 known = key in role_data.OPTIONS
-                mistake = "belongs to the whole node." if known else f"is not a setting. Try {_nearest(key, 0)}."
+                mistake = (
+                    "belongs to the whole node."
+                    if known
+                    else f"is not a setting.{f' Did you mean {near}?' if (near := _nearest(key, 0.8)) else ''}"
+                )
                 self._note("instances", f"{where}{key} {mistake}")
             instances[str(name)] = self._typed(variables, where)
         return instances
@@ -339,7 +371,7 @@ def _layered(below: Values, above: Values) -> Values:
 
 def _nearest(name: str, cutoff: float) -> str | None:
     names = {**_OTHER_NAMES, **{known[len(PREFIX) :]: known[len(PREFIX) :] for known in role_data.OPTIONS}}
-    written = name.lower().removeprefix(PREFIX)
+    written = name.lower().partition("_")[2]
     swapped = [known for known in names if sorted(known) == sorted(written)]  # difflib rates these poorly
     matches = swapped or difflib.get_close_matches(written, names, n=1, cutoff=cutoff)
     return PREFIX + names[matches[0]] if matches else None

@@ -156,3 +156,9 @@ def _words_of(item: Any) -> list[str]:
     if not together:
         return [str(item)]
     return [together[1], *([together[2]] if together[2].startswith(("{", "[")) else values.shell_words(together[2]))]
+
+
+def kind_of(flags: Flags) -> str:
+    """What a server with these flags computes, in the probe's words."""
+    on = [flag for flag, value in flags.items() if value is None or not values.is_false(value)]
+    return "rerank" if "--rerank" in on else "embedding" if "--embeddings" in on else "completion"

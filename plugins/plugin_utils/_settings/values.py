@@ -256,3 +256,11 @@ def batch_sizes(value: Any) -> list[str]:
     if not sizes or not all(re.fullmatch(r"[1-9][0-9]{0,5}%?", size) for size in sizes):
         raise BadValueError(f"is {value!r}. Write a number of nodes, a percentage, or a list such as [1, '25%'].")
     return sizes
+
+
+def instance_list(value: Any) -> list[str]:
+    value = structured(value)
+    items = [str(each).strip() for each in (value if isinstance(value, list) else str(value).split(","))]
+    if not all(re.fullmatch(r".+/[^/]+", each) for each in items):
+        raise BadValueError(f"is {value!r}. Write node/instance, such as orin-01/default, with commas between them.")
+    return items

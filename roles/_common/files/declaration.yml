@@ -431,10 +431,18 @@ settings:
     default: false
     roles: [service]
   llama_force:
-    description: Allow deploying the same settings again after C(rollback.yml) has undone them.
+    description: >-
+      Allow deploying the same settings again after C(rollback.yml) has undone them.
+      It also allows a change after which the model makes no sense, and a data folder whose disk is not mounted.
     type: bool
     default: false
     roles: [service]
+  llama_undo:
+    description: >-
+      The only instances that C(rollback.yml) returns, written as V(orin-01/default,orin-02/chat).
+      A rollout that stops halfway prints the value that undoes it.
+    type: raw
+    roles: []
   llama_remove_instances:
     description: Remove a node's instances that are no longer in the inventory.
     type: bool
@@ -452,7 +460,9 @@ settings:
     type: raw
     roles: [tuning, service]
   llama_output_dir:
-    description: The folder on the controller for reports. By default, the folder C(output) beside the inventory.
+    description: >-
+      The folder on the controller for reports. By default it is C(output) beside the inventory, or C(.output) if
+      C(-i) names a folder, since Ansible would read the reports as inventories.
     type: str
     roles: [service]
   llama_client_settings:
@@ -461,6 +471,10 @@ settings:
     default: false
     roles: [service]
 
+  llama_gateway_host:
+    description: The address on which the gateway listens. By default it listens on all IPv4 addresses.
+    type: str
+    roles: [gateway]
   llama_gateway_port:
     description: The port on which the gateway listens. A gateway is a host in the group C(llama_gateway).
     type: int

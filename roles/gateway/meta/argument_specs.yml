@@ -23,6 +23,9 @@ argument_specs:
         description: The private key of O(llama_tls_cert), as PEM text or as the path of a file on the
           controller. It must not be encrypted.
         type: str
+      llama_gateway_host:
+        description: The address on which the gateway listens. By default it listens on all IPv4 addresses.
+        type: str
       llama_gateway_port:
         description: The port on which the gateway listens. A gateway is a host in the group C(llama_gateway).
         type: int

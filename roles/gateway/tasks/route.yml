@@ -1,6 +1,7 @@
 ---
 - name: Compare the gateway's routes with the nodes' servers
   llamafleet.llamacpp._gateway:
+    step: compare
   register: _gateway_plan
 
 - name: Configure the gateway
@@ -9,5 +10,5 @@
 
 - name: Check that the gateway can reach the healthy servers
   llamafleet.llamacpp._gateway:
-    prove: true
+    step: prove
   become: true

@@ -61,6 +61,7 @@ llama_share: true
 llama_bandwidth_limit:
 llama_take_over: false
 llama_force: false
+llama_undo:
 llama_remove_instances: false
 llama_remove_models: false
 llama_serial:
@@ -68,6 +69,7 @@ llama_output_dir:
 llama_client_settings: false
 
 # The gateway
+llama_gateway_host:
 llama_gateway_port: 8000
 
 # Tuning

@@ -243,7 +243,9 @@ argument_specs:
         type: bool
         default: false
       llama_force:
-        description: Allow deploying the same settings again after C(rollback.yml) has undone them.
+        description: Allow deploying the same settings again after C(rollback.yml) has undone them. It
+          also allows a change after which the model makes no sense, and a data folder whose disk is not
+          mounted.
         type: bool
         default: false
       llama_remove_instances:
@@ -255,8 +257,8 @@ argument_specs:
           C(serial). By default, one node first, and then a quarter of the nodes at a time.
         type: raw
       llama_output_dir:
-        description: The folder on the controller for reports. By default, the folder C(output) beside
-          the inventory.
+        description: The folder on the controller for reports. By default it is C(output) beside the inventory,
+          or C(.output) if C(-i) names a folder, since Ansible would read the reports as inventories.
         type: str
       llama_client_settings:
         description: Write configuration files for OpenCode, the OpenAI SDKs and Prometheus to O(llama_output_dir).

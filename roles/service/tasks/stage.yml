@@ -30,3 +30,8 @@
     start: release
   become: true
   when: "'switch' in _llama_plan.work"
+
+- name: Check the command lines against the engine, without writing a release
+  llamafleet.llamacpp._check:
+  become: true
+  when: "'check' in _llama_plan.work"

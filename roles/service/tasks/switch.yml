@@ -6,6 +6,10 @@
   register: _service_switch
   when: "'switch' in _llama_plan.work"
 
+- name: Prove the new servers through the gateway
+  ansible.builtin.include_tasks: settle.yml
+  when: _service_switch.held | default(false)
+
 - name: Use the new agent for the watchdog too, now that it has started every server
   ansible.builtin.import_role:
     name: llamafleet.llamacpp._common

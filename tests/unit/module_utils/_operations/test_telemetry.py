@@ -1,9 +1,4 @@
-import shutil
-
-import pytest
-
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._operations.telemetry import (
-    disk_free,
     memory_used,
     temperature,
 )
@@ -32,7 +27,3 @@ def test_the_server_is_the_largest_process_with_its_model(tmp_path):
         write(tmp_path / f"proc/{pid}", cmdline=f"{program}\0--model\0{model}\0", status=f"VmRSS:\t {size} kB\n")
     assert memory_used("/r/m.gguf", tmp_path) == 900 * 1024
     assert memory_used("/r/stopped.gguf", tmp_path) is None
-
-
-def test_a_missing_data_folder_has_the_space_of_its_parent(tmp_path):
-    assert disk_free(tmp_path / "not/yet") == pytest.approx(shutil.disk_usage(tmp_path).free, rel=0.1)

@@ -15,7 +15,9 @@ def instance(tmp_path, monkeypatch):
 
 
 def problem_of(instance, state):
-    return health.examine(instance, SimpleNamespace(without_secrets=str), {"ActiveState": state})["trouble"]
+    return health.examine(
+        instance, SimpleNamespace(without_secrets=str, spec={"data_dir": "/"}), {"ActiveState": state}
+    )["trouble"]
 
 
 @pytest.mark.parametrize("state", ["activating", "deactivating"])

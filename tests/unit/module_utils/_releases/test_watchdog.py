@@ -1,6 +1,12 @@
+from types import SimpleNamespace
+
 import pytest
 
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base import layout
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._releases import watchdog
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._releases.watchdog import observe
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._server.client import ProbeError
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._system import systemd
 
 
 def activity(requests=0, decoded=0, asleep=False):
@@ -29,3 +35,33 @@ def test_what_counts_as_a_stall(looks, stalled_since):
 
 def test_a_restart_begins_afresh():
     assert observe(observe(None, "first", None, 1), "second", None, 500)["stalled_since"] == 500
+
+
+@pytest.mark.parametrize(
+    ("log", "answers", "killed"),
+    [
+        ("all slots are idle", [], False),
+        ("srv send_error: task id = 3, error: Compute error.", [False, False], True),
+        ("srv send_error: task id = 3, error: the request exceeds the context", [True], False),
+        ("got exception: out of memory", [False, True], False),
+    ],
+    ids=["no error, so no probe", "fails every request", "a client's own mistake", "fails once"],
+)
+def test_a_server_that_fails_every_request_is_ended(tmp_path, monkeypatch, log, answers, killed):
+    logs, answers, commands = iter([log]), list(answers), []
+
+    def probe(*_arguments, **_options):
+        if not answers.pop(0):
+            raise ProbeError("server_error", "500")
+
+    server = SimpleNamespace(activity=lambda _seconds: activity())
+    release = SimpleNamespace(spec={"stall_timeout": 300}, server=lambda: server)
+    monkeypatch.setattr(layout, "RUN", tmp_path)
+    monkeypatch.setattr(watchdog.Release, "at", lambda _link: release)
+    monkeypatch.setattr(watchdog, "probe", probe)
+    monkeypatch.setattr(watchdog, "attempt", lambda _command: SimpleNamespace(stdout=next(logs, "")))
+    monkeypatch.setattr(systemd, "status", lambda _unit: {"ActiveState": "active", "InvocationID": "start"})
+    monkeypatch.setattr(systemd, "systemctl", lambda *words: commands.append(words[0]))
+    for _ in range(2):
+        watchdog.watch(layout.Instance("default"))
+    assert (commands, answers) == (["kill"] if killed else [], [])

@@ -104,7 +104,7 @@ def mock():
             "/props": PROPS,
             "/v1/models": {"data": [{"id": "coder", "aliases": ["coder", "gpt-4"]}]},
             "/v1/rerank": error(501, "not supported"),
-            "/embeddings": error(501, "not supported"),
+            "/v1/embeddings": error(501, "not supported"),
             "/completion": COMPLETION,
             "/v1/chat/completions": CHAT,
         }
@@ -190,6 +190,8 @@ def test_a_healthy_server(mock):
         "tokens": 8,
         "tokens_per_second": 21.5,
         "drafted": False,
+        "sensible": False,
+        "sense_answer": " Paris.",
     }
     body = sent(mock, "/completion")[0].body
     assert (body["n_predict"], body["ignore_eos"], body["cache_prompt"]) == (8, True, False)
@@ -252,8 +254,9 @@ def test_wait_for_port_waits_through_every_stage_of_a_start(mock, closed_port):
         ("/completion", {"content": "", "tokens_predicted": 0}, "no_tokens"),
         ("/v1/chat/completions", error(500, "Bad template"), "server_error"),
         ("/v1/chat/completions", {"usage": {"completion_tokens": 0}}, "no_tokens"),
-        ("/embeddings", [{"embedding": [[0.5, None]]}], "no_tokens"),
-        ("/embeddings", [{"embedding": [[0.0, 0.0]]}], "no_tokens"),
+        ("/v1/embeddings", {"data": [{"embedding": [0.5, None]}]}, "no_tokens"),
+        ("/v1/embeddings", {"data": [{"embedding": [0.0, 0.0]}]}, "no_tokens"),
+        ("/v1/embeddings", error(400, "Pooling type 'none' is not OAI compatible"), "no_pooling"),
         ("/v1/rerank", {"results": [{"relevance_score": None}]}, "no_tokens"),
     ],
 )
@@ -416,3 +419,18 @@ def test_an_idle_router_lists_what_it_could_load(mock):
 def test_a_router_that_is_still_loading(mock, model_props):
     make_router(mock, model_props, big="loading")
     assert failure(mock, timeout=0.3).kind == "loading"
+
+
+@pytest.mark.parametrize(
+    ("answers", "sensible"), [([" stone cloud"], True), (["?", " seven"], True), (["", ""], False), (["x", "y"], False)]
+)
+def test_a_model_makes_sense_if_it_continues_one_of_two_patterns(mock, answers, sensible):
+    mock.routes["/completion"] = in_turn(COMPLETION, *({**COMPLETION, "content": each} for each in answers))
+    result = run(mock)
+    assert (result["sensible"], result["sense_answer"]) == (sensible, answers[-1])
+
+
+@pytest.mark.parametrize(("second", "sensible"), [([0.5, 0.2], True), ([0.5, 0.1], False)])
+def test_embeddings_make_sense_if_they_differ(mock, second, sensible):
+    mock.routes["/v1/embeddings"] = in_turn(*({"data": [{"embedding": each}]} for each in ([0.5, 0.1], second)))
+    assert run(mock)["sensible"] is sensible

@@ -1,10 +1,12 @@
+import dataclasses
+
 import pytest
 
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._fleet.plan import Fleet, Listed, plan_fleet
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._fleet.plan import Fleet, plan_fleet
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway.routes import route_to
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan.outcome import Progress, outcome_of
-from unit import nodes
 from unit.fleets import gateway, running_gateway
-from unit.states import bare, node, serving
+from unit.states import ENDPOINT, bare, node, serving
 
 NAMES = ("a", "b")
 
@@ -28,7 +30,7 @@ def routed(plan):
 
 def test_a_fleet_that_is_as_it_should_be_has_no_steps():
     plan = plan_fleet(fleet())
-    assert ([each.steps for each in (*plan.nodes.values(), *plan.gateways.values())], plan.batches) == (
+    assert ([each.steps for each in (*plan.nodes.values(), *plan.gateways.values())], plan.rollout.order.batches) == (
         [[], [], []],
         [],
     )
@@ -36,13 +38,13 @@ def test_a_fleet_that_is_as_it_should_be_has_no_steps():
 
 def test_one_plan_has_the_work_the_batches_and_the_routes():
     plan = plan_fleet(fleet({name: {"llama_alias": "new"} for name in NAMES}))
-    assert (plan.batches, routed(plan)) == ([["a"], ["b"]], [("a", "new"), ("b", "new")])
+    assert (plan.rollout.order.batches, routed(plan)) == ([["a"], ["b"]], [("a", "new"), ("b", "new")])
 
 
 def test_a_mistake_fails_that_node_alone_and_it_keeps_its_route():
     plan = plan_fleet(fleet({"a": {"llama_alias": "new", "llama_model": "typo"}, "b": {"llama_alias": "new"}}))
     assert [bool(each.problems) for each in (*plan.nodes.values(), *plan.gateways.values())] == [True, False, False]
-    assert (plan.batches, routed(plan)) == ([["b"]], [("a", "tiny"), ("b", "new")])
+    assert (plan.rollout.order.batches, routed(plan)) == ([["b"]], [("a", "tiny"), ("b", "new")])
 
 
 def test_a_node_that_was_not_read_keeps_its_route():
@@ -50,9 +52,9 @@ def test_a_node_that_was_not_read_keeps_its_route():
     assert (routed(plan), plan.gateways["gate"].steps) == ([("a", "tiny"), ("b", "tiny")], [])
 
 
-def test_a_gateway_by_itself_routes_as_the_inventory_says():
-    outside = {"a": Listed("a", nodes.settings(), [])}
-    assert routed(plan_fleet(Fleet({}, {"gate": gateway(nodes=NAMES)}, outside=outside))) == [("a", "tiny")]
+def test_a_new_gateway_by_itself_routes_as_the_inventory_says():
+    new = dataclasses.replace(gateway(nodes=NAMES), listed=[route_to("a", "a", ENDPOINT, is_gateway=False)])
+    assert routed(plan_fleet(Fleet({}, {"gate": new}))) == [("a", "tiny")]
 
 
 @pytest.mark.parametrize(
@@ -68,7 +70,7 @@ def test_without_its_gateway_a_node_makes_only_changes_that_keep_its_route(chang
     both = fleet({"a": change, "b": {"llama_threads": 2}}).nodes
     refused = gateway({"haproxy": [2, 0]}, nodes=NAMES)
     for plan in map(plan_fleet, [Fleet(both, lost_gateways=["gate"]), Fleet(both, {"gate": refused})]):
-        assert ("gateway gate" in "".join(plan.nodes["a"].problems), plan.batches[-1]) == (held, ["b"])
+        assert ("gateway gate" in "".join(plan.nodes["a"].problems), plan.rollout.order.batches[-1]) == (held, ["b"])
 
 
 def test_a_later_batch_of_a_users_play_takes_the_engine_of_an_earlier_one():
@@ -85,3 +87,15 @@ def test_until_it_has_switched_a_node_has_both_its_endpoints():
         ["new", "tiny"],
         ["new"],
     ]
+
+
+def test_a_node_that_has_left_the_inventory_loses_its_route_with_a_warning():
+    left = dataclasses.replace(fleet().gateways["gate"], nodes=["a"])
+    plan = plan_fleet(Fleet({"a": read("a")}, {"gate": left}))
+    assert routed(plan) == [("a", "tiny")]
+    assert "b has left the inventory" in plan.gateways["gate"].warnings[0]
+
+
+def test_servers_of_different_kinds_do_not_share_a_name():
+    plan = plan_fleet(fleet({"a": {"llama_args": "--embeddings"}}))
+    assert ("both are named tiny" in plan.nodes["a"].problems[0], plan.nodes["b"].problems) == (True, [])

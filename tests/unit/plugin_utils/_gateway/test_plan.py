@@ -16,11 +16,11 @@ from unit.states import ENDPOINT
 ROUTES = [route_to("orin", "orin.example", ENDPOINT, is_gateway=False)]
 
 
-def plan(state=None, endpoints=(ENDPOINT,), listed=(), **settings):
+def plan(state=None, endpoints=(ENDPOINT,), **settings):
     found = running_gateway(ROUTES)
     found = gateway(found.state | (state or {}), **settings)
     outcomes = {"orin": NodeOutcome("orin.example", None, [], list(endpoints), False)} if endpoints else {}
-    return plan_gateway("gate", found, outcomes, listed)
+    return plan_gateway("gate", found, outcomes)
 
 
 def test_a_gateway_that_is_up_to_date_has_no_work():
@@ -35,12 +35,6 @@ def test_a_reload_that_was_missed_or_a_name_that_is_back_reloads(change):
 @pytest.mark.parametrize("change", [{"haproxy": [2, 0]}, {"haproxy": None, "haproxy_offered": [2, 0]}])
 def test_an_old_haproxy_is_refused(change):
     assert "HAProxy 2.4" in plan(change).problems[0]
-
-
-def test_keys_from_the_inventory_alone_lock_nobody_out():
-    listed = [route_to("orin", "orin.example", ENDPOINT._replace(key_tags=[key_tag("fresh")]), is_gateway=False)]
-    assert "llama_replace_keys" in plan(endpoints=(), listed=listed).problems[0]
-    assert plan(endpoints=(), listed=listed, replace_keys=True).problems == []
 
 
 @pytest.mark.parametrize(
@@ -85,4 +79,4 @@ def test_a_server_on_loopback_that_merely_has_no_key_does_not_open_the_gateway()
 
 def test_an_address_cannot_add_to_the_configuration():
     with pytest.raises(FleetError, match="ansible_host"):
-        haproxy.render([route_to("orin", "x\n  server y", ENDPOINT, is_gateway=False)], 8000, "", [])
+        haproxy.render([route_to("orin", "x\n  server y", ENDPOINT, is_gateway=False)], gateway().listener, "", [])

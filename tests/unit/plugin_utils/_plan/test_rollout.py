@@ -2,7 +2,11 @@ import itertools
 
 import pytest
 
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan.rollout import batches
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan.rollout import Change, Order, order_of
+
+
+def batches(serving, switching, sizes):
+    return order_of({node: Change(models, models) for node, models in serving.items()}, switching, sizes).batches
 
 
 @pytest.mark.parametrize(
@@ -39,3 +43,13 @@ def test_in_any_small_fleet_each_node_switches_once_and_no_shared_model_goes_dar
         for model, batch in itertools.product("xy", found):
             holders = {node for node in serving if model in serving[node]}
             assert len(holders) < 2 or holders - set(batch)
+
+
+def test_a_model_starts_on_its_new_node_before_it_stops_on_its_old_one():
+    moves = {"a": Change(["x"], ["z"]), "b": Change(["y"], ["x"])}
+    assert order_of(moves, ["a", "b"], ["100%"]) == Order([["b"], ["a"]], {"a": {"x": ["b"]}}, {})
+
+
+def test_two_nodes_that_swap_their_models_leave_one_gap():
+    swap = {"a": Change(["x"], ["y"]), "b": Change(["y"], ["x"])}
+    assert order_of(swap, ["a", "b"], ["100%"]) == Order([["a"], ["b"]], {"b": {"y": ["a"]}}, {"a": ["x"]})

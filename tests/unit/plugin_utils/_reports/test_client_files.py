@@ -4,6 +4,7 @@ import pytest
 import yaml
 
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.errors import FleetError
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.keys import key_tag
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._ansible.output import save_client_files
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._reports import client_files as files
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._reports.client_files import Keys, Known
@@ -58,11 +59,12 @@ def test_keys_are_only_in_private_files_and_old_ones_go(tmp_path):
 
 
 def test_what_a_run_did_not_see_stays_until_it_leaves_the_inventory(tmp_path):
-    whole = Known([A, B, C], [GATEWAY])
+    a, b, c, gateway = (each._replace(key_tags=[key_tag("s3cret")]) for each in (A, B, C, GATEWAY))
+    whole = Known([a, b, c], [gateway])
     save(tmp_path, whole, KEYS)
     listed = [each._replace(context=0) for each in whole.servers]
-    assert files.best_known(listed, ["g"], files.recall(tmp_path), Known([A._replace(kind="")], [])) == whole
-    assert files.best_known(listed[:1], [], files.recall(tmp_path), NOTHING) == Known([A], [])
+    assert files.best_known(listed, ["g"], files.recall(tmp_path), Known([a._replace(kind="")], [])) == whole
+    assert files.best_known(listed[:1], [], files.recall(tmp_path), NOTHING) == Known([a], [])
 
 
 @pytest.mark.parametrize(
@@ -85,3 +87,10 @@ def test_a_folder_that_cannot_be_written_names_the_setting(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(FleetError, match="llama_output_dir"):
         save(tmp_path / "file", Known([A], []), KEYS)
+
+
+@pytest.mark.parametrize(("at_gateway", "chosen"), [(["old"], "old"), (["old", "new"], "new")])
+def test_the_key_is_the_first_that_the_server_and_its_gateway_both_accept(at_gateway, chosen):
+    server = A._replace(key_tags=[key_tag("old"), key_tag("new")])
+    fleet = Known([server], [GATEWAY._replace(key_tags=list(map(key_tag, at_gateway)))])
+    assert files.working_keys(fleet, {"a": {"default": ["refused", "new", "old"]}}).of(server) == chosen

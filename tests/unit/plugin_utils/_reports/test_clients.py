@@ -18,7 +18,7 @@ from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._reports.clien
 from unit.fleets import gateway
 from unit.states import ENDPOINT, plan, probe, serving
 
-SERVER = Server("a", "default", "tiny", "http://a:8080/v1", True, False, 4096, "completion")
+SERVER = Server("a", "default", "tiny", "http://a:8080/v1", True, False, 4096, "completion", ENDPOINT.key_tags)
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@ from datetime import datetime, timezone
 
 import pytest
 
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway.plan import GatewayPlan
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway.routes import route_to
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan.outcome import Progress
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._reports.page import status_page
@@ -13,7 +14,7 @@ from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._reports.statu
     without_servers,
 )
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._reports.status_text import findings_of, render
-from unit import states
+from unit import fleets, states
 from unit.statuses import CRASH, down, serving, status, unreachable
 
 TWO = {"llama_ctx_size": 4096, "llama_instances": {"default": {}, "old": {"llama_port": 8081}}}
@@ -115,6 +116,10 @@ def test_the_report_fits_a_terminal_and_says_a_common_problem_once():
 ROUTES = [route_to(name, f"{name}.example", states.ENDPOINT, is_gateway=False) for name in "ab"]
 
 
+def beside_gateway(host, state):
+    return with_gateway(host, fleets.gateway(state), GatewayPlan("hub"))
+
+
 @pytest.mark.parametrize(
     ("routes", "statuses", "state", "told"),
     [
@@ -127,7 +132,7 @@ ROUTES = [route_to(name, f"{name}.example", states.ENDPOINT, is_gateway=False) f
 )
 def test_a_gateway_is_a_row_of_its_host(routes, statuses, state, told):
     by_server = {route["server"]: each for route, each in zip(routes, statuses, strict=False)}
-    host = with_gateway(without_servers("hub"), {"routes": routes, "running": bool(statuses), "statuses": by_server})
+    host = beside_gateway(without_servers("hub"), {"routes": routes, "running": bool(statuses), "statuses": by_server})
     assert (host["instances"][0]["state"], host["healthy"]) == (state, state == "routing")
     for report in (render([host]), status_page([host], datetime.now(timezone.utc))):
         assert "hub/(gateway)" in report
@@ -136,12 +141,12 @@ def test_a_gateway_is_a_row_of_its_host(routes, statuses, state, told):
 
 def test_a_gateway_is_not_counted_as_a_node():
     found = {"routes": ROUTES, "running": "edition", "statuses": {route["server"]: "UP" for route in ROUTES}}
-    hosts = [status(serving(), name="a"), status(down(), name="b"), with_gateway(without_servers("hub"), found)]
+    hosts = [status(serving(), name="a"), status(down(), name="b"), beside_gateway(without_servers("hub"), found)]
     assert render(hosts).endswith("1 of 2 nodes is not healthy. The gateway is healthy.")
 
 
 def test_the_command_and_the_logs_are_shown():
-    host = with_gateway(status(serving()), {"routes": ROUTES, "running": "edition", "statuses": {}})
+    host = beside_gateway(status(serving()), {"routes": ROUTES, "running": "edition", "statuses": {}})
     for report in (render([host]), status_page([host], datetime.now(timezone.utc))):
         assert "Command: llama-server --alias tiny" in report
         assert "Log: journalctl -u llamafleet@default.service" in report

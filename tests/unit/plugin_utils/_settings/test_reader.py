@@ -115,7 +115,10 @@ def test_all_mistakes_are_reported_together():
         ({"llama_instances": ["a"]}, "must map each instance's name"),
         ({"llama_instances": {"a/b": {}}}, "holds the name 'a/b'"),
         ({"llama_instances": {"a": {}, "b": None}}, "a and b share port 8080"),
-        ({"llama_instances": {"a": {"prot": 1}}}, "llama_instances.a: llama_prot is not a setting. Try llama_port"),
+        (
+            {"llama_instances": {"a": {"prot": 1}}},
+            "llama_instances.a: llama_prot is not a setting. Did you mean llama_port?",
+        ),
         ({"llama_instances": {"a": {"data_dir": "/srv"}}}, "belongs to the whole node"),
         ({"llama_instances": {"a": {"args": "--agent"}}}, "llama_instances.a: llama_args holds --agent"),
     ],
@@ -225,3 +228,18 @@ def test_in_free_text_it_stays_with_a_warning(name, value):
     (warning,) = reader.warnings
     assert "a line of its own" in warning
     assert "hunter2" not in warning
+
+
+@pytest.mark.parametrize(
+    ("variables", "told"),
+    [
+        ({"llama_tls_certificate": "/a.pem"}, "Did you mean llama_tls_cert?"),
+        ({"lama_port": 8081}, "Did you mean llama_port?"),
+        ({"llama_temp": 0.2}, "has no effect. A flag of llama-server belongs in llama_args."),
+        ({"llama_image": "my/image:1"}, "llama_runtime=docker"),
+    ],
+)
+def test_a_variable_that_has_no_effect_is_named(variables, told):
+    reader = nodes.read(nodes.MINIMAL | variables)[1]
+    (message,) = [*nodes.messages(reader), *reader.warnings]
+    assert (message.startswith(*variables), told in message) == (True, True), message

@@ -1,0 +1,134 @@
+"""What a switch changes on a node, noted first so that all of it can be undone together.
+
+That is each instance's links, the unit file, and the services that are in the way. The notes are in /run. After a
+power cut, each instance starts the last release that answered, under the last unit file that was kept.
+"""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Iterable, TypedDict, cast
+
+from .._base import files, layout
+from .._base.layout import Instance
+from .._system import systemd
+from .._system.process import attempt
+from . import prune, records
+from .release import Release
+
+# The one folder in /run whose units win over those in /etc.
+TRIAL_UNIT = Path("/run/systemd/system.control") / layout.UNIT_TEMPLATE
+
+
+class _Notes(TypedDict):
+    links: dict[str, dict[str, str | None]]  # instance -> link -> its target before the switch
+    displaced: dict[str, int]  # service -> the port that it held
+    disabled: list[str]
+    leaving: list[str]
+    held_for: str | None  # the run that is still to say whether the change stays
+
+
+def begin(instances: Iterable[Instance], leaving: list[str], unit: str | None) -> None:
+    restore()  # in case this job got the lock ahead of a killed one's recovery
+    links = {instance.name: _links_of(instance) for instance in instances}
+    _save(_Notes(links=links, displaced={}, disabled=[], leaving=leaving, held_for=None))
+    if unit:
+        files.write(TRIAL_UNIT, unit)
+        systemd.systemctl("daemon-reload")
+
+
+def displace(unit: str, port: int) -> None:
+    notes = _notes()
+    _save({**notes, "displaced": {**notes["displaced"], unit: port}})
+    systemd.systemctl("stop", unit)
+
+
+def retire_displaced(port: int | None = None) -> None:
+    """A new server answers on this port, so the service that used it is disabled. With no port, all are."""
+    notes = _notes()
+    for unit, held in notes["displaced"].items():
+        if port in (held, None) and systemd.status(unit)["UnitFileState"] == "enabled":
+            notes["disabled"].append(unit)
+            _save(notes)
+            attempt(["systemctl", "disable", unit])
+
+
+def hold(unit: str | None, run: str) -> None:
+    """Every trial has passed. From now on only that run undoes the change, so it stays if the controller is lost."""
+    retire_displaced()
+    if unit:
+        files.write(layout.UNITS / layout.UNIT_TEMPLATE, unit)
+    _end_unit_trial()
+    _save({**_notes(), "held_for": run})
+
+
+def is_held_for(run: str) -> bool:
+    return _notes_file().exists() and _notes()["held_for"] == run
+
+
+def keep() -> None:
+    leaving = _notes()["leaving"]
+    files.remove(_notes_file())
+    prune.prune([Instance(name) for name in leaving])
+
+
+def restore(run: str | None = None) -> tuple[list[Instance], list[str]]:
+    """Undo a switch that is unfinished, or held for `run`. Return its instances, and the services that run again."""
+    if not _notes_file().exists() or (notes := _notes())["held_for"] != run:
+        return [], []
+    _end_unit_trial()
+    instances = [Instance(name) for name in notes["links"]]
+    for instance in instances:  # all stop before any starts, as the old ones need their memory and ports
+        _put_back(instance, notes["links"][instance.name])
+    for instance in instances:
+        if instance.current.is_symlink():
+            attempt(["systemctl", "start", "--no-block", instance.unit])
+    for unit in notes["disabled"]:
+        attempt(["systemctl", "enable", unit])
+    for unit in notes["displaced"]:
+        attempt(["systemctl", "start", unit], timeout=None)
+    files.remove(_notes_file())
+    return instances, list(notes["displaced"])
+
+
+def _links_of(instance: Instance) -> dict[str, str | None]:
+    current = Release.at(instance.current)
+    links = [instance.previous, instance.rejected, *([current.agent_link] if current else []), instance.current]
+    return {str(link): os.readlink(link) if link.is_symlink() else None for link in links}
+
+
+def _put_back(instance: Instance, links: dict[str, str | None]) -> None:
+    files.remove(instance.next_agent)
+    files.remove(instance.next)
+    before = links[str(instance.current)]
+    if before is None:
+        prune.remove_instance(instance)
+        return
+    started = {files.target_of(instance.active), files.target_of(instance.agent)} - {None}
+    if not started <= {Path(before), Path(links.get(f"{before}/agent") or layout.AGENT)}:
+        attempt(["systemctl", "stop", instance.unit], timeout=None)
+        records.clear(instance, "start")
+    for link, target in links.items():
+        if target:
+            files.link(Path(link), Path(target))
+        else:
+            files.remove(Path(link))
+
+
+def _end_unit_trial() -> None:
+    if TRIAL_UNIT.exists():
+        TRIAL_UNIT.unlink()
+        systemd.systemctl("daemon-reload")
+
+
+def _notes() -> _Notes:
+    return cast(_Notes, files.load(_notes_file()))
+
+
+def _save(notes: _Notes) -> None:
+    files.save(_notes_file(), notes)
+
+
+def _notes_file() -> Path:
+    return layout.RUN / "undo.json"

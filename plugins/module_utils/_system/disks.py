@@ -1,0 +1,64 @@
+"""The disks under the collection's folders: whether they are mounted, and whether they are full."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import time
+from pathlib import Path
+from typing import Collection
+
+from .._base import files, layout
+from .._base.sizes import MIB
+from . import systemd
+
+LEAST_FREE = 8 * MIB  # for releases, units and the agent. Engines and models are checked by their own size
+MOUNTS, FSTAB = Path("/proc/self/mounts"), Path("/etc/fstab")
+
+
+def remember_mount(data_dir: str) -> None:
+    """A disk that was mounted by hand is in no fstab, so its absence could not be told later."""
+    known, mount = _known(), _mount_of(data_dir, _points(MOUNTS))
+    if known.get(data_dir, "/") != mount:
+        files.save(layout.MOUNTS, {"mounts": {**known, data_dir: mount}})
+
+
+def missing_mount(data_dir: str) -> str | None:
+    """The disk that the folder belongs on, if it is not mounted. Files would then land on the disk beneath."""
+    expected = _known().get(data_dir) or _mount_of(data_dir, _points(FSTAB))
+    return None if expected == "/" or expected in _points(MOUNTS) else expected
+
+
+def wait_for_mount(data_dir: str) -> None:
+    if mount := missing_mount(data_dir):
+        systemd.log(f"waiting for {mount} to be mounted")
+    while missing_mount(data_dir):
+        time.sleep(1)
+
+
+def full_disks(*more: Path) -> list[str]:
+    """The mount points of those that hold the collection's small files, or `more`, and have no room."""
+    folders = [layout.STATE, layout.UNITS, layout.AGENTS, layout.RUN, *more]
+    full = [folder for folder in folders if free_space(folder) < LEAST_FREE]
+    return sorted({_mount_of(str(folder), _points(MOUNTS)) for folder in full})
+
+
+def free_space(folder: Path) -> int:
+    """For a folder that does not exist yet, the space where it would be."""
+    return shutil.disk_usage(next(each for each in (folder, *folder.parents) if os.access(each, os.F_OK))).free
+
+
+def _known() -> dict[str, str]:
+    return dict((files.load(layout.MOUNTS) or {}).get("mounts", {}))
+
+
+def _mount_of(folder: str, points: Collection[str]) -> str:
+    path = Path(folder).resolve()
+    return next((str(each) for each in (path, *path.parents) if str(each) in points), "/")
+
+
+def _points(table: Path) -> set[str]:
+    rows = [line.split() for line in table.read_text(errors="replace").splitlines()] if table.exists() else []
+    points = (row[1] for row in rows if len(row) > 1 and not row[0].startswith("#"))
+    return {re.sub(r"\\([0-7]{3})", lambda octal: chr(int(octal[1], 8)), point).rstrip("/") or "/" for point in points}

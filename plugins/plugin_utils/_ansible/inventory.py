@@ -1,0 +1,42 @@
+"""Mistakes in how an inventory or a command line is laid out, which no single host would show."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from .variables import NODE_GROUPS
+
+GROUPS = (*NODE_GROUPS, "llama_gateway")
+OLD_KEY_FILE, KEY_FILE = "credentials/api_key", ".credentials/api_key"
+
+
+def is_read_as_inventory(path: Path, sources: Iterable[str]) -> bool:
+    folders = [folder for folder in map(Path, sources) if folder.is_dir()]
+    inside = [path.resolve().relative_to(x.resolve()) for x in folders if path.resolve().is_relative_to(x.resolve())]
+    return any(not any(part.startswith(".") for part in each.parts) for each in inside)
+
+
+def misread_files(inventory_dir: Path, output_dir: Path, sources: Sequence[str]) -> list[str]:
+    warnings = []
+    if (key := inventory_dir / OLD_KEY_FILE).exists() and is_read_as_inventory(key, sources):
+        warnings.append(
+            f"Ansible reads {key} as an inventory, and may print your API key as the name of a host. Rename its folder "
+            "to .credentials, and set llama_api_key with the lookup llamafleet.llamacpp.api_key, as in the README."
+        )
+    if output_dir.exists() and is_read_as_inventory(output_dir, sources):
+        warnings.append(
+            f"Ansible reads the files in {output_dir} as inventories. "
+            "Rename that folder to .output, or set llama_output_dir to one outside the inventory's."
+        )
+    return warnings
+
+
+def near_misses(groups: Iterable[str]) -> list[str]:
+    """`groups` are those with hosts that would be missed."""
+    return [
+        f"The group {group} means nothing to this collection. Did you mean {nearest[0]}?"
+        for group in groups
+        if group not in GROUPS and (nearest := difflib.get_close_matches(group.lower(), GROUPS, n=1, cutoff=0.85))
+    ]
