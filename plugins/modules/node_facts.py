@@ -87,8 +87,8 @@ ansible_facts:
           type: dict
         gpus:
           description: >-
-            The usable GPUs, each with C(vendor), C(name), C(compute_capability), C(gfx_target), C(memory) and
-            C(integrated).
+            The usable GPUs, each with C(vendor), C(name), C(compute_capability), C(gfx_target), C(memory),
+            C(integrated) and C(carve_out), the bytes that the BIOS has set aside for an APU.
           type: list
           elements: dict
         gpu_problem:

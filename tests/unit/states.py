@@ -51,7 +51,7 @@ def resolution(header=HEADER, alternatives=(), projector_size=None):
 
 def bare(board="cpu", instances=("default",), **changes):
     absent = {"release": None, "probe": None, "enabled": False, "active": False, "invocation": "", "restarts": 0}
-    absent |= {"previous": None, "rejected": None, "trouble": NO_RELEASE}
+    absent |= {"previous": None, "rejected": None, "trouble": NO_RELEASE, "headers": {}}
     return {
         "hardware": boards.hardware(board),
         "agents": {"python": "/usr/bin/python3", "stored": [], "shared": None},

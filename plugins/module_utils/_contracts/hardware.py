@@ -34,6 +34,7 @@ class Gpu(TypedDict):
     gfx_target: str | None  # AMD: "gfx1100"
     memory: int | None  # bytes of its own; None if it has none or does not tell
     integrated: bool
+    carve_out: int  # bytes that the BIOS gives an APU, which are missing from the main memory's total
 
 
 class Distribution(TypedDict):

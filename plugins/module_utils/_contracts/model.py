@@ -59,7 +59,7 @@ class Resolution(_Whereabouts):
     """Stored on nodes and printed in logs, so it holds no secret."""
 
     files: list[File]  # the model's parts in order, then the projector
-    header: Header  # of the first part, but tensor_bytes covers all the parts
+    header: Header  # of the first part, but the tensors are those of all the parts
     alternatives: list[Alternative]  # the repository's other quants, smallest first
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Literal, Mapping, TypedDict, cast
 
+from .._gguf.header import Header
 from .hardware import Hardware
 from .keys import masked
 from .model import Pin
@@ -38,6 +39,7 @@ class InstanceQuery(TypedDict):
     port: int
     docker: bool
     engine_path: str | None
+    gguf_files: list[str]  # a draft model and adapters
 
 
 class ReadRequest(TypedDict):
@@ -84,9 +86,10 @@ class InstanceState(TypedDict):
     rejected: ReleaseSummary | None
     probe: ProbeResult | None
     trouble: Trouble | None
-    # These two answer an InstanceQuery.
+    # These answer an InstanceQuery.
     port_owner: Owner | None
     engine_fingerprint: str | None
+    headers: dict[str, Header]  # of those files that could be read
 
 
 class AgentState(TypedDict):

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+import re
 import struct
-from typing import Any, NamedTuple, Protocol, TypedDict
+from typing import Any, Iterator, NamedTuple, Protocol, Sequence, TypedDict
 
 from .._base.errors import FleetError
 from .._base.sizes import MIB
@@ -21,6 +22,7 @@ MAX_NAME_BYTES = 1024
 MAX_LAYERS = 1024  # a longer array is not a per-layer one, and is passed over
 
 _CHUNK = 64 * 1024
+_SMALL_TENSOR = 128 * 1024
 _STRING, _ARRAY = 8, 9
 _SCALARS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
 _LENGTH = struct.Struct("<Q")
@@ -40,7 +42,12 @@ BLOCKS = {
 # fmt: on
 
 
-class Header(TypedDict):
+class _NotInOlderPins(TypedDict, total=False):
+    # A tensor's name within a block -> "block:KiB" for each block. Text, as Ansible is slow with long lists.
+    block_tensors: dict[str, str]
+
+
+class Header(_NotInOlderPins):
     architecture: str  # empty in the later parts of a split model
     name: str
     metadata: dict[str, Any]  # the architecture's keys without their prefix: scalars and per-layer arrays
@@ -146,7 +153,31 @@ def _summarise(fields: dict[str, Any], tensors: dict[str, int], min_size: int) -
         "output_bytes": tensors.get("output.weight", embeddings),
         "tied_output": "output.weight" not in tensors,
         "min_size": min_size,
+        "block_tensors": _by_name_in_block(tensors),
     }
+
+
+def _by_name_in_block(tensors: dict[str, int]) -> dict[str, str]:
+    """Norms and biases are too small to matter."""
+    sizes: dict[str, list[str]] = {}
+    for name, size in tensors.items():
+        if size >= _SMALL_TENSOR and (found := re.fullmatch(r"blk\.([0-9]{1,4})\.(.+)", name)):
+            sizes.setdefault(found[2], []).append(f"{found[1]}:{size // 1024}")
+    return {name: " ".join(each) for name, each in sizes.items()}
+
+
+def block_tensors(header: Header) -> Iterator[tuple[int, str, int]]:
+    """The block, the full name and the bytes of each large tensor that is in a block."""
+    for name, sizes in header.get("block_tensors", {}).items():
+        for block, kibibytes in (each.split(":") for each in sizes.split()):
+            yield int(block), f"blk.{block}.{name}", int(kibibytes) * 1024
+
+
+def joined(parts: Sequence[Header]) -> Header:
+    """The header of a model that is split into these parts."""
+    names = dict.fromkeys(name for part in parts for name in part["block_tensors"])
+    sizes = {name: " ".join(filter(None, (part["block_tensors"].get(name) for part in parts))) for name in names}
+    return {**parts[0], "tensor_bytes": sum(part["tensor_bytes"] for part in parts), "block_tensors": sizes}
 
 
 def _is_json(value: object) -> bool:

@@ -109,19 +109,22 @@ def _nvidia_gpu(name: str, capability: str | None = None, mebibytes: int | None 
         "gfx_target": None,
         "memory": mebibytes * MIB if mebibytes and not integrated else None,
         "integrated": integrated,
+        "carve_out": 0,
     }
 
 
 def _amd_gpu(root: Path, card: Path) -> Gpu:
     # Only an APU has a north bridge, whose voltage the driver reports.
     integrated = any(read_text(label) == "vddnb" for label in matches(card, "hwmon/*/in1_label"))
+    vram = whole_number(read_text(card / "mem_info_vram_total"))
     return {
         "vendor": "amd",
         "name": read_text(card / "product_name") or _pci_name("AMD", card),
         "compute_capability": None,
         "gfx_target": _gfx_target(root, card),
-        "memory": None if integrated else whole_number(read_text(card / "mem_info_vram_total")),
+        "memory": None if integrated else vram,
         "integrated": integrated,
+        "carve_out": (vram or 0) if integrated else 0,
     }
 
 
@@ -143,6 +146,7 @@ def _intel_gpu(card: Path) -> Gpu:
         "gfx_target": None,
         "memory": None,
         "integrated": card.name.startswith("0000:00:02."),  # Intel's processors all keep it at this address
+        "carve_out": 0,
     }
 
 

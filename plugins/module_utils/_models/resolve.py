@@ -24,7 +24,7 @@ from .._contracts.model import (
     describe,
 )
 from .._gguf import names
-from .._gguf.header import GgufError, Header
+from .._gguf.header import GgufError, Header, joined
 from .._transfer.headers import read_local, read_remote
 from . import hub_choice as choice
 from .hub import Hub, HubFile, file_url
@@ -91,10 +91,10 @@ class _Finder:
         parts = names.parts_of(chosen)
         _require_parts(source, role, [part for part in parts if part not in tree])
         try:
-            header = read_remote(file_url(hub.endpoint, repo, commit, chosen), hub.token)[0].header
+            urls = [file_url(hub.endpoint, repo, commit, part) for part in parts]
+            header = joined([read_remote(url, hub.token)[0].header for url in urls])
         except RefusedError as error:
             raise hub.refusal(repo, error) from None
-        header["tensor_bytes"] += sum(tree[part].size for part in parts[1:])
         files = [_file(role, part, part, tree[part].size, tree[part].sha256, commit) for part in parts]
         offered = choice.projector_for(chosen, tree)
         projector: HubSource | None = {**source, "file": offered, "quant": None} if offered else None
@@ -117,7 +117,7 @@ def _at_url(source: UrlSource, role: Role) -> _Found:
             files.append(_file(role, unquote(part), part, size))
             headers.append(gguf.header)
     _require_parts(source, role, missing)
-    return _Found(files, _joined(headers), [])
+    return _Found(files, joined(headers), [])
 
 
 def _on_disk(source: PathSource, role: Role) -> _Found:
@@ -131,7 +131,7 @@ def _on_disk(source: PathSource, role: Role) -> _Found:
     _require_parts(source, role, missing)
     read = [read_local(Path(part)) for part in parts]
     files = [_file(role, part, part, size) for part, (_gguf, size) in zip(parts, read)]
-    return _Found(files, _joined([gguf.header for gguf, _size in read]), [])
+    return _Found(files, joined([gguf.header for gguf, _size in read]), [])
 
 
 def _ggufs_near(path: Path) -> list[str]:
@@ -151,10 +151,6 @@ def _file(
 ) -> File:
     name = names.safe_name(path)
     return {"role": role, "name": name, "size": size, "sha256": sha256, "revision": commit, "location": location}
-
-
-def _joined(headers: list[Header]) -> Header:
-    return {**headers[0], "tensor_bytes": sum(header["tensor_bytes"] for header in headers)}
 
 
 def _sibling_url(url: str, segment: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import grp
 import pwd
 import re
@@ -23,6 +24,7 @@ from .._releases import agents, health
 from .._releases.release import Release
 from .._system import disks, docker, ports, systemd
 from .._system.jobs import Job
+from .._transfer.headers import read_local
 from .telemetry import read_telemetry
 from .tuning import read_tuning
 
@@ -94,6 +96,7 @@ def read_instance(instance: Instance, secrets: JobSecrets) -> InstanceState:
         "trouble": health.NO_RELEASE,
         "port_owner": None,
         "engine_fingerprint": None,
+        "headers": {},
     }
     if release:
         examined, agent = health.examine(instance, release, unit), agents.agent_of(release)
@@ -121,6 +124,9 @@ def _answer(query: InstanceQuery, found: InstanceState) -> None:
         found["port_owner"] = ports.owner_of(query["host"], query["port"])
     if query["engine_path"]:
         found["engine_fingerprint"] = fingerprint(query["engine_path"])
+    for path in query["gguf_files"]:
+        with contextlib.suppress(FleetError):  # the plan warns of it, and the trial finds out what is wrong
+            found["headers"][path] = read_local(Path(path))[0].header
 
 
 def _is_outdated(pin: Pin) -> bool:

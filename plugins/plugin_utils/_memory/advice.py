@@ -12,19 +12,20 @@ from .sizing import STEP, Room, Tenant, largest
 
 def refusal(tenants: Sequence[Tenant], room: Room) -> str:
     """The figures of the largest instance, and each change that would make it fit."""
-    short_of: Literal["main", "gpu"] = "main" if room.without([each.memory for each in tenants]).main < 0 else "gpu"
+    short_of: Literal["main", "gpu"] = "gpu" if room.beside(tenants).cards_overflow else "main"
     tenant = max(tenants, key=lambda each: each.memory[short_of])
-    left = room.without([each.memory for each in tenants if each is not tenant])
+    left = room.beside([each for each in tenants if each is not tenant])
     need, load = tenant.footprint, tenant.load
     requests = f"{load.parallel} requests of " if load.parallel > 1 else ""
     weights = need.weights + need.projector
     offer = human_size(max(left.main, 0))
     if tenant.on_card:
-        offer = f"{human_size(max(left.gpu, 0))} on the GPU and {offer} of main memory"
+        on_cards = " + ".join(human_size(max(left.spare_on(cards), 0)) for cards in tenant.placement.shares)
+        offer = f"{on_cards} on the GPU and {offer} of main memory"
     remedies = ", or ".join(_remedies(tenant, left)) or "a smaller model in llama_model"
     return (
         f"{tenant.server.alias} does not fit in memory. The instance {tenant.server.name} needs "
-        f"{human_size(need.total)}: {human_size(weights)} for weights, "
+        f"{human_size(need.total)}: {human_size(weights)} for weights{', with the draft model' if load.draft else ''}, "
         f"{human_size(need.context)} for context ({requests}{load.context} tokens) and "
         f"{human_size(need.total - weights - need.context)} for buffers and caches. This node can provide {offer}"
         f"{' beside its other instances' if len(tenants) > 1 else ''}. "
@@ -38,6 +39,11 @@ def warnings(tenant: Tenant) -> Iterator[str]:
         yield (
             f"The memory that the architecture {header['architecture']} needs is not known, so {server.alias} got a "
             "cautious estimate. If the estimate is too high, set llama_ctx_size and llama_memory_check=false."
+        )
+    if doubts := tenant.placement.doubts:
+        yield (
+            f"The memory plan of the instance {server.name} does not account for {'; '.join(doubts)}. Its figures and "
+            "automatic sizes may be wrong. Set llama_ctx_size yourself, and llama_memory_check=false if necessary."
         )
     if server.gpu_layers == "auto" and tenant.load.gpu_layers != "all":
         yield (
@@ -72,7 +78,7 @@ def _remedies(tenant: Tenant, room: Room) -> Iterator[str]:
     quantised = {**load.flags, "--cache-type-k": "q8_0", "--cache-type-v": "q8_0"}
     if load.flash_attn != "off" and room.holds([tenant.resized(flags=quantised)]):
         yield "--cache-type-k q8_0 --cache-type-v q8_0 in llama_args"
-    if tenant.on_card and tenant.server.gpu_layers != "auto":
+    if tenant.on_card and not room.spills and tenant.server.gpu_layers != "auto":
         yield "llama_gpu_layers to auto"
     resolution = tenant.resolution
     weights = [file for file in resolution["files"] if file["role"] == "model"]
@@ -87,5 +93,6 @@ def _remedies(tenant: Tenant, room: Room) -> Iterator[str]:
 def _with_weights(tenant: Tenant, size: int) -> Tenant:
     resolution = tenant.resolution
     header = resolution["header"].copy()
+    kept = tuple(each * size // header["tensor_bytes"] for each in tenant.load.kept_on_cpu)
     header["tensor_bytes"] = size
-    return tenant._replace(resolution={**resolution, "header": header})
+    return tenant.resized(kept_on_cpu=kept)._replace(resolution={**resolution, "header": header})

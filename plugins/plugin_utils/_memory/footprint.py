@@ -9,7 +9,7 @@ resident size as well. Nothing reads those pages again, so the kernel takes them
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ...module_utils._base.errors import FleetError
@@ -18,8 +18,8 @@ from ...module_utils._contracts.model import Resolution
 from ...module_utils._gguf.architectures import Metadata, layers_of
 from ...module_utils._gguf.header import Header
 from ...module_utils._gguf.kv_cache import CACHE_TYPES, FLOAT, CacheOptions, cache_of
-from .._settings import values
-from .._settings.server_flags import Flags
+from .._settings.server_flags import Flags, kind_of
+from .placing_flags import is_off, is_on
 
 PROCESS = 48 * MIB  # code, threads and the graphs' descriptions
 TOKENIZER_BYTES_PER_TOKEN = 512  # with the tables of merges, as measured for Gemma 4 and Llama 3
@@ -28,6 +28,8 @@ DRIVER_ON_GPU = 300 * MIB  # its context, the kernels and their scratch memory
 DRIVER_ON_HOST = 100 * MIB
 PROJECTOR_BUFFERS = 256 * MIB  # at most: they depend on the image, and a small encoder needs less than its own size
 UNSIZED_PROJECTOR = 1024 * MIB  # for a server that does not tell a file's length
+
+UBATCH = 512  # the server's default
 
 _HALF = 2
 _MAX_FLAG_NUMBER = 2**31 - 1
@@ -43,6 +45,18 @@ class Load:
     flags: Flags
     cache_ram: int  # MiB
     checkpoints: int  # for each slot
+    kept_on_cpu: tuple[int, ...] = ()  # bytes of each block
+    draft: Header | None = None
+    adapters: int = 0  # bytes
+    whole_inputs: bool = False  # a batch is as long as the context, as the model cannot read a text in pieces
+
+    @property
+    def batch_flags(self) -> Flags:
+        """What the user's own flags leave open of the batch's size."""
+        if not self.whole_inputs or self.context <= UBATCH or "--ubatch-size" in self.flags:
+            return {}
+        size = self.flags.get("--batch-size", str(self.context))
+        return {"--batch-size": size, "--ubatch-size": size}
 
 
 class Footprint(NamedTuple):
@@ -53,6 +67,7 @@ class Footprint(NamedTuple):
     prompt_cache: int
     checkpoints: int
     on_gpu: int  # the part of the total that lies in a discrete GPU's own memory
+    on_each_gpu: int  # the part of that which every card needs, however small its share
     known: bool  # or else the context is a cautious guess
 
     @property
@@ -66,25 +81,58 @@ def layer_count(header: Header) -> int:
 
 
 def footprint(resolution: Resolution, load: Load) -> Footprint:
-    header = resolution["header"]
+    flags, projector, on_gpu = load.flags, _projector(resolution), load.backend != "cpu"
+    own = _model(resolution["header"], load)
+    models = [own, _model(load.draft, _draft_load(load))] if load.draft else [own]
+    weights, context, buffers, _projectors, _prompt_cache, checkpoints, offloaded, on_each_gpu = (
+        sum(column) for column in zip(*(model[:-1] for model in models))
+    )
+    expert_cache = _number(flags, "--moe-cache-mib", 0) * MIB
+    if on_gpu:
+        buffers += DRIVER_ON_GPU + DRIVER_ON_HOST + expert_cache
+        offloaded += DRIVER_ON_GPU + expert_cache + load.adapters + projector * (not is_off(flags, "--mmproj-offload"))
+    return Footprint(
+        weights=weights + load.adapters,
+        context=context,
+        buffers=buffers + PROCESS,
+        projector=projector,
+        prompt_cache=load.cache_ram * MIB,
+        checkpoints=checkpoints,
+        on_gpu=offloaded,
+        on_each_gpu=on_each_gpu + DRIVER_ON_GPU * on_gpu,
+        known=all(model.known for model in models),
+    )
+
+
+def _model(header: Header, load: Load) -> Footprint:
+    """What one model adds to a server."""
     options = _cache_options(load)
     cache = cache_of(header, options)
-    weights, projector = header["tensor_bytes"], _projector(resolution)
-    buffers, on_gpu = _process(header, load, options), 0
-    if load.backend == "cpu":
-        buffers += _graphs(header, load, options)
-    else:
+    weights, graphs, on_gpu, on_each_gpu = header["tensor_bytes"], _graphs(header, load, options), 0, 0
+    buffers = _tables(header, load, options) + graphs
+    if load.backend != "cpu":
         layers = layer_count(header) if load.gpu_layers == "all" else int(load.gpu_layers)
         if layers and header["tied_output"]:
             weights += header["output_bytes"]  # the GPU gets a copy
-        gpu_buffers = DRIVER_ON_GPU + _graphs(header, load, options)
-        buffers += gpu_buffers + DRIVER_ON_HOST + _graph_inputs(header, options) * (1 + options.mtp)
-        on_gpu = gpu_buffers + projector + _offloaded(header, cache.by_layer, layers)
+        passing = max(load.kept_on_cpu, default=0)  # they go through the GPU while it reads a prompt
+        buffers += _graph_inputs(header, options) * (1 + options.mtp) + passing
+        caches = [0] * len(cache.by_layer) if is_off(load.flags, "--kv-offload") else cache.by_layer
+        on_each_gpu = graphs + passing
+        on_gpu = on_each_gpu + _offloaded(header, caches, layers, load.kept_on_cpu)
     checkpoints = cache.checkpoint * load.checkpoints * load.parallel
-    return Footprint(weights, cache.total, buffers, projector, load.cache_ram * MIB, checkpoints, on_gpu, cache.known)
+    return Footprint(weights, cache.total, buffers, 0, 0, checkpoints, on_gpu, on_each_gpu, cache.known)
 
 
-def _offloaded(header: Header, caches: list[int], layers: int) -> int:
+def _draft_load(load: Load) -> Load:
+    """A draft model has a cache of its own for the same context."""
+    shared = ("--batch-size", "--ubatch-size", "--swa-full", "--kv-offload", "--no-kv-offload")
+    flags = {flag: value for flag, value in load.flags.items() if flag in shared}
+    flags.update({flag: load.flags.get(f"{flag}-draft", "f16") for flag in ("--cache-type-k", "--cache-type-v")})
+    layers = str(load.flags.get("--gpu-layers-draft"))
+    return replace(load, flags=flags, gpu_layers=int(layers) if layers.isdecimal() else "all", kept_on_cpu=())
+
+
+def _offloaded(header: Header, caches: list[int], layers: int, kept_on_cpu: tuple[int, ...]) -> int:
     """The output goes first, then the blocks from the last one down.
 
     One block more is counted, because those that stay behind pass through the GPU while it reads a prompt.
@@ -92,7 +140,8 @@ def _offloaded(header: Header, caches: list[int], layers: int) -> int:
     output = header["output_bytes"]
     all_blocks = max(header["tensor_bytes"] - header["input_bytes"] - (0 if header["tied_output"] else output), 0)
     blocks = min(max(layers, 1), len(caches))
-    return (output if layers else 0) + all_blocks * blocks // len(caches) + sum(caches[-blocks:])
+    weights = max(all_blocks * blocks // len(caches) - sum(kept_on_cpu[-blocks:]), 0)
+    return (output if layers else 0) + weights + sum(caches[-blocks:])
 
 
 def _projector(resolution: Resolution) -> int:
@@ -100,10 +149,10 @@ def _projector(resolution: Resolution) -> int:
     return size + min(size, PROJECTOR_BUFFERS)
 
 
-def _process(header: Header, load: Load, options: CacheOptions) -> int:
+def _tables(header: Header, load: Load, options: CacheOptions) -> int:
     outputs = options.ubatch if _outputs_every_token(header, load.flags) else load.parallel * (1 + options.rollback)
     per_token = TOKENIZER_BYTES_PER_TOKEN + SAMPLER_BYTES_PER_TOKEN * load.parallel + FLOAT * outputs
-    return PROCESS + header["vocab_size"] * per_token
+    return header["vocab_size"] * per_token
 
 
 def _graphs(header: Header, load: Load, options: CacheOptions) -> int:
@@ -146,7 +195,7 @@ def _graph_inputs(header: Header, options: CacheOptions) -> int:
 
 
 def _cache_options(load: Load) -> CacheOptions:
-    flags = load.flags
+    flags = {**load.flags, **load.batch_flags}
     batch = _number(flags, "--batch-size", 2048, least=1)
     mtp = "draft-mtp" in str(flags.get("--spec-type"))
     return CacheOptions(
@@ -154,9 +203,9 @@ def _cache_options(load: Load) -> CacheOptions:
         parallel=load.parallel,
         type_k=_cache_type(flags, "--cache-type-k"),
         type_v=_cache_type(flags, "--cache-type-v"),
-        ubatch=min(_number(flags, "--ubatch-size", 512) or batch, batch, load.context * load.parallel),
+        ubatch=min(_number(flags, "--ubatch-size", UBATCH) or batch, batch, load.context * load.parallel),
         flash_attn=load.flash_attn != "off",
-        swa_full=_is_on(flags, "--swa-full"),
+        swa_full=is_on(flags, "--swa-full"),
         mtp=mtp,
         rollback=_number(flags, "--spec-draft-n-max", 3) if mtp else 0,
     )
@@ -165,11 +214,18 @@ def _cache_options(load: Load) -> CacheOptions:
 def _outputs_every_token(header: Header, flags: Flags) -> bool:
     """A server for embeddings does, and computes the logits too, unless it pools them."""
     pools = flags["--pooling"] != "none" if "--pooling" in flags else header["metadata"].get("pooling_type")
-    return _is_on(flags, "--embeddings") and not pools
+    return is_on(flags, "--embeddings") and not pools
 
 
-def _is_on(flags: Flags, flag: str) -> bool:
-    return flag in flags and (flags[flag] is None or not values.is_false(flags[flag]))
+def needs_whole_inputs(header: Header, flags: Flags) -> bool:
+    """Only a causal model that takes its result from the last token can read a text in pieces."""
+    if kind_of(flags) == "completion":
+        return False
+    metadata = header["metadata"]
+    pooling = "rank" if is_on(flags, "--rerank") else flags.get("--pooling", metadata.get("pooling_type"))
+    causal = flags["--attention"] == "causal" if "--attention" in flags else metadata.get("attention.causal", True)
+    remembers = any(layer.heads or layer.state for layer in layers_of(header))
+    return not (causal and remembers and pooling in ("last", "rank", 3, 4))
 
 
 def _number(flags: Flags, flag: str, default: int, least: int = 0) -> int:

@@ -5,7 +5,7 @@ Only totals are used, never the memory that happens to be free, so every run rea
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Callable, NamedTuple
 
@@ -14,9 +14,11 @@ from ...module_utils._base.sizes import GIB, MIB, human_size
 from ...module_utils._contracts.hardware import Hardware
 from ...module_utils._contracts.model import Resolution
 from ...module_utils._contracts.spec import PlannedMemory
-from .._platforms.backends import used_gpus
+from ...module_utils._gguf.header import Header
 from .._settings.reader import ServerSettings
-from .footprint import Footprint, Load, footprint, layer_count
+from . import placement, placing_flags
+from .footprint import Footprint, Load, footprint, layer_count, needs_whole_inputs
+from .placement import Cards, Placement
 
 AUTO_CONTEXT = 32768
 LEAST_CONTEXT = 2048  # below this, `auto` refuses rather than serve something useless
@@ -34,17 +36,29 @@ class Tenant(NamedTuple):
     server: ServerSettings
     resolution: Resolution
     load: Load
-    on_card: bool  # whether its GPU has memory of its own
+    placement: Placement
+
+    @property
+    def on_card(self) -> bool:
+        """Whether its GPU has memory of its own."""
+        return bool(self.placement.shares)
 
     @property
     def footprint(self) -> Footprint:
         return footprint(self.resolution, self.load)
 
     @property
-    def memory(self) -> PlannedMemory:
+    def demand(self) -> tuple[int, dict[Cards, int]]:
+        """Bytes of main memory, and on each set of cards."""
         found = self.footprint
-        on_card = found.on_gpu if self.on_card else 0
-        return {"main": found.total - on_card, "gpu": on_card}
+        divided = found.on_gpu - found.on_each_gpu
+        claims = {cards: found.on_each_gpu + round(divided * share) for cards, share in self.placement.shares.items()}
+        return found.total - (found.on_gpu if claims else 0), claims
+
+    @property
+    def memory(self) -> PlannedMemory:
+        main, claims = self.demand
+        return {"main": main, "gpu": sum(claims.values())}
 
     @property
     def trained_context(self) -> int:
@@ -60,45 +74,91 @@ class Room:
     """The memory that a node has available for its servers."""
 
     main: int
-    gpu: int
+    cards: Mapping[int, int]
+    spills: bool  # an APU goes on in the main memory when its own is full
+    claims: tuple[tuple[Cards, int], ...] = ()
+
+    @property
+    def gpu(self) -> int:
+        return self.spare_on(frozenset(self.cards))
+
+    @property
+    def spare_main(self) -> int:
+        return self.main + (min(self.gpu, 0) if self.spills else 0)
+
+    @property
+    def cards_overflow(self) -> bool:
+        return not self.spills and any(self.spare_on(cards) < 0 for cards, _size in self.claims)
+
+    def spare_on(self, cards: Cards) -> int:
+        """A claim on several cards can move among them, so every wider set must have the room too."""
+        sets = {cards, frozenset(self.cards), *(each for each, _size in self.claims if each >= cards)}
+        return min(
+            sum(self.cards[index] for index in each) - sum(size for on, size in self.claims if on <= each)
+            for each in sets
+        )
 
     def holds(self, tenants: Sequence[Tenant]) -> bool:
-        left = self.without([tenant.memory for tenant in tenants])
-        return left.main >= 0 and (left.gpu >= 0 or not any(tenant.on_card for tenant in tenants))
+        left = self.beside(tenants)
+        return left.spare_main >= 0 and not (left.cards_overflow and any(tenant.on_card for tenant in tenants))
+
+    def beside(self, tenants: Sequence[Tenant]) -> Room:
+        demands = [tenant.demand for tenant in tenants]
+        claims = (*self.claims, *(claim for _main, on_cards in demands for claim in on_cards.items()))
+        return replace(self, main=self.main - sum(main for main, _on_cards in demands), claims=claims)
 
     def without(self, taken: Sequence[PlannedMemory]) -> Room:
-        return Room(self.main - sum(each["main"] for each in taken), self.gpu - sum(each["gpu"] for each in taken))
+        """For releases that run. They do not record their cards."""
+        claims = (*self.claims, *((frozenset(self.cards), each["gpu"]) for each in taken if each["gpu"]))
+        return replace(self, main=self.main - sum(each["main"] for each in taken), claims=claims)
 
 
 def room_of(hardware: Hardware) -> Room:
-    total = _total(hardware)
-    cards = [gpu["memory"] for gpu in hardware["gpus"] if gpu["memory"] and not gpu["integrated"]]
-    return Room(total - min(max(total // 8, 256 * MIB), 8 * GIB), sum(cards) - GPU_RESERVE * len(cards))
+    total, gpus = _total(hardware), hardware["gpus"]
+    apu_alone = all(gpu["integrated"] for gpu in gpus)  # beside a card, an APU is not used
+    sizes = {index: placement.memory_of(gpu) for index, gpu in enumerate(gpus) if apu_alone or not gpu["integrated"]}
+    cards = {index: size - GPU_RESERVE for index, size in sizes.items() if size}
+    return Room(total - min(max(total // 8, 256 * MIB), 8 * GIB), cards, spills=apu_alone and bool(cards))
 
 
 def beside_desktop(room: Room, hardware: Hardware) -> Room:
     """What automatic sizes may fill. A desktop can be stopped or swapped out, so it is no reason to refuse."""
-    return Room(room.main - DESKTOP_MEMORY, room.gpu) if hardware["desktop"] else room
+    return replace(room, main=room.main - DESKTOP_MEMORY) if hardware["desktop"] else room
 
 
-def tenant_of(server: ServerSettings, resolution: Resolution, backend: str, hardware: Hardware, count: int) -> Tenant:
-    """The instance at the largest size that its settings ask for. `count` instances share the node."""
-    total = _total(hardware)
+def tenant_of(
+    server: ServerSettings,
+    resolution: Resolution,
+    backend: str,
+    hardware: Hardware,
+    count: int,
+    headers: Mapping[str, Header],
+) -> Tenant:
+    """The instance at the largest size that its settings ask for.
+
+    `count` instances share the node, and `headers` are those of the files that its flags name.
+    """
+    total, flags, header = _total(hardware), placing_flags.flags_of(server), resolution["header"]
+    placed = placement.place(flags, server.env, hardware, backend)
+    kept, unfollowed = placement.kept_on_cpu(flags, header, len(placed.devices)) if placed.devices else ((), [])
+    unread = [f"{path}, which cannot be read" for path in placing_flags.gguf_files(flags) if path not in headers]
+    doubts = [*placed.doubts, *unfollowed, *placing_flags.not_modelled(flags), *unread]
     load = Load(
         context=0,
         parallel=server.parallel,
-        backend=backend,
+        backend=backend if placed.devices else "cpu",
         gpu_layers="all" if server.gpu_layers == "auto" else server.gpu_layers,
         flash_attn=server.flash_attn,
-        flags=server.args,
+        flags=flags,
         # Upstream's 8 GiB and 32 checkpoints grow with use, until a small board runs out of memory after a day.
         cache_ram=_own(server, "--cache-ram", _cache_share(total, count)),
         checkpoints=_own(server, "--ctx-checkpoints", 2 if total < 24 * GIB else 8),
+        kept_on_cpu=kept,
+        draft=headers.get(placing_flags.draft_file(flags) or ""),
+        adapters=sum(headers[path]["tensor_bytes"] for path in placing_flags.adapter_files(flags) if path in headers),
+        whole_inputs=needs_whole_inputs(header, flags),
     )
-    gpus = used_gpus(hardware, backend)
-    tenant = Tenant(
-        server, resolution, load, bool(gpus) and all(gpu["memory"] and not gpu["integrated"] for gpu in gpus)
-    )
+    tenant = Tenant(server, resolution, load, placed._replace(doubts=doubts))
     automatic = {"auto": min(tenant.trained_context, AUTO_CONTEXT), "max": tenant.trained_context}
     return tenant.resized(context=automatic.get(str(server.ctx_size), server.ctx_size))
 
@@ -149,7 +209,7 @@ def largest(values: Sequence[int], holds: Callable[[int], bool]) -> int | None:
 
 def compile_jobs(hardware: Hardware, serving: Sequence[PlannedMemory], already_compiling: bool) -> int:
     """How many compilers fit beside the servers, at the size to which those may grow."""
-    spare = room_of(hardware).without(serving).main
+    spare = room_of(hardware).without(serving).spare_main
     if not already_compiling:  # or that compile, which this run will join, would count against itself
         spare = min(spare, hardware["memory"]["available"])
     if spare < COMPILE_JOB_MEMORY:
@@ -187,7 +247,7 @@ def _fit_layers(tenants: list[Tenant], room: Room) -> list[Tenant]:
         ]
 
     def cards_hold(percent: int) -> bool:
-        return sum(tenant.memory["gpu"] for tenant in offloaded(percent)) <= room.gpu
+        return not room.beside(offloaded(percent)).cards_overflow
 
     return offloaded(largest(range(101), cards_hold) or 0)
 

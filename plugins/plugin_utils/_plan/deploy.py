@@ -10,7 +10,7 @@ from ...module_utils._contracts.jobs import ReleaseOrder
 from ...module_utils._contracts.model import Pin, describe
 from ...module_utils._contracts.recipe import engine_name
 from ...module_utils._contracts.state import NodeState, ReadRequest, full_disk, not_mounted
-from .._memory import advice, sizing
+from .._memory import advice, placing_flags, sizing
 from .._memory.sizing import Tenant
 from .._platforms import backends
 from .._platforms.engine import choose_engine
@@ -34,6 +34,7 @@ def read_request(settings: NodeSettings, telemetry: bool) -> ReadRequest:
                 "port": server.port,
                 "docker": server.runtime == "docker",
                 "engine_path": server.engine_path if server.engine == "existing" else None,
+                "gguf_files": placing_flags.gguf_files(placing_flags.flags_of(server)),
             }
             for server in settings.instances
         },
@@ -123,9 +124,10 @@ def _plan_memory(plan: NodePlan, choices: list[Choice], settings: NodeSettings, 
     others = [] if settings.remove_instances else [state["instances"][x] for x in switch.unlisted(settings, state)]
     taken = [each["release"]["memory"] for each in others if each["release"] and (each["enabled"] or each["active"])]
     room = sizing.room_of(hardware).without(taken)
+    count, headers = len(settings.instances), {name: found["headers"] for name, found in state["instances"].items()}
     wanted = [
-        sizing.tenant_of(each.server, each.pin["resolution"], each.engine.backend, hardware, len(settings.instances))
-        for each in choices
+        sizing.tenant_of(x.server, x.pin["resolution"], x.engine.backend, hardware, count, headers[x.server.name])
+        for x in choices
     ]
     releases = [state["instances"][each.server.name]["release"] for each in choices]
     running = [dict(release["spec"]["flags"]).get("--cache-ram") if release else None for release in releases]

@@ -10,7 +10,7 @@ from ...module_utils._contracts.model import Pin
 from ...module_utils._contracts.recipe import engine_name
 from ...module_utils._contracts.spec import LOAD_FLAGS, Spec, files_of
 from .._memory.sizing import Tenant
-from .._platforms import backends, engine
+from .._platforms import engine
 from .._platforms.engine import Engine
 from .._settings.reader import NodeSettings
 from .._settings.server_flags import Flags
@@ -34,7 +34,7 @@ _LABELS = {
 
 def make_spec(tenant: Tenant, engine: Engine, pin: Pin, hardware: Hardware, settings: NodeSettings) -> Spec:
     server, size = tenant.server, tenant.load
-    devices = backends.devices(hardware, engine.backend)
+    devices = tenant.placement.devices
     flags: Flags = {
         "--alias": server.alias,
         "--host": server.host,
@@ -55,6 +55,7 @@ def make_spec(tenant: Tenant, engine: Engine, pin: Pin, hardware: Hardware, sett
         "--metrics": None,  # tells a busy server from an idle or a stuck one
         # Behind a gateway, the gate takes the place of the web UI.
         **({} if server.web_ui or settings.gated else {"--no-webui": None}),
+        **size.batch_flags,
         **server.args,
     }
     return {

@@ -17,7 +17,7 @@ from ...module_utils._contracts.hardware import (
 )
 
 _UNIFIED_MEMORY = "GGML_CUDA_ENABLE_UNIFIED_MEMORY"
-_DEVICE_PREFIXES = {"cuda": "CUDA", "rocm": "ROCm", "vulkan": "Vulkan", "sycl": "SYCL"}
+DEVICE_PREFIXES = {"cuda": "CUDA", "rocm": "ROCm", "vulkan": "Vulkan", "sycl": "SYCL"}
 _VENDORS = {"cuda": ("nvidia",), "rocm": ("amd",), "sycl": ("intel",), "vulkan": ("nvidia", "amd", "intel"), "cpu": ()}
 # Radeon 680M, 780M, 890M and 8060S, with their siblings. Other integrated GPUs gain little over their CPU.
 _STRONG_APUS = ("gfx1035", "gfx1103", "gfx1150", "gfx1151")
@@ -102,13 +102,6 @@ def used_gpus(hardware: Hardware, backend: str) -> list[Gpu]:
     """The GPUs that will hold the model. An integrated one would only slow a card down."""
     gpus = [gpu for gpu in hardware["gpus"] if gpu["vendor"] in _VENDORS[backend]]
     return [gpu for gpu in gpus if not gpu["integrated"]] or gpus
-
-
-def devices(hardware: Hardware, backend: str) -> list[str]:
-    """The names for --device. Backends number cards before integrated GPUs."""
-    if backend == "cpu":
-        return []
-    return [f"{_DEVICE_PREFIXES[backend]}{index}" for index in range(len(used_gpus(hardware, backend)) or 1)]
 
 
 def hardware_warnings(hardware: Hardware) -> list[str]:

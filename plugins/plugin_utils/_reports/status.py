@@ -165,8 +165,9 @@ def budget_of(release: ReleaseState) -> dict[str, int]:
         checkpoints=number("--ctx-checkpoints"),
     )
     found = footprint(release["pin"]["resolution"], load)
+    draft_and_adapters = max(release["memory"]["main"] + release["memory"]["gpu"] - found.total, 0)
     return {
-        "weights": found.weights + found.projector,
+        "weights": found.weights + found.projector + draft_and_adapters,
         "context": found.context,
         "buffers": found.buffers,
         "caches": found.prompt_cache + found.checkpoints,

@@ -80,6 +80,7 @@ def test_agrees_with_the_gguf_package(tmp_path, seed):
         "output_bytes": 0,
         "tied_output": True,
         "min_size": max(entry.data_offset + entry.n_bytes for entry in tensors),
+        "block_tensors": {},
     }
 
 

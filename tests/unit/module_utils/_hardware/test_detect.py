@@ -51,6 +51,7 @@ def test_orin_nano_in_full():
                 "gfx_target": None,
                 "memory": None,
                 "integrated": True,
+                "carve_out": 0,
             }
         ],
         "gpu_problem": None,

@@ -1,11 +1,11 @@
 import pytest
 
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.errors import FleetError
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._memory.placement import place
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._platforms.backends import (
     archive_variant,
     choose_backend,
     default_image,
-    devices,
     docker_gpu_flags,
     docker_packages,
     docker_unset_flags,
@@ -32,7 +32,7 @@ NO_TEGRA_GPU = {"dev/nvgpu/igpu0/ctrl": None}
 )
 def test_auto(name, backend, names):
     assert choose_backend(hardware(name), "auto") == backend
-    assert devices(hardware(name), backend) == names
+    assert place({}, {}, hardware(name), backend).devices == names
 
 
 def test_auto_passes_over_a_rocm_that_is_too_old():
@@ -61,7 +61,7 @@ def test_another_card_can_be_chosen_beside_a_driverless_one():
 @pytest.mark.parametrize(("backend", "device"), [("cuda", "CUDA0"), ("vulkan", "Vulkan0")])
 def test_an_explicit_backend_needs_no_detected_gpu(backend, device):
     assert choose_backend(hardware("cpu"), backend) == backend
-    assert devices(hardware("cpu"), backend) == [device]
+    assert place({}, {}, hardware("cpu"), backend).devices == [device]
 
 
 @pytest.mark.parametrize(("l4t", "fix"), [("36.4.7", "L4T 36.5"), ("35.6.3", "L4T 35.6.4"), ("38.2.2", "No fix")])

@@ -1,0 +1,144 @@
+"""Which GPUs a server uses, and which tensors stay off them, by the command line that will really run."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from ...module_utils._base.errors import FleetError
+from ...module_utils._base.sizes import GIB
+from ...module_utils._contracts.hardware import Gpu, Hardware
+from ...module_utils._gguf.architectures import Metadata
+from ...module_utils._gguf.header import Header, block_tensors
+from .._platforms.backends import DEVICE_PREFIXES, used_gpus
+from .._settings.server_flags import Flags
+from .placing_flags import is_on, items
+
+LARGE_CARVE_OUT = 2 * GIB  # a smaller one is the BIOS's default, which the display uses
+
+# Each hides cards from the next, which numbers the rest from 0.
+_VISIBLE = {
+    "cuda": ("NVIDIA_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"),
+    "rocm": ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"),
+    "vulkan": ("GGML_VK_VISIBLE_DEVICES",),
+}
+# As in llama.cpp's common/common.h.
+_EXPERTS, _DENSE = r"\.ffn_(up|down|gate|gate_up)_(ch|)exps", r"\.ffn_(up|down|gate)\."
+
+Cards = frozenset[int]  # places in the hardware's list of GPUs
+
+
+class Placement(NamedTuple):
+    devices: list[str]  # as the server names them
+    shares: dict[Cards, float]  # of the model. The server divides a share among its cards by their free memory
+    doubts: list[str]  # the flags and variables whose effect is not certain
+
+
+def memory_of(gpu: Gpu) -> int:
+    """What it has apart from the main memory, where that is known."""
+    return gpu["carve_out"] if gpu["carve_out"] >= LARGE_CARVE_OUT else gpu["memory"] or 0
+
+
+def place(flags: Flags, environment: Mapping[str, str], hardware: Hardware, backend: str) -> Placement:
+    named = items(flags, "--device")
+    if backend == "cpu" or named == ["none"]:
+        return Placement([], {}, [])
+    gpus, used = hardware["gpus"], used_gpus(hardware, backend)
+    visible = [index for index, gpu in enumerate(gpus) if any(gpu is each for each in used)]
+    everything, reasons = visible, []
+    for variable in [each for each in _VISIBLE.get(backend, ()) if each in environment and everything]:
+        visible = _left_visible(variable, environment[variable], visible, gpus)
+        reasons.append(variable)
+    cards = {f"{DEVICE_PREFIXES[backend]}{number}": index for number, index in enumerate(visible)}
+    devices = named or list(cards) or [f"{DEVICE_PREFIXES[backend]}0"]
+    if not set(devices) <= set(cards):  # the engine checks these names before anything stops
+        return Placement(devices, _pooled(everything, gpus), ["--device"] if named and everything else [])
+    reasons += ["--device"] if named else []
+    reasons += [flag for flag in ("--split-mode", "--tensor-split") if flag in flags]
+    shares = _divided(flags, [cards[name] for name in devices], gpus)
+    doubts = ["--split-mode"] if flags.get("--split-mode") == "row" and len(devices) > 1 else []
+    # Only CUDA's order can be made that of the bus, in which the cards are listed here.
+    alike = len({memory_of(gpus[index]) for index in everything}) == 1
+    by_bus = environment.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID" and all(
+        re.fullmatch(r"[0-9, ]+", environment[each]) for each in reasons if each in environment
+    )
+    if not alike and not by_bus and shares != _pooled(everything, gpus):
+        doubts += [f"{each} on cards of different sizes" for each in reasons[:1]]
+    return Placement(devices, shares, doubts)
+
+
+def _left_visible(variable: str, value: str, cards: list[int], gpus: Sequence[Gpu]) -> list[int]:
+    wanted = re.split(r"[,\s]+", value.strip())
+    if wanted == ["all"]:
+        return cards
+    if all(each.startswith(("GPU-", "MIG-")) for each in wanted):  # any card may have that UUID
+        return sorted(cards, key=lambda index: memory_of(gpus[index]))[: len(wanted)]
+    numbers = [str(number) for number in range(len(cards))]
+    if set(wanted) <= set(numbers):
+        return [cards[int(each)] for each in dict.fromkeys(wanted)]
+    if variable == "GGML_VK_VISIBLE_DEVICES":  # it also counts integrated and software devices
+        return cards[: len(wanted)]
+    raise FleetError(
+        f"llama_env sets {variable} to {value!r}, and this node's GPUs have the numbers {', '.join(numbers)}. "
+        "Correct it. To serve without a GPU, set llama_backend=cpu."
+    )
+
+
+def _pooled(cards: Sequence[int], gpus: Sequence[Gpu]) -> dict[Cards, float]:
+    """Nothing, where the GPU works in the main memory or does not tell its size."""
+    return {frozenset(cards): 1.0} if cards and all(memory_of(gpus[index]) for index in cards) else {}
+
+
+def _divided(flags: Flags, cards: list[int], gpus: Sequence[Gpu]) -> dict[Cards, float]:
+    mode = flags.get("--split-mode")
+    if mode == "none":
+        main = str(flags.get("--main-gpu", "0"))
+        if main not in map(str, range(len(cards))):
+            raise FleetError(f"llama_args must give --main-gpu a number from 0 to {len(cards) - 1} on this node.")
+        return _pooled([cards[int(main)]], gpus)
+    parts = [part for each in items(flags, "--tensor-split") for part in each.split("/") if part]
+    if not all(re.fullmatch(r"[0-9]{1,9}\.?[0-9]*|\.[0-9]+", part) for part in parts):
+        raise FleetError("llama_args must give --tensor-split a number for each card, such as 3,1.")
+    weights = [float(part) for part in parts[: len(cards)]]
+    if not any(weights) and mode == "tensor":
+        weights = [1.0] * len(cards)
+    if not any(weights) or not _pooled(cards, gpus):
+        return _pooled(cards, gpus)
+    return {frozenset([card]): weight / sum(weights) for card, weight in zip(cards, weights) if weight}
+
+
+def kept_on_cpu(flags: Flags, header: Header, cards: int) -> tuple[tuple[int, ...], list[str]]:
+    """The bytes of each block that stay in the main memory, and the flags that could not be followed."""
+    rules = [(flag, pattern, target) for flag in flags for pattern, target in _rules(flags, flag)]
+    if not rules:
+        return (), []
+    given = list(dict.fromkeys(flag for flag, _pattern, _target in rules))
+    if "block_tensors" not in header:
+        return (), [f"{flag}, until llama_update_model=true looks up the model's tensors" for flag in given]
+    try:
+        patterns = [(re.compile(pattern), _is_main_memory(target)) for _flag, pattern, target in rules]
+    except re.error:
+        return (), given
+    kept = [0] * Metadata(header).blocks
+    for block, name, size in block_tensors(header):
+        if block < len(kept) and next((on_cpu for pattern, on_cpu in patterns if pattern.search(name)), False):
+            kept[block] += size
+    picks_cards = cards > 1 and not all(on_cpu for _pattern, on_cpu in patterns)
+    return tuple(kept), ["--override-tensor"] if picks_cards else []
+
+
+def _rules(flags: Flags, flag: str) -> list[tuple[str, str]]:
+    """Each is a pattern for the names of tensors, and their place. The first that matches decides."""
+    if flag == "--override-tensor":
+        return [(each.partition("=")[0], each.partition("=")[2]) for each in items(flags, flag)]
+    if flag == "--cpu-moe" and is_on(flags, flag):
+        return [(_EXPERTS, "CPU")]
+    if flag in ("--n-cpu-moe", "--n-cpu-ffn") and re.fullmatch("[1-9][0-9]{0,3}", str(flags[flag])):
+        blocks = "|".join(map(str, range(int(str(flags[flag])))))
+        return [(rf"blk\.({blocks}){_EXPERTS if flag == '--n-cpu-moe' else _DENSE}", "CPU")]
+    return []
+
+
+def _is_main_memory(buffer_type: str) -> bool:
+    return buffer_type.startswith("CPU") or buffer_type.endswith("_Host")
