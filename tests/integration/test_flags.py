@@ -1,8 +1,10 @@
 """Flags, against the parser of each real build. Every command line here ends in the parser, and starts no server."""
 
+import json
 import os
 import re
 import subprocess
+import urllib.request
 
 import pytest
 
@@ -10,6 +12,7 @@ import lab
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._server.flags import parse_help, spell
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings.role_data import PROFILES
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings.server_flags import parse, problems
+from lab import sparse
 from unit.recipes import RESOLUTIONS
 from unit.states import bare, flags, plan
 from unit.test_profiles import HARDWARE
@@ -109,3 +112,24 @@ def test_each_profiles_command_line_passes_the_parser(profile, run, options):
     result = run(*arguments, "--help")
     assert result.returncode == 0, result.stderr
     assert {"--cache-ram", "--ctx-checkpoints", "--n-gpu-layers"} <= set(arguments)
+
+
+CHAT = [("system", "Be brief."), ("user", "Hi"), ("assistant", "Hello"), ("user", "Bye")]
+
+
+@pytest.mark.parametrize(
+    ("profile", "prompt"),
+    [
+        ("llama2-7b-chat", "[INST] <<SYS>>\nBe brief.\n<</SYS>>\n\nHi [/INST] Hello </s><s>[INST] Bye [/INST]"),
+        (
+            "deepseek-coder-6.7b",
+            "Be brief.\n### Instruction:\nHi\n### Response:\nHello\n<|EOT|>\n### Instruction:\nBye\n### Response:\n",
+        ),
+    ],
+)
+def test_a_profiles_template_gives_the_prompt_that_its_model_was_trained_on(profile, prompt, start_server, tmp_path):
+    model = sparse.write_llama(tmp_path / "model.gguf", 8 * 2**20)
+    server = start_server("--model", model, "--chat-template", PROFILES[profile]["llama_args"]["chat-template"])
+    body = json.dumps({"messages": [{"role": role, "content": text} for role, text in CHAT]}).encode()
+    with urllib.request.urlopen(f"http://{server.url}/apply-template", body, timeout=60) as reply:
+        assert json.load(reply)["prompt"] == prompt

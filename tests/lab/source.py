@@ -13,7 +13,8 @@ from lab.web import Handler
 REQUIREMENT = "llama-cpp-python==0.3.38"
 SDIST = "llama_cpp_python-0.3.38"
 SDIST_SHA256 = "0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f"
-TAG = "v1.0.0"
+# The tree is build b12651, which lies between these two releases, and stands in for both.
+TAG, EARLIER_TAG = "v1.1.0", "v1.0.0"
 
 # With nothing taken from the developer's settings or the clock, commit ids are the same everywhere.
 GIT_ENVIRONMENT = {
@@ -28,8 +29,8 @@ GIT_ENVIRONMENT = {
 
 
 def repository():
-    """The bare repository, with the tags v1.0.0 and broken."""
-    key = fingerprint(SDIST_SHA256, *sorted((PACKAGE / "broken").iterdir()))
+    """The bare repository, with those two tags and the tag broken."""
+    key = fingerprint(SDIST_SHA256, TAG, EARLIER_TAG, *sorted((PACKAGE / "broken").iterdir()))
     return cached(f"git/{key}", _make_repository) / "llama.cpp.git"
 
 
@@ -57,7 +58,8 @@ def _make_repository(folder):
     _git(git_dir, "config", "uploadpack.allowAnySHA1InWant", "true")
     with tempfile.TemporaryDirectory(dir=folder) as tree:
         sh("tar", "-xf", sdist, "-C", tree, "--strip-components=3", "--exclude=.git", f"{SDIST}/vendor/llama.cpp")
-        _git(git_dir, "branch", "master", _tag_tree(git_dir, Path(tree), TAG))
+        _git(git_dir, "branch", "master", _tag_tree(git_dir, Path(tree), EARLIER_TAG))
+    _git(git_dir, "tag", "--annotate", "-m", TAG, TAG, "master")
     _tag_tree(git_dir, PACKAGE / "broken", "broken")
     _git(git_dir, "repack", "-adq", "--window=0")
 

@@ -20,6 +20,7 @@ ORIN = "orin-nano-jp6"
 UPSTREAM_ARCHIVE = {"llama_engine": "archive", "llama_archive_sha256": "a" * 64}
 OWN_ARCHIVE = {**UPSTREAM_ARCHIVE, "llama_archive_url": "https://files.example/llama.tar.gz"}
 DOCKER = {"llama_runtime": "docker"}
+SHORT_TAG = engine_name({"kind": "image", "image": "ghcr.io/ggml-org/llama.cpp:server-v1.0.0"})
 TLS = {
     "llama_tls_cert": "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n",
     "llama_tls_key": "-----BEGIN PRIVATE KEY-----\nBBBB\n-----END PRIVATE KEY-----\n",
@@ -28,8 +29,9 @@ TUNED = {"llama_parallel": 2, "llama_ctx_size": "4k", "llama_threads": 4, "llama
 
 
 def identities(board="cpu", variables=None, gated=False, projector_size=None):
-    """What a first run on this board would name."""
-    plan = states.plan(variables, states.bare(board), states.resolution(projector_size=projector_size), gated=gated)
+    """What a run on this board would name, with that release's default version."""
+    variables, state = {"llama_version": "v1.0.0", **(variables or {})}, states.bare(board, engines={SHORT_TAG: True})
+    plan = states.plan(variables, state, states.resolution(projector_size=projector_size), gated=gated)
     assert plan.problems == []
     (order,) = plan.work["releases"]
     spec, secrets = (

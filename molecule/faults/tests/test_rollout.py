@@ -24,8 +24,8 @@ def test_check_mode_tells_what_and_why_and_changes_nothing(fleet, nodes):
     before = [(node.sh(snapshot), node.start) for node in nodes]
     change = {"model": "lab/SmolLM2-135M-Instruct-GGUF", "engine": "source", "parallel": 2}
     run = fleet.run(ALL, "--check", "--diff", **change).succeeded()
-    assert run.text.count("compile llama.cpp v1.0.0") == 1
-    assert len(re.findall(r"copy llama.cpp v1.0.0 for cpu from lab-\d", run.text)) == len(nodes) - 1
+    assert run.text.count("compile llama.cpp v1.1.0") == 1
+    assert len(re.findall(r"copy llama.cpp v1.1.0 for cpu from lab-\d", run.text)) == len(nodes) - 1
     for told in ("144810528 bytes", "a change of engine, model", "+--parallel 2"):
         assert run.text.count(told) >= len(nodes), run.output
     assert [(node.sh(snapshot), node.start) for node in nodes] == before

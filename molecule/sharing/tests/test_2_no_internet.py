@@ -64,7 +64,7 @@ def test_files_on_the_controller_are_handed_in(fleet, offline, tmp_path):
 def test_the_source_is_handed_in(fleet, offline, tmp_path, given):
     url = f"http://{ADDRESS}:{PORTS['git']}/llama.cpp.git"
     if given == "archive":
-        url = str(tmp_path / "v1.0.0.tar.gz")
+        url = str(tmp_path / "v1.1.0.tar.gz")
         subprocess.run(["git", "archive", "--prefix=src/", "-o", url, source.TAG], cwd=source.repository(), check=True)
     assert "from the controller, as this node" in fleet.run("lab-x", source_url=url).succeeded().text
     assert offline[0].engine["commit"] == (source.commit() if given == "url" else None)

@@ -102,7 +102,8 @@ def test_the_first_run_fetches_nothing_loses_no_request_and_keeps_the_releases(f
 
 def test_the_next_run_changes_nothing(fleet):
     starts = [server.start for server in servers()]
-    assert fleet.run("all").succeeded().changed == 0
+    run = fleet.run("all").succeeded()
+    assert (run.changed, run.text.count("the default for new fleets is")) == (0, 1)
     assert [server.start for server in servers()] == starts
     assert fetched() == []
 

@@ -143,7 +143,7 @@ class Examiner:
         reply = self._post(path, body)
         # Older builds fail a request whose tokens are not UTF-8, as those of random weights seldom are.
         if reply.status == 500 and "Failed to parse input" in reply.text:
-            return self._post(path, {**body, "grammar": "root ::= [ -~]+"})
+            return self._post(path, {**body, "grammar": "root ::= [ -~]+", "ignore_eos": False})  # v1.1.0 refuses both
         return reply
 
     def _post(self, path: str, body: Mapping[str, object]) -> Reply:

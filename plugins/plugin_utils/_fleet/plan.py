@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ...module_utils._contracts.model import Pin
 from .._gateway.plan import Gateway, GatewayPlan, plan_gateway
@@ -17,6 +17,7 @@ from .._sharing.rounds import Stock, Want, common_pins, engine_givers
 from .._sharing.stock import compiles_wanted, pins_of, stock_of
 from . import checks
 from .rollout import Rollout, gateway_failed, gateway_skipped
+from .versions import with_versions
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class FleetPlan:
 
 
 def plan_fleet(fleet: Fleet) -> FleetPlan:
+    fleet = replace(fleet, nodes=with_versions(fleet.nodes))
     nodes = _plan_rollbacks(fleet) if fleet.rollback else _plan_nodes(fleet)
     checks.require_one_kind_for_each_name(nodes)
     gateways = _plan_gateways(fleet, nodes)

@@ -13,11 +13,11 @@ from ...module_utils._contracts.state import NodeState, ReadRequest, full_disk, 
 from .._memory import advice, placing_flags, sizing
 from .._memory.sizing import Tenant
 from .._platforms import backends
-from .._platforms.engine import choose_engine
+from .._platforms.engine import choose_engine, toolkit_warnings
 from .._settings.reader import NodeSettings, ServerSettings
 from .._settings.scope import NODE_ROLES
 from .._sharing import pins
-from . import node_files, staging, switch, tuning
+from . import chat, node_files, staging, switch, tuning
 from .certificates import plan_certificate
 from .endpoints import running_instances
 from .result import AgentWork, Choice, Node, NodePlan
@@ -65,10 +65,13 @@ def plan_node(node: Node, fleet_pins: Sequence[Pin], givers: Mapping[str, str]) 
     staging.plan_prerequisites(plan, [engine for _server, engine in engines], node)
     staging.plan_engines(plan, engines, node)
     staging.plan_models(plan, models, node)
+    chosen = {server.name: pin for server, pin in models}
+    for server, engine in engines:
+        files = chosen[server.name]["resolution"]["files"] if server.name in chosen else []
+        plan.warnings += toolkit_warnings(engine, [file["name"] for file in files])
     if "tuning" in roles:
         tuning.plan_tuning(plan, node)
     if "service" in roles:
-        chosen = {server.name: pin for server, pin in models}
         _plan_service(plan, [Choice(x, engine, chosen[x.name]) for x, engine in engines if x.name in chosen], node)
     (plan.problems if plan.work else plan.warnings).extend(map(full_disk, state["full_disks"]))
     return plan
@@ -110,6 +113,7 @@ def _plan_service(plan: NodePlan, choices: list[Choice], node: Node) -> None:
         plan_certificate(plan, f"the instance {server.name}", wanted, running)
     for choice, tenant in zip(choices, plan.attempt(_plan_memory, plan, choices, settings, state) or []):
         switch.plan_release(plan, choice, tenant, node)
+        plan.warnings += chat.template_warnings(choice.server, choice.pin["resolution"])
     switch.plan_bystanders(plan, [server.name for server in settings.instances])
     agent = node_files.agent_path(state["agents"])
     if state["agents"]["shared"] not in (None, agent.name):

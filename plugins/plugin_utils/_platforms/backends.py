@@ -142,7 +142,7 @@ def default_image(hardware: Hardware, backend: str, version: str) -> str:
     if hardware["architecture"] not in architectures:
         raise _no_image(f"llama.cpp publishes no {backend} image for {hardware['architecture']}")
     if not re.fullmatch(r"v[0-9]+\.[0-9]+\.[0-9]+|b[0-9]{1,5}", version):
-        raise _no_image(f"llama.cpp publishes images for tags such as v1.0.0, and llama_version is {version}")
+        raise _no_image(f"llama.cpp publishes images for tags such as v1.1.0, and llama_version is {version}")
     variant = _IMAGE_VARIANTS[backend]
     if backend == "cuda" and any(gpu["compute_capability"] in _NEEDS_CUDA_13_IMAGE for gpu in hardware["gpus"]):
         variant = "-cuda13"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from ...module_utils._base.errors import FleetError
@@ -11,7 +11,7 @@ from ...module_utils._contracts.hardware import Hardware
 from ...module_utils._contracts.recipe import ArchiveRecipe, Recipe, SourceRecipe, engine_name, without_logins
 from ...module_utils._contracts.state import NodeState
 from .._settings.reader import ServerSettings
-from . import backends
+from . import backends, versions
 from .toolchain import build_packages, cuda_version, runtime_packages, toolchain
 
 _CMAKE_OPTIONS = {
@@ -26,7 +26,6 @@ _CMAKE_OPTIONS = {
     "CMAKE_INSTALL_RPATH_USE_LINK_PATH": "ON",
     "CMAKE_BUILD_WITH_INSTALL_RPATH": "ON",
 }
-_BUILD_OF_TAG = {"v0.8.0": "b11960", "v0.9.0": "b12110", "v1.0.0": "b12359", "v1.1.0": "b12774"}
 
 
 @dataclass(frozen=True)
@@ -81,7 +80,7 @@ def describe(recipe: Recipe) -> str:
 def _recipe(server: ServerSettings, backend: str, state: NodeState) -> Recipe:
     hardware = state["hardware"]
     if server.runtime == "docker":
-        return {"kind": "image", "image": server.image or backends.default_image(hardware, backend, server.version)}
+        return {"kind": "image", "image": server.image} if server.image else _image_recipe(server, backend, state)
     if server.engine == "source":
         return _source_recipe(server, backend, hardware)
     if server.engine == "archive":
@@ -95,11 +94,43 @@ def _recipe(server: ServerSettings, backend: str, state: NodeState) -> Recipe:
     return {"kind": "existing", "path": server.engine_path, "fingerprint": fingerprint}
 
 
+def _image_recipe(server: ServerSettings, backend: str, state: NodeState) -> Recipe:
+    """Upstream has only a long tag for v1.0.0. A node that got the short one from a mirror keeps it."""
+    image = backends.default_image(state["hardware"], backend, server.version)
+    short: Recipe = {"kind": "image", "image": image}
+    if image.endswith("-v1.0.0") and engine_name(short) not in state["engines"]:
+        return {"kind": "image", "image": f"{image}-b12359-b1b770d"}
+    return short
+
+
+def toolkit_warnings(engine: Engine, model_files: Sequence[str]) -> Iterator[str]:
+    """The known faults of a CUDA compiler with this version, or with these files."""
+    recipe = engine.recipe
+    if recipe["kind"] != "source" or not recipe["cuda"]:
+        return
+    too_new = (versions.build_number(recipe["version"]) or 0) >= versions.TOO_NEW_FOR_CUDA_11
+    if too_new and recipe["cuda"].startswith("11.") and not engine.stored:
+        yield (
+            f"CUDA {recipe['cuda']} is reported to fail on llama.cpp {recipe['version']}. "
+            f"If the compile fails, set llama_version={versions.FOR_CUDA_11}."
+        )
+    has_iq_quants = any(re.search(r"(?i)(?<![a-z])IQ[1-4]_|UD-Q[23]_", name) for name in model_files)
+    if (
+        has_iq_quants
+        and recipe["cuda"] == "13.2"
+        and "-Xcicc" not in recipe["cmake_options"].get("CMAKE_CUDA_FLAGS", "")
+    ):
+        yield (
+            "CUDA 13.2 is reported to miscompile the IQ quants, and this model has them. If its answers are garbled, "
+            "choose a K quant, or set CMAKE_CUDA_FLAGS to '-Xcicc -O1' in llama_cmake_options."
+        )
+
+
 def _source_recipe(server: ServerSettings, backend: str, hardware: Hardware) -> SourceRecipe:
     tools = toolchain(hardware, backend, server.cuda_architectures)
     # A shallow clone would call itself build 1, and get the newest web UI in place of its own.
-    build = _BUILD_OF_TAG.get(server.version, server.version)
-    numbered = {"LLAMA_BUILD_NUMBER": build[1:]} if re.fullmatch(r"b\d{1,6}", build) else {}
+    build = versions.build_number(server.version)
+    numbered = {} if build is None else {"LLAMA_BUILD_NUMBER": str(build)}
     return {
         "kind": "source",
         "source": without_logins(server.source_url),

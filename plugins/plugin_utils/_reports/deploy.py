@@ -47,7 +47,9 @@ def _row(label: str, address: str, server: ServerOutcome) -> Row:
     if not probe or server.state == "failed":
         return Row(label, state, endpoint.alias, url=url)
     speed = f"{probe['tokens_per_second']:.1f}" if probe["tokens_per_second"] else ""
-    device = ",".join(gpus_in_use(probe) or endpoint.devices) or "CPU"
+    # Up to v1.0.0, a server does not tell where its weights are.
+    named = f"{','.join(endpoint.devices)} (unconfirmed)" if endpoint.devices else "CPU"
+    device = ",".join(gpus_in_use(probe)) or named
     return Row(label, state, probe["model"], device, str(probe["context"]), speed, url)
 
 

@@ -38,6 +38,7 @@ class ServerSettings:
     runtime: str
     engine: str
     version: str
+    names_version: bool  # not a setting: whether the user has set llama_version
     backend: str
     source_url: str
     cuda_architectures: list[str]
@@ -110,7 +111,7 @@ _CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "hf_token": values.unquoted,
     "source_url": values.unquoted,
     "profile": values.word,
-    "version": values.matching(r"\w[\w./+-]{0,199}", "Write a tag such as v1.0.0, or a commit."),
+    "version": values.matching(r"\w[\w./+-]{0,199}", "Write a tag such as v1.1.0, or a commit."),
     "cuda_architectures": values.word_list,
     "cmake_options": values.cmake_options,
     "archive_url": values.url_or_path,
@@ -151,7 +152,8 @@ _EMPTY = {
 }
 _FREE_TEXT = (*_MERGED, "api_key", "alias", "instances", "output_dir", "tls_cert", "tls_key")
 _OF_ONE_MODEL = ("model", "alias", "mmproj", "model_sha256")
-_SERVER_FIELDS = [field.name for field in fields(ServerSettings) if field.name != "name"]
+_REPAIRS = ("--chat-template", "--override-kv")
+_SERVER_FIELDS = [field.name for field in fields(ServerSettings) if field.name not in ("name", "names_version")]
 # What people call a setting when they follow llama.cpp's flags or other playbooks.
 _OTHER_NAMES = {
     "ctx": "ctx_size",
@@ -303,7 +305,7 @@ class Reader:
         if "profile" in overrides:
             shared = {key: value for key, value in shared.items() if key not in _OF_ONE_MODEL}
         own = _layered(shared, overrides)
-        values = self._with_defaults(_layered(self._profile(own.get("profile"), where), own), _SERVER_FIELDS)
+        values = self._with_defaults(_over_profile(self._profile(own.get("profile"), where), own), _SERVER_FIELDS)
         found = [
             Mistake(PREFIX + subjects.split()[0], problem)
             for problem, subjects in _conflicts(values)
@@ -315,7 +317,7 @@ class Reader:
         # A mistake in a setting that the instances share is reported once.
         self.mistakes += [Mistake(each.setting, where + each.message) for each in found if each not in self._told]
         self._told.update(found)
-        return ServerSettings(name=name, **values)
+        return ServerSettings(name=name, names_version="version" in own, **values)
 
     def _profile(self, name: str | None, where: str) -> Values:
         if name and name not in role_data.PROFILES:
@@ -367,6 +369,13 @@ def _layered(below: Values, above: Values) -> Values:
         below = {key: value for key, value in below.items() if key not in _OF_ONE_MODEL}
     merged = {key: {**below[key], **above[key]} for key in _MERGED if key in below and key in above}
     return {**below, **above, **merged}
+
+
+def _over_profile(profile: Values, own: Values) -> Values:
+    """A profile's repairs to its own model would harm another, and its template gives way to the user's file."""
+    dropped = _REPAIRS if "model" in own else _REPAIRS[:1] if "--chat-template-file" in own.get("args", {}) else ()
+    args = {flag: value for flag, value in profile.get("args", {}).items() if flag not in dropped}
+    return _layered({**profile, "args": args}, own)
 
 
 def _nearest(name: str, cutoff: float) -> str | None:

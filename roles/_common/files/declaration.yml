@@ -225,9 +225,11 @@ settings:
     default: source
     roles: [prerequisites, build]
   llama_version:
-    description: The tag or commit of llama.cpp. It also selects the default archive and the default llama.cpp image.
+    description: >-
+      The tag or commit of llama.cpp. It also selects the default archive and the default llama.cpp image. If you
+      name none, a fleet that runs an earlier default keeps that, and a node with CUDA 11 builds v0.9.0.
     type: str
-    default: v1.0.0
+    default: v1.1.0
     roles: [prerequisites, build, runtime]
   llama_backend:
     description: The llama.cpp backend that runs the model. V(auto) chooses it from the node's hardware.

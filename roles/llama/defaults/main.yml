@@ -1,7 +1,7 @@
 ---
 # roles/_common/files/declaration.yml describes each setting. An empty value always means the default.
-# Those that a profile may set are written as templates, which lets the planner tell
-# a default from the same value set by you: only yours wins over the profile.
+# Some are written as templates, which lets the planner tell a default from the same value
+# set by you. Only yours wins over a profile, or over the version that a fleet already runs.
 
 llama_hosts:
 
@@ -18,7 +18,7 @@ llama_update_model: false
 # The engine
 llama_runtime: "{{ 'native' }}"
 llama_engine: source
-llama_version: v1.0.0
+llama_version: "{{ 'v1.1.0' }}"
 llama_backend: auto
 llama_source_url: https://github.com/ggml-org/llama.cpp
 llama_cuda_architectures:

@@ -17,6 +17,16 @@ deepseek-coder-6.7b:
   llama_args:
     batch-size: 128
     ubatch-size: 128
+    # This file is older than the header's keys for a pre-tokenizer and a chat template.
+    override-kv: tokenizer.ggml.pre=str:deepseek-coder
+    chat-template: >-
+      {%- for message in messages -%}
+      {%- if message.role == 'system' -%}{{- message.content ~ '\n' -}}
+      {%- elif message.role == 'assistant' -%}{{- '### Response:\n' ~ message.content ~ '\n<|EOT|>\n' -}}
+      {%- else -%}{{- '### Instruction:\n' ~ message.content ~ '\n' -}}
+      {%- endif -%}
+      {%- endfor -%}
+      {%- if add_generation_prompt -%}{{- '### Response:\n' -}}{%- endif -%}
 
 # A 128k context on an Orin Nano, in NVIDIA's container and on Ollama's port.
 gemma4-e2b-128k:
@@ -47,3 +57,13 @@ lfm2-vl-1.6b:
 # For any machine. Its memory decides the context size and the number of layers on a small GPU.
 llama2-7b-chat:
   llama_model: TheBloke/Llama-2-7B-Chat-GGUF/llama-2-7b-chat.Q4_K_M.gguf
+  llama_args:
+    # This file has no chat template. A built-in template's name would be taken as text while Jinja is on.
+    chat-template: >-
+      {%- for message in messages -%}
+      {%- if message.role == 'system' -%}{{- '[INST] <<SYS>>\n' ~ message.content ~ '\n<</SYS>>\n\n' -}}
+      {%- elif message.role == 'assistant' -%}{{- ' ' ~ message.content ~ ' </s><s>' -}}
+      {%- elif not loop.first and messages[loop.index0 - 1].role == 'system' -%}{{- message.content ~ ' [/INST]' -}}
+      {%- else -%}{{- '[INST] ' ~ message.content ~ ' [/INST]' -}}
+      {%- endif -%}
+      {%- endfor -%}

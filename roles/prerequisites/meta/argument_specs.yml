@@ -35,9 +35,10 @@ argument_specs:
         default: source
       llama_version:
         description: The tag or commit of llama.cpp. It also selects the default archive and the default
-          llama.cpp image.
+          llama.cpp image. If you name none, a fleet that runs an earlier default keeps that, and a node
+          with CUDA 11 builds v0.9.0.
         type: str
-        default: v1.0.0
+        default: v1.1.0
       llama_backend:
         description: The llama.cpp backend that runs the model. V(auto) chooses it from the node's hardware.
         type: str

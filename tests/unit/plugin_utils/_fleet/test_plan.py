@@ -76,7 +76,7 @@ def test_without_its_gateway_a_node_makes_only_changes_that_keep_its_route(chang
 def test_a_later_batch_of_a_users_play_takes_the_engine_of_an_earlier_one():
     earlier = plan_fleet(Fleet({"a": node({}, serving())})).stocks
     plan = plan_fleet(Fleet({"b": node({}, bare(), found=False)}, earlier_stocks=earlier)).nodes["b"]
-    assert ("copy llama.cpp v1.0.0 for cpu from a" in plan.steps, plan.unresolved) == (True, [])
+    assert ("copy llama.cpp v1.1.0 for cpu from a" in plan.steps, plan.unresolved) == (True, [])
 
 
 def test_until_it_has_switched_a_node_has_both_its_endpoints():

@@ -146,7 +146,7 @@ def test_shared_memory_gains_nothing_from_offloading():
 
 def test_compile_jobs_follow_the_memory_that_the_server_leaves():
     def jobs(state, variables):
-        return plan({"llama_version": "v1.1.0", **variables}, state).work["engines"][0]["request"]["limits"]["jobs"]
+        return plan({"llama_version": "b13000", **variables}, state).work["engines"][0]["request"]["limits"]["jobs"]
 
     small = {"llama_ctx_size": 4096}
     assert jobs(bare("spark"), {}) == 20
@@ -155,7 +155,7 @@ def test_compile_jobs_follow_the_memory_that_the_server_leaves():
 
 
 def test_a_compile_that_does_not_fit_beside_the_server_is_refused():
-    upgrade = {"llama_ctx_size": "max", "llama_version": "v1.1.0"}
+    upgrade = {"llama_ctx_size": "max", "llama_version": "b13000"}
     state = serving({"llama_ctx_size": "max"}, NANO)
     assert "beside its running server" in plan(upgrade, state).problems[0]
     assert plan(upgrade | {"llama_memory_check": False}, state).work["engines"][0]["request"]["limits"]["jobs"] == 1

@@ -70,7 +70,7 @@ def test_a_nightly_knows_its_number_and_the_users_options_win():
     assert (options["LLAMA_BUILD_NUMBER"], options["GGML_NATIVE"]) == ("9222", "OFF")
 
 
-@pytest.mark.parametrize(("settings", "number"), [({}, "12359"), ({"llama_version": "master"}, None)])
+@pytest.mark.parametrize(("settings", "number"), [({}, "12774"), ({"llama_version": "master"}, None)])
 def test_so_does_the_default_tag_which_pins_its_web_ui(settings, number):
     assert engine(settings).recipe["cmake_options"].get("LLAMA_BUILD_NUMBER") == number
 

@@ -104,7 +104,7 @@ def test_one_node_of_each_class_compiles_and_the_others_need_no_compiler():
     boards = {"a": "orin-nano-jp6", "b": "cpu", "c": "orin-nano-jp6", "d": "cpu"}
     plans = planned_together({node: bare(board) for node, board in boards.items()})
     assert compilers(plans) == ["a", "b"]
-    assert "copy llama.cpp v1.0.0 for cuda from a" in plans["c"].steps
+    assert "copy llama.cpp v1.1.0 for cuda from a" in plans["c"].steps
     assert "g++" in plans["c"].work["engines"][0]["packages"]
 
 
@@ -159,5 +159,5 @@ def test_a_node_that_is_refused_compiles_for_nobody():
     plans = plan_fleet(
         Fleet({"a": read({"llama_port": "http"}, bare()), "b": read({}, bare()), "c": read({}, bare())})
     ).nodes
-    assert "compile llama.cpp v1.0.0 for cpu" in plans["b"].steps
-    assert "copy llama.cpp v1.0.0 for cpu from b" in plans["c"].steps
+    assert "compile llama.cpp v1.1.0 for cpu" in plans["b"].steps
+    assert "copy llama.cpp v1.1.0 for cpu from b" in plans["c"].steps
