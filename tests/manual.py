@@ -6,7 +6,7 @@ from pathlib import Path
 
 import yaml
 
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.diagnosis import FAILURES
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.known_failures import FAILURES
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings.role_data import (
     NEEDS,
     OPTIONS,
@@ -118,7 +118,18 @@ def settings():
 
 
 def failures():
-    return table(["In the log", "Cause", "Fix"], [[f"`` {each.sample} ``", each.cause, each.fix] for each in FAILURES])
+    cases = {
+        "gpu": "On a GPU",
+        "nvidia": "With CUDA",
+        "jetson": "On a Jetson",
+        "args": "With flags",
+        "env": "With variables",
+    }
+    rows = [
+        [f"`` {each.sample} ``", each.cause, ". ".join([each.fix, *(f"{cases[x]}: {tip}" for x, tip in each.tips)])]
+        for each in FAILURES
+    ]
+    return table(["In the log", "Cause", "Fix"], rows)
 
 
 def pages():

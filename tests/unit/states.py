@@ -49,6 +49,17 @@ def resolution(header=HEADER, alternatives=(), projector_size=None):
     return {"files": files, "header": header, "alternatives": list(alternatives)}
 
 
+def docker(**changes):
+    return {
+        "installed": True,
+        "running": True,
+        "nvidia_runtime": True,
+        "containers": 0,
+        "toolkit_offered": True,
+        **changes,
+    }
+
+
 def bare(board="cpu", instances=("default",), **changes):
     absent = {"release": None, "probe": None, "enabled": False, "active": False, "invocation": "", "restarts": 0}
     absent |= {"previous": None, "rejected": None, "trouble": NO_RELEASE, "headers": {}}
@@ -60,7 +71,7 @@ def bare(board="cpu", instances=("default",), **changes):
         "unsafe_folders": ["/var/lib/llamafleet"],
         "foreign_folders": [],
         "installed": dict.fromkeys(node_files.UNIT_PATHS),
-        "docker": {"installed": False, "running": False, "nvidia_runtime": False},
+        "docker": docker(installed=False, running=False, nvidia_runtime=False),
         "engines": {},
         "models": {},
         "reserved": [],
@@ -102,7 +113,7 @@ def serving(variables=None, board="cpu", found=None, gated=False):
         unsafe_folders=[],
         agents=agents(),
         installed={str(layout.UNITS / name): hashlib.sha256(text.encode()).hexdigest() for name, text in UNITS.items()},
-        docker={"installed": True, "running": True, "nvidia_runtime": True},
+        docker=docker(),
     )
     for order in planned.work["releases"]:
         name, spec = order["instance"], order["spec"]

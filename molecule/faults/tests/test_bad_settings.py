@@ -39,7 +39,11 @@ def test_what_can_be_known_is_refused_with_no_restart(fleet, node, stays_up, set
     [
         ({"args": "-ctv q8_0", "flash_attn": "off"}, ["needs flash attention", "llama_flash_attn=on"]),
         ({"args": "--chat-template-file /srv/refusing.jinja"}, ["did not answer as it should", "llama_args"]),
-        pytest.param({"args": {"grammar": "root ::= ("}}, ["parse grammar", "The server crashed"], marks=slow),
+        pytest.param(
+            {"args": {"grammar": "root ::= ("}},
+            ["parse grammar", "A grammar or a chat template is not valid"],
+            marks=slow,
+        ),
         pytest.param(
             {"args": "--lora /srv/endless", "start_timeout": 5}, ["did not load within llama_start_timeout"], marks=slow
         ),

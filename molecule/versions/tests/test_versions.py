@@ -59,3 +59,40 @@ def test_a_pairing_that_cannot_work_says_what_to_install(monkeypatch, ansible, p
     monkeypatch.setenv("LAB_ANSIBLE_BIN", str(tools.controller(ansible)))
     boot(python)
     Fleet("versions").run("lab-old").failed(advice)
+
+
+@pytest.mark.parametrize("ansible", ["2.16", "2.19"])
+def test_a_run_waits_for_unattended_upgrades(monkeypatch, ansible):
+    monkeypatch.setenv("LAB_ANSIBLE_BIN", str(tools.controller(ansible)))
+    lab.up(lab.Host("lab-new"))
+    node = Node("lab-new")
+    lock = "open('/var/lib/dpkg/lock-frontend', 'w')"
+    hold = f"import fcntl, time; lock = {lock}; fcntl.lockf(lock, fcntl.LOCK_EX); time.sleep(600)"
+    node.sh(f'systemd-run --unit=upgrades python3 -c "{hold}"')
+    running = Fleet("versions").start(node.name, "--tags=prerequisites")
+    running.wait_for("RETRYING")
+    node.sh("systemctl stop upgrades")
+    running.finish().succeeded()
+    assert "libgomp1" in node.sh("dpkg-query --show libgomp1")
+
+
+def test_a_prompt_that_ansible_does_not_know_gets_advice(monkeypatch):
+    monkeypatch.setenv("LAB_ANSIBLE_BIN", str(tools.controller("2.16")))
+    lab.up(lab.Host("lab-new"))
+    # sudo-rs puts words of its own around the prompt that Ansible asks for.
+    script = '#!/bin/sh\nwhile [ "$1" != -p ]; do shift; done\nprintf "[sudo: %s] Password: " "$2" >&2\nsleep 60\n'
+    Node("lab-new").write("/usr/local/bin/sudo", script, "755")
+    Fleet("versions").run("lab-new", "-e", "ansible_become_password=secret").failed("ansible_become_exe=sudo.ws")
+
+
+def test_needrestart_leaves_the_server_to_a_rollout():
+    lab.up(lab.Host("lab-new", packages=("needrestart",)))
+    node = Node("lab-new")
+    Fleet("versions").run(node.name).succeeded()
+    start = node.start
+    node.sh("library=$(realpath /usr/lib/*/libgomp.so.1) && cp $library $library.new && mv $library.new $library")
+    assert node.unit in node.sh("needrestart -b -r l")
+    node.sh("needrestart -r a")
+    assert node.start == start
+    node.sh("rm /etc/needrestart/conf.d/llamafleet.conf && needrestart -r a")
+    assert node.start != start

@@ -13,6 +13,11 @@ REPEATABLE = ("--logit-bias", "-l", "--dry-sequence-breaker")
 LOAD_SWITCHES = {"--mmap": "--no-mmap", "--mlock": "", "--direct-io": "--no-direct-io"}
 LOAD_MODE = ("--load-mode", "-lm", "--lm")
 LOAD_FLAGS = {*LOAD_MODE, *LOAD_SWITCHES, *LOAD_SWITCHES.values()}
+# The plan writes these. Any other flag of a spec is from llama_args.
+PLANNED_FLAGS = {
+    "--alias", "--host", "--port", "--ctx-size", "--parallel", "--device", "--n-gpu-layers", "--flash-attn",
+    "--threads", "--fit", "--load-mode", "--cache-ram", "--ctx-checkpoints", "--metrics", "--no-webui",
+}  # fmt: skip
 
 FlagValue = Union[None, bool, str, List[str], Dict[str, object]]
 Flag = Tuple[str, FlagValue]

@@ -98,13 +98,18 @@ class AgentState(TypedDict):
     shared: str | None  # the name of the one in /usr/local/sbin
 
 
+CONTAINER_TOOLKIT = "nvidia-container-toolkit"
+
+
 class DockerState(TypedDict):
     installed: bool
     running: bool
     nvidia_runtime: bool
+    containers: int  # that run
+    toolkit_offered: bool  # whether apt knows NVIDIA's container toolkit
 
 
-NO_DOCKER = DockerState(installed=False, running=False, nvidia_runtime=False)
+NO_DOCKER = DockerState(installed=False, running=False, nvidia_runtime=False, containers=0, toolkit_offered=False)
 
 
 class Telemetry(TypedDict):

@@ -46,7 +46,9 @@ def read_state(request: ReadRequest, secrets: JobSecrets) -> NodeState:
         "unsafe_folders": [str(each) for each in _folders(data) if not _belongs_to_root(each)],
         "foreign_folders": [str(each) for each in _folders(data)[1:] if _is_someone_elses(each)],
         "installed": {path: files.checksum_of(Path(path)) for path in request["installed"]},
-        "docker": docker.status() if uses_docker else NO_DOCKER,
+        "docker": docker.status(any(gpu["vendor"] == "nvidia" for gpu in hardware["gpus"]))
+        if uses_docker
+        else NO_DOCKER,
         "engines": {
             name: untouched and (not uses_docker or _has_image(data.engines / name))
             for name, untouched in store.survey(data.engines).items()

@@ -53,7 +53,7 @@ def is_stale(instance: Instance, release: Release) -> bool:
 
 
 def failure_of(instance: Instance, release: Release, invocation: str) -> str:
-    return account_of(release.without_secrets(systemd.journal(invocation)), instance.unit)
+    return account_of(release.without_secrets(systemd.journal(invocation)), instance.unit, release.traits())
 
 
 def _why_down(instance: Instance, release: Release, unit: UnitStatus) -> Trouble:

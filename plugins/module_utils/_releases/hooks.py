@@ -18,7 +18,7 @@ from .._base.errors import FleetError
 from .._base.layout import Instance
 from .._contracts.probe import ProbeResult, gpus_in_use
 from .._server.probe import probe
-from .._system import disks, docker, systemd
+from .._system import disks, docker, nvidia, systemd
 from .._system.process import attempt, is_running
 from . import agents, gate, records, sense
 from .records import Record
@@ -143,8 +143,8 @@ def _prepare_gpu(release: Release) -> None:
         for control, value in (("drop_caches", "3"), ("compact_memory", "1")):
             with contextlib.suppress(OSError):
                 Path("/proc/sys/vm", control).write_text(value)
-    if "CUDA0" in release.spec["devices"] and not Path("/dev/nvidia-uvm").exists():
-        attempt(["nvidia-modprobe", "-u", "-c=0"], 30)  # CUDA loads this module on demand, but not from a sandbox
+    if any(device.startswith("CUDA") for device in release.spec["devices"]):
+        nvidia.make_devices()
 
 
 def _remove_container(instance: Instance, release: Release) -> None:

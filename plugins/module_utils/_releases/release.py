@@ -11,10 +11,21 @@ from typing import cast
 from .._base import files, store
 from .._base.diagnosis import explain
 from .._base.errors import FleetError
+from .._base.known_failures import Trait
 from .._base.layout import DataDir, Instance
 from .._base.tls import NOT_A_PAIR, is_pair
 from .._contracts.recipe import EngineDetails, engine_details, engine_name
-from .._contracts.spec import Flag, ReleaseDetails, ReleaseNotes, Secrets, Spec, read_spec, release_name, serves_alike
+from .._contracts.spec import (
+    PLANNED_FLAGS,
+    Flag,
+    ReleaseDetails,
+    ReleaseNotes,
+    Secrets,
+    Spec,
+    read_spec,
+    release_name,
+    serves_alike,
+)
 from .._server.client import Server
 from .._server.flags import parse_help, spell
 from .._system import launch
@@ -85,6 +96,9 @@ class Release:
         """For people to read: the server's own arguments, without Docker's around them."""
         program = engine_details(self.engine).get("executable")
         return [str(self.engine / program) if program else "llama-server", *self.manifest["arguments"]]
+
+    def traits(self) -> list[Trait]:
+        return _traits(self.spec, self.secrets()["environment"])
 
     def without_secrets(self, text: str) -> str:
         return _without_secrets(text, self.secrets())
@@ -158,7 +172,7 @@ def _arguments(instance: Instance, path: Path, spec: Spec, secrets: Secrets) -> 
 def _spelt(spec: Spec, own_flags: list[Flag], environment: dict[str, str]) -> list[str]:
     usage = _engine_command(spec, ["--help"], environment).attempt()
     if usage.returncode:
-        raise _refusal(usage.stdout)
+        raise _refusal(usage.stdout, _traits(spec, environment))
     return spell([*own_flags, *spec["flags"]], parse_help(usage.stdout))
 
 
@@ -167,7 +181,7 @@ def check_flags(spec: Spec, secrets: Secrets) -> None:
     arguments = _spelt(spec, [], secrets["environment"])
     result = _engine_command(spec, [*arguments, "--help"], secrets["environment"]).attempt()
     if result.returncode:
-        raise _refusal(_without_secrets(result.stdout, secrets))
+        raise _refusal(_without_secrets(result.stdout, secrets), _traits(spec, secrets["environment"]))
 
 
 def _engine_command(spec: Spec, arguments: list[str], environment: dict[str, str]) -> launch.Command:
@@ -186,9 +200,22 @@ def _check(release: Release) -> None:
     """With --help last, the server parses all of its command line, looks for its devices and loads nothing."""
     result = release.command("--help").attempt()
     if result.returncode:
-        raise _refusal(release.without_secrets(result.stdout))
+        raise _refusal(release.without_secrets(result.stdout), release.traits())
 
 
-def _refusal(output: str) -> FleetError:
+def _traits(spec: Spec, environment: dict[str, str]) -> list[Trait]:
+    nvidia = any(device.startswith("CUDA") for device in spec["devices"])
+    holds: dict[Trait, object] = {
+        "gpu": spec["devices"],
+        "nvidia": nvidia,
+        "jetson": nvidia and Path("/etc/nv_tegra_release").exists(),
+        "args": dict(spec["flags"]).keys() - PLANNED_FLAGS,
+        "env": environment,
+    }
+    return [trait for trait, true in holds.items() if true]
+
+
+def _refusal(output: str, traits: list[Trait]) -> FleetError:
     words = last_lines(re.split(r"\n+usage:", output)[0], 5)
-    return FleetError(f"llama-server refuses this command line: {words}\n{explain(words) or 'Correct llama_args.'}")
+    advice = explain(words, traits) or ("Correct llama_args." if "args" in traits else "The cause is unknown.")
+    return FleetError(f"llama-server refuses this command line: {words}\n{advice}")

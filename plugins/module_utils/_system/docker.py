@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import json
+import re
 import shutil
 from pathlib import PurePosixPath
 from typing import Any, List, Optional, Tuple
 
 from .._base.diagnosis import explain
 from .._base.errors import FleetError
-from .._contracts.state import DockerState
+from .._contracts.state import CONTAINER_TOOLKIT, DockerState
 from .process import PATH, attempt, last_lines
 
 # The image's entrypoint, and the words that it needs before the server's flags.
@@ -22,11 +23,19 @@ def executable() -> str:
     return shutil.which("docker", path=PATH) or "docker"
 
 
-def status() -> DockerState:
-    installed = executable() != "docker"
-    info = attempt([executable(), "info", "--format={{json .Runtimes}}"], 30) if installed else None
-    running = info is not None and info.returncode == 0 and "runc" in info.stdout
-    return {"installed": installed, "running": running, "nvidia_runtime": bool(info and '"nvidia"' in info.stdout)}
+def status(has_nvidia_gpu: bool) -> DockerState:
+    installed, fields = executable() != "docker", "--format=containers={{.ContainersRunning}} {{json .Runtimes}}"
+    info = attempt([executable(), "info", fields], 30) if installed else None
+    told = info.stdout if info and info.returncode == 0 else ""
+    containers, has_runtime = re.search(r"containers=(\d+)", told), '"nvidia"' in told
+    must_ask = has_nvidia_gpu and not has_runtime
+    return {
+        "installed": installed,
+        "running": "runc" in told,
+        "nvidia_runtime": has_runtime,
+        "containers": int(containers[1]) if containers else 0,
+        "toolkit_offered": not must_ask or "Version:" in attempt(["apt-cache", "show", CONTAINER_TOOLKIT], 60).stdout,
+    }
 
 
 def inspect(image: str) -> Any:

@@ -21,7 +21,7 @@ from .._plan.outcome import Failure, Progress
 from .._plan.result import AgentWork
 from .._settings.reader import MISSPELT_PREFIXES, PREFIX, Mistake, NodeSettings, Reader, Values
 from .._settings.role_data import DEFAULTS
-from . import python_support, scratch
+from . import become, python_support, scratch
 from .inventory import is_read_as_inventory
 from .scratch import Topic
 from .variables import NODE_GROUPS, inventory_nodes, plain
@@ -141,7 +141,12 @@ class FleetAction(ActionBase):
     def call(self, module: str, request: Mapping[str, object], secrets: JobSecrets | None = None) -> Any:
         """Run one of the private modules, and return the JSON that it answers."""
         arguments = {"request": request, **({"secrets": json.dumps(secrets)} if secrets else {})}
-        result = self._execute_module(f"llamafleet.llamacpp.{module}", arguments, task_vars=self.variables)
+        try:
+            result = self._execute_module(f"llamafleet.llamacpp.{module}", arguments, task_vars=self.variables)
+        except AnsibleError as error:
+            if advice := become.advice(str(error), self.variables["ansible_version"]["full"]):
+                raise type(error)(f"{error.message.strip()}\n{advice}") from None  # a frozen node stays unreachable
+            raise
         self.discovered.update(result.get("ansible_facts", {}))
         if "error_kind" in result:
             raise error_of(result["error_kind"], plain(result["msg"]))

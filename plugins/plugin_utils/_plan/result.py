@@ -99,6 +99,7 @@ class Work(TypedDict, total=False):
     """There is no key where there is nothing to do."""
 
     packages: list[str]
+    docker_restart: bool
     account: list[str]  # its groups
     folders: list[str]
     agent: AgentWork
@@ -118,7 +119,7 @@ class Work(TypedDict, total=False):
 
 # Each role's share of the work. Whichever role runs first also does the work of `prerequisites`.
 SHARES = {
-    "prerequisites": ("packages", "account", "folders", "agent"),
+    "prerequisites": ("packages", "docker_restart", "account", "folders", "agent"),
     "build": ("engines",),
     "model": ("models",),
     "runtime": ("docker_start", "docker_nvidia", "images"),

@@ -11,7 +11,8 @@ from ...module_utils._contracts.jobs import SupplyRequest
 from ...module_utils._contracts.model import Pin
 from ...module_utils._contracts.model import describe as describe_model
 from ...module_utils._contracts.recipe import engine_name
-from ...module_utils._contracts.state import NodeState
+from ...module_utils._contracts.state import CONTAINER_TOOLKIT, DockerState, NodeState
+from .._platforms.backends import is_jetson
 from .._platforms.engine import Engine, describe
 from .._settings.reader import NodeSettings, ServerSettings
 from .._sharing import pins, stock
@@ -53,9 +54,28 @@ def _plan_packages(plan: NodePlan, engines: list[Engine], state: NodeState) -> N
     if packages and state["hardware"]["apt"]:
         plan.work["packages"] = packages
         plan.steps.append(f"install {', '.join(packages)}")
+        if CONTAINER_TOOLKIT in packages and not is_jetson(state["hardware"]):
+            _plan_container_toolkit(plan, state["docker"])
     # Without dpkg we cannot tell what is installed. A library that is missing shows when the engine is tried.
     elif packages and (needed := {name for engine in filter(_needs_installing, engines) for name in engine.packages}):
         plan.problems.append(stock.no_apt(sorted(needed)))
+
+
+def _plan_container_toolkit(plan: NodePlan, docker: DockerState) -> None:
+    """Docker accepts --gpus only if the toolkit was there when it started. A Jetson uses a runtime instead."""
+    if not docker["toolkit_offered"]:
+        plan.problems.append(
+            f"Docker needs {CONTAINER_TOOLKIT} for the GPU, and no package source of this node has it. Add NVIDIA's "
+            "repository for it and run `sudo apt update`, or set llama_runtime=native."
+        )
+    elif docker["containers"]:
+        plan.problems.append(
+            f"Docker needs {CONTAINER_TOOLKIT} and then a restart, which would stop its running containers. "
+            "Install it and restart Docker when that suits you, or set llama_runtime=native."
+        )
+    elif docker["running"]:
+        plan.work["docker_restart"] = True
+        plan.steps.append("restart Docker, which has no running container, so that it finds the toolkit")
 
 
 def _needs_installing(engine: Engine) -> bool:

@@ -15,6 +15,7 @@ from ...module_utils._contracts.hardware import (
     Hardware,
     version_tuple,
 )
+from ...module_utils._contracts.state import CONTAINER_TOOLKIT
 
 _UNIFIED_MEMORY = "GGML_CUDA_ENABLE_UNIFIED_MEMORY"
 DEVICE_PREFIXES = {"cuda": "CUDA", "rocm": "ROCm", "vulkan": "Vulkan", "sycl": "SYCL"}
@@ -194,7 +195,7 @@ def docker_packages(hardware: Hardware, backend: str, has_docker: bool, has_nvid
             packages.append("docker-cli")
     if _uses_nvidia_runtime(hardware, backend) and not has_nvidia_runtime:
         # Not JetPack's nvidia-container, which ships a service that replaces the installed Docker.
-        packages.append("nvidia-container-toolkit")
+        packages.append(CONTAINER_TOOLKIT)
     return packages
 
 

@@ -5,5 +5,13 @@
     update_cache: true
     install_recommends: false
     fail_on_autoremove: true  # a conflict must not cost the node a package, least of all NVIDIA's
-    lock_timeout: 900  # a new board spends its first minutes on unattended upgrades
+    policy_rc_d: "{{ _common_policy_rc_d | default(omit) }}"
+    lock_timeout: 10
   become: true
+  environment:
+    NEEDRESTART_SUSPEND: "1"  # or Ubuntu restarts other services after the installation
+  # A new board spends its first minutes on unattended upgrades. Before ansible-core 2.19, apt-get does not wait.
+  register: _common_apt
+  until: _common_apt.msg | default('') is not search('Could not get lock|Failed to lock')
+  retries: 90
+  delay: 10

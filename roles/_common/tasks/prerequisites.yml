@@ -5,6 +5,13 @@
     _common_packages: "{{ _llama_plan.work.packages }}"
   when: "'packages' in _llama_plan.work"
 
+- name: Restart Docker, so that it finds NVIDIA's container toolkit
+  ansible.builtin.systemd_service:
+    name: docker
+    state: restarted
+  become: true
+  when: "'docker_restart' in _llama_plan.work"
+
 - name: Create the service account
   ansible.builtin.user:
     name: llamafleet

@@ -6,12 +6,12 @@
     _gateway_files: "{{ _gateway_plan.work.files | default({}) }}"
   block:
     - name: Install HAProxy
-      ansible.builtin.apt:
-        name: haproxy
-        update_cache: true
-        install_recommends: false
-        lock_timeout: 900
-        policy_rc_d: 101
+      ansible.builtin.import_role:
+        name: llamafleet.llamacpp._common
+        tasks_from: packages
+      vars:
+        _common_packages: [haproxy]
+        _common_policy_rc_d: 101
       when: "'haproxy' in _gateway_plan.work"
 
     - name: Disable haproxy.service, because the gateway has its own service

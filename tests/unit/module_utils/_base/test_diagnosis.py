@@ -1,6 +1,7 @@
 import pytest
 
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.diagnosis import FAILURES, account_of, explain
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.diagnosis import account_of, explain
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.known_failures import FAILURES
 
 
 @pytest.mark.parametrize("failure", FAILURES, ids=lambda failure: failure.sample)
@@ -33,7 +34,9 @@ def test_a_clients_mistake_is_not_taken_for_the_cause_of_a_later_failure(earlier
 
 
 def test_an_unknown_failure_shows_the_log_and_where_the_rest_is():
-    assert account_of("something new", "x.service") == "  something new\nSee `journalctl -u x.service` on the node."
+    assert account_of("something new", "x.service") == (
+        "  something new\nThe cause is unknown. See `journalctl -u x.service` on the node."
+    )
 
 
 @pytest.mark.parametrize(
@@ -46,3 +49,55 @@ def test_an_unknown_failure_shows_the_log_and_where_the_rest_is():
 )
 def test_a_build_that_lacks_a_part_is_told_which(line, fix):
     assert fix in explain(line)
+
+
+ABORT = "x.service: Main process exited, code=killed, status=6/ABRT"
+
+
+@pytest.mark.parametrize(
+    ("log", "quoted", "says", "never"),
+    [
+        (
+            "ggml_vulkan: 0 = AMD Radeon 780M (RADV PHOENIX) (radv) | uma: 1\n"
+            "terminate called after throwing an instance of 'vk::DeviceLostError'\n"
+            "  what():  vk::Queue::submit: ErrorDeviceLost",
+            "ErrorDeviceLost",
+            "amdgpu.lockup_timeout",
+            "unknown",
+        ),
+        (
+            "ggml_vulkan: 0 = Intel(R) Arc\n  what():  vk::Device::waitForFences: ErrorDeviceLost",
+            "waitFor",
+            "ubatch",
+            "amdgpu",
+        ),
+        (
+            "ggml_cuda_compute_forward: RMS_NORM failed\nROCm error: invalid device function",
+            "invalid device function",
+            "no code for this AMD GPU",
+            "nvidia-smi",
+        ),
+        ("invalid device: Vulkan0", "Vulkan0", "does not find the GPU", "nvidia-smi"),
+        (
+            "E error loading model: missing tensor 'blk.1.attn_k.weight'\nE failed to load model",
+            "blk.1.attn_k",
+            "newer llama_version",
+            "llama_args",
+        ),
+        ("ggml.c:1720: GGML_ASSERT(ne > 0) failed", "GGML_ASSERT", "the cause is unknown", "llama_args"),
+    ],
+)
+def test_the_deciding_line_is_quoted_and_only_advice_that_fits_follows(log, quoted, says, never):
+    *lines, advice = account_of(f"{log}\n{ABORT}", "x.service", ["gpu"]).splitlines()
+    assert (quoted in "".join(lines), says in advice, never in advice) == (True, True, False)
+
+
+def test_a_tip_is_for_the_servers_that_it_suits():
+    assert "nvidia-smi" in explain("invalid device: CUDA0", ["gpu", "nvidia"])
+    assert "llama_args" in explain(ABORT, ["args"])
+    assert "Orin" not in explain("[stuck]", ["gpu", "nvidia"])
+
+
+def test_the_deciding_line_is_quoted_however_much_follows_it():
+    log = ["E an earlier trouble", "W out of memory", *(f"E consequence {number}" for number in range(30))]
+    assert "W out of memory" in account_of("\n".join(log), "x.service")

@@ -16,7 +16,7 @@ def instance(tmp_path, monkeypatch):
 
 def problem_of(instance, state):
     return health.examine(
-        instance, SimpleNamespace(without_secrets=str, spec={"data_dir": "/"}), {"ActiveState": state}
+        instance, SimpleNamespace(without_secrets=str, traits=list, spec={"data_dir": "/"}), {"ActiveState": state}
     )["trouble"]
 
 
