@@ -9,15 +9,16 @@
     name: llamafleet.llamacpp.build
     tasks_from: provide
 
-- name: Fetch the models
-  ansible.builtin.import_role:
-    name: llamafleet.llamacpp.model
-    tasks_from: fetch
-
 - name: Set up Docker and pull the images
   ansible.builtin.import_role:
     name: llamafleet.llamacpp.runtime
     tasks_from: docker
+
+# After the engines, which are asked whether they can load a model.
+- name: Fetch the models
+  ansible.builtin.import_role:
+    name: llamafleet.llamacpp.model
+    tasks_from: fetch
 
 - name: Write the releases
   ansible.builtin.import_role:

@@ -3,6 +3,7 @@ import tarfile
 import pytest
 
 import lab
+from lab import sparse
 from lab.common import sha256
 from lab.fleet import Node, fresh_model, project_with_unit
 
@@ -46,6 +47,17 @@ def test_a_wrong_download_is_never_published(fleet, node, stays_up, tmp_path, fa
     with stays_up(node):
         fleet.run(node.name, model=model).failed(told, "llama_model")
     assert node.sh(f"find /var/lib/llamafleet -name '*{checksum}*'") == ""
+
+
+def test_a_model_that_the_engine_cannot_load_is_refused_before_its_download(fleet, node, stays_up, tmp_path):
+    path = sparse.write_llama(tmp_path / "fresh-F16.gguf", 100 * MIB)
+    with path.open("r+b") as file:
+        file.seek(file.read(MIB).index(b"blk.1.attn_k"))
+        file.write(b"blk.1.attn_x")
+    lab.control.publish("lab/misnamed-GGUF", tmp_path)
+    with stays_up(node):
+        fleet.run(node.name, model="lab/misnamed-GGUF").failed("not downloaded", "blk.1.attn_k", "newer llama_version")
+    assert all(request.range for request in lab.control.requests(FILE))
 
 
 @slow

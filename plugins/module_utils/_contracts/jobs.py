@@ -27,7 +27,19 @@ class EngineOrder(TypedDict):
     docker_flags: list[str]
 
 
-class ModelOrder(TypedDict):
+class Loader(TypedDict):
+    """The engine that is to load a model, and the flags that change how it reads the file."""
+
+    recipe: Recipe
+    environment: dict[str, str]
+    arguments: list[str]
+
+
+class _OnlyForService(TypedDict, total=False):
+    loader: Loader
+
+
+class ModelOrder(_OnlyForService):
     instance: str
     pin: Pin
 
@@ -41,6 +53,7 @@ class SupplyRequest(TypedDict, total=False):
     limits: Limits
     verify: bool  # rehash what is stored, and replace it if it is damaged
     only_verify: bool
+    pause: list[str]  # the instances that must stop for a compile, as it does not fit beside them
     reserve: bool  # no release of this run will use it, so keep it for a later one
 
 

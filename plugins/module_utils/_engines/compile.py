@@ -8,7 +8,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
-from typing import Iterable
+from typing import Iterable, Sequence
 
 from .._base import files
 from .._base.diagnosis import explain
@@ -16,6 +16,7 @@ from .._base.errors import FleetError
 from .._base.sizes import GIB
 from .._contracts.jobs import Report
 from .._contracts.recipe import SourceRecipe
+from .._system import systemd
 from .._system.process import PATH, attempt, run
 from .._transfer.download import require_space
 from .checkout import check_out, handed_in, unpack_source
@@ -27,8 +28,13 @@ GPU_WORKSPACE_SIZE = 2 * GIB
 _ERROR = re.compile(r"\berror( #?\S+)? *:|^CMake Error|Killed|(nvcc|ptxas) fatal|\bld: (?!warning)")
 
 
-def compile_engine(recipe: SourceRecipe, url: str, jobs: int, cache: Path, folder: Path, report: Report) -> str | None:
-    """Fill `folder` with llama-server and its libraries, and return the commit that they came from."""
+def compile_engine(
+    recipe: SourceRecipe, url: str, jobs: int, cache: Path, folder: Path, report: Report, pause: Sequence[str] = ()
+) -> str | None:
+    """Fill `folder` with llama-server and its libraries, and return the commit that they came from.
+
+    The units in `pause` are stopped once the source is there, until the compiler has ended.
+    """
     workspace, packed = cache / "build", handed_in(recipe, cache)
     with files.lock("compile"):
         # Objects that a power cut left cannot be trusted. ccache checks its own, and is what makes a build resume.
@@ -39,7 +45,8 @@ def compile_engine(recipe: SourceRecipe, url: str, jobs: int, cache: Path, folde
             report(f"fetching llama.cpp {recipe['version']}")
             source = workspace / "src"
             commit = unpack_source(packed, source) if packed.exists() else check_out(url, recipe["version"], source)
-            _build(recipe, jobs, workspace, report)
+            with systemd.stopped(pause):
+                _build(recipe, jobs, workspace, report)
             shutil.copytree(workspace / "build/bin", folder, symlinks=True, dirs_exist_ok=True)
         finally:
             files.remove(workspace)

@@ -11,9 +11,10 @@ from .._base import files, store
 from .._base.diagnosis import explain
 from .._base.errors import FleetError
 from .._base.layout import DataDir
-from .._contracts.jobs import EngineAccess, EngineOrder, JobSecrets, Limits, Outcome, Report, SupplyRequest
+from .._contracts.jobs import EngineAccess, EngineOrder, JobSecrets, Outcome, Report, SupplyRequest
 from .._contracts.recipe import EngineDetails, ImageRecipe, engine_details, engine_name
 from .._system import docker, launch
+from .._system.jobs import paused_units
 from .._system.process import last_lines
 from .._transfer.archive import fetch_engine
 from .._transfer.neighbour import MissedError, Neighbour, visit
@@ -37,7 +38,7 @@ def provide_engines(request: SupplyRequest, secrets: JobSecrets, report: Report)
                         changed |= _provide_image(order, order["recipe"], entry, report)
                     elif not store.verify(entry):
                         access = secrets["engines"][order["instance"]]
-                        _provide_native(order, limits, access, neighbour, data, entry, report)
+                        _provide_native(order, request, access, neighbour, entry, report)
                         changed = True
     except MissedError as error:
         return error.outcome()
@@ -46,14 +47,13 @@ def provide_engines(request: SupplyRequest, secrets: JobSecrets, report: Report)
 
 def _provide_native(
     order: EngineOrder,
-    limits: Limits,
+    request: SupplyRequest,
     access: EngineAccess,
     neighbour: Neighbour | None,
-    data: DataDir,
     entry: Path,
     report: Report,
 ) -> None:
-    recipe = order["recipe"]
+    recipe, data, limits = order["recipe"], DataDir(request["data_dir"]), request.get("limits", {})
     details: EngineDetails = {"recipe": recipe}
     folder = store.draft(entry)
     try:
@@ -62,7 +62,9 @@ def _provide_native(
             details.update(_find_server(folder))
         elif recipe["kind"] == "source":
             started = time.monotonic()
-            details["commit"] = compile_engine(recipe, access["url"], limits["jobs"], data.cache, folder, report)
+            details["commit"] = compile_engine(
+                recipe, access["url"], limits["jobs"], data.cache, folder, report, paused_units(request)
+            )
             details["build"] = {
                 "jobs": limits["jobs"],
                 "seconds": round(time.monotonic() - started),

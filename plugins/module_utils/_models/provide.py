@@ -12,6 +12,7 @@ from .._contracts.model import File, ModelAccess, Pin, Source, require_file
 from .._system.jobs import transfer_reporter
 from .._transfer.download import fetch
 from .._transfer.neighbour import MissedError, Neighbour, visit
+from .preflight import require_loadable
 from .resolve import locate
 
 Fetch = Callable[[File, Path], str]
@@ -29,6 +30,8 @@ def provide_models(request: SupplyRequest, secrets: JobSecrets, report: Report) 
         with visit(secrets.get("ticket"), rate) as neighbour:
             for order in request["models"]:
                 pin, access = order["pin"], secrets["models"][order["instance"]]
+                if "loader" in order and not neighbour and not _is_here(pin, data):
+                    require_loadable(pin, access, order["loader"], data, report)
                 get = from_origin(access, rate, report)
                 get = _from_neighbour(neighbour, get, report) if neighbour else get
                 changed |= _provide_model(pin, access, get, request["verify"], data, report)
@@ -38,6 +41,11 @@ def provide_models(request: SupplyRequest, secrets: JobSecrets, report: Report) 
     for checksum in checksums if request.get("reserve") else []:
         store.reserve(data.models / checksum)
     return {"changed": changed, "visited": neighbour is not None, "checksums": checksums}
+
+
+def _is_here(pin: Pin, data: DataDir) -> bool:
+    checksum = str(pin["resolution"]["files"][0]["sha256"])
+    return (data.models / checksum).exists() or handed_in(checksum, data.cache).exists()
 
 
 def from_origin(access: ModelAccess, rate: int, report: Report) -> Fetch:

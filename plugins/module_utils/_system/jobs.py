@@ -9,12 +9,12 @@ import re
 import time
 import traceback
 from pathlib import Path
-from typing import Any, Callable, TypedDict
+from typing import Any, Callable, TypedDict, cast
 
 from .._base import files, layout
 from .._base.errors import FleetError
 from .._base.sizes import MIB, human_size
-from .._contracts.jobs import JobCall, JobRequest, JobSecrets, JobStatus, Outcome, Report
+from .._contracts.jobs import JobCall, JobRequest, JobSecrets, JobStatus, Outcome, Report, SupplyRequest
 from .._contracts.state import full_disk
 from . import disks, systemd
 from .process import attempt, last_lines, run
@@ -65,6 +65,8 @@ class Job:
                         files.remove(outcome.parent)
             files.save(self._order, _Order(request=request, secrets=secrets, environment=proxies()), 0o600)
             properties = [f"--property={each.format(agent=agent)}" for each in _properties(self.kind)]
+            if paused := paused_units(cast(SupplyRequest, request)):  # they return even if the job is killed
+                properties.append(f"--property=ExecStopPost=systemctl start --no-block {' '.join(paused)}")
             command = [agent, "job", self.name]
             run("systemd-run", "--quiet", "--collect", f"--unit={self.unit}", *properties, *command)
 
@@ -133,6 +135,10 @@ class Job:
                 " ".join(map(full_disk, disks.full_disks(Path(error.filename or "/")))) or "A disk of the node is full."
             )
         return f"The {self.kind} job failed: {last_lines(str(error))}. See `journalctl -u {self.unit}` on the node."
+
+
+def paused_units(request: SupplyRequest) -> list[str]:
+    return [layout.Instance(name).unit for name in request.get("pause", [])]
 
 
 def _properties(kind: str) -> list[str]:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
-from typing import TypedDict, cast
+from typing import Iterator, Sequence, TypedDict, cast
 
 from .process import attempt, run
 
@@ -34,6 +35,18 @@ def status(unit: str) -> UnitStatus:
 
 def is_active(unit: str) -> bool:
     return status(unit)["ActiveState"] == "active"
+
+
+@contextlib.contextmanager
+def stopped(units: Sequence[str]) -> Iterator[None]:
+    """Afterwards, wait until they have started again or have failed to."""
+    try:
+        if units:
+            systemctl("stop", *units)
+        yield
+    finally:
+        if units:
+            attempt(["systemctl", "start", *units], timeout=None)
 
 
 def log(message: str, kind: str = "") -> None:

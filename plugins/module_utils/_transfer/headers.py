@@ -7,6 +7,7 @@ import stat
 import time
 from contextlib import closing
 from pathlib import Path
+from typing import BinaryIO
 
 from .._base import http
 from .._base.errors import FleetError
@@ -38,6 +39,23 @@ def read_remote(url: str, token: str | None) -> tuple[Gguf, int | None]:
             return read_gguf(stream, http.redact(url), stream.size), stream.size
 
     return http.retried(attempt)
+
+
+def write_skeleton(url: str, token: str | None, size: int, path: Path) -> None:
+    """A sparse file with the header and the length of the one on the server."""
+    with closing(_RangeStream(url, token)) as stream, path.open("wb") as file:
+        read_gguf(_Copying(stream, file), http.redact(url), size)
+        file.truncate(size)
+
+
+class _Copying:
+    def __init__(self, stream: _RangeStream, copy: BinaryIO) -> None:
+        self._stream, self._copy = stream, copy
+
+    def read(self, size: int) -> bytes:
+        data = self._stream.read(size)
+        self._copy.write(data)
+        return data
 
 
 class _RangeStream:

@@ -17,6 +17,7 @@ from .._sharing.rounds import Stock, Want, common_pins, engine_givers
 from .._sharing.stock import compiles_wanted, pins_of, stock_of
 from . import checks
 from .rollout import Rollout, gateway_failed, gateway_skipped
+from .twins import with_twins
 from .versions import with_versions
 
 
@@ -94,12 +95,16 @@ def fleet_pins(fleet: Fleet) -> list[Pin]:
 
 
 def _plan_nodes(fleet: Fleet) -> dict[str, NodePlan]:
-    pins = fleet_pins(fleet)
-    stocks = {name: _stock(node, _compiles_wanted(node)) for name, node in fleet.nodes.items()}
+    pins, nodes = fleet_pins(fleet), fleet.nodes
+    wants = {name: _compiles_wanted(node) for name, node in nodes.items()}
+    if fleet.gateways or fleet.skipped_gateways:
+        nodes = with_twins(nodes, wants)
+        wants.update({name: _compiles_wanted(node) for name, node in nodes.items() if node.settings.has_twin})
+    stocks = {name: _stock(node, wants[name]) for name, node in nodes.items()}
 
     def plan(names: Sequence[str]) -> tuple[dict[str, NodePlan], set[str]]:
         givers = engine_givers({**fleet.earlier_stocks, **{name: stocks[name] for name in names}})
-        plans = {name: plan_node(fleet.nodes[name], pins, _givers_to(name, stocks[name], givers)) for name in names}
+        plans = {name: plan_node(nodes[name], pins, _givers_to(name, stocks[name], givers)) for name in names}
         return plans, set(givers.values())
 
     plans, givers = plan(list(fleet.nodes))

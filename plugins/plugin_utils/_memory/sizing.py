@@ -9,8 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Callable, NamedTuple
 
-from ...module_utils._base.errors import FleetError
-from ...module_utils._base.sizes import GIB, MIB, human_size
+from ...module_utils._base.sizes import GIB, MIB
 from ...module_utils._contracts.hardware import Hardware
 from ...module_utils._contracts.model import Resolution
 from ...module_utils._contracts.spec import PlannedMemory
@@ -27,7 +26,6 @@ STEP = 1024
 MAX_SHARES = 33  # of the prompt cache: more instances than that may restart when their number changes
 GPU_RESERVE = 384 * MIB  # for each card's display
 DESKTOP_MEMORY = 800 * MIB  # the memory that a Jetson saves without a desktop
-COMPILE_JOB_MEMORY = GIB  # docs/hardware.md has the measurement
 
 
 class Tenant(NamedTuple):
@@ -207,19 +205,9 @@ def largest(values: Sequence[int], holds: Callable[[int], bool]) -> int | None:
     return values[low - 1] if low else None
 
 
-def compile_jobs(hardware: Hardware, serving: Sequence[PlannedMemory], already_compiling: bool) -> int:
-    """How many compilers fit beside the servers, at the size to which those may grow."""
-    spare = room_of(hardware).without(serving).spare_main
-    if not already_compiling:  # or that compile, which this run will join, would count against itself
-        spare = min(spare, hardware["memory"]["available"])
-    if spare < COMPILE_JOB_MEMORY:
-        fix = "Stop it first (`sudo systemctl stop 'llamafleet@*'`)" if serving else "Stop other programs"
-        raise FleetError(
-            f"Compiling llama.cpp needs {human_size(COMPILE_JOB_MEMORY)}, and this node has {human_size(max(spare, 0))}"
-            f"{' beside its running server' if serving else ' to spare'}. {fix}, use llama_engine=archive, "
-            "or try anyway with llama_memory_check=false."
-        )
-    return min(hardware["cpu"]["cores"], spare // COMPILE_JOB_MEMORY)
+def spare_for_compile(hardware: Hardware, serving: Sequence[PlannedMemory], coming_free: int) -> int:
+    """The memory beside the servers, at the size to which those may grow."""
+    return min(room_of(hardware).without(serving).spare_main, hardware["memory"]["available"] + coming_free)
 
 
 def _fit_contexts(tenants: list[Tenant], room: Room, least: int) -> list[Tenant]:

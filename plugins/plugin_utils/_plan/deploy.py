@@ -64,7 +64,7 @@ def plan_node(node: Node, fleet_pins: Sequence[Pin], givers: Mapping[str, str]) 
             models.append((server, pin))
     staging.plan_prerequisites(plan, [engine for _server, engine in engines], node)
     staging.plan_engines(plan, engines, node)
-    staging.plan_models(plan, models, node)
+    staging.plan_models(plan, models, {server.name: engine for server, engine in engines}, node)
     chosen = {server.name: pin for server, pin in models}
     for server, engine in engines:
         files = chosen[server.name]["resolution"]["files"] if server.name in chosen else []

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ...module_utils._base import layout
@@ -16,6 +16,7 @@ from .._platforms.backends import is_jetson
 from .._platforms.engine import Engine, describe
 from .._settings.reader import NodeSettings, ServerSettings
 from .._sharing import pins, stock
+from .._sharing.compiling import plan_compile
 from .._sharing.rounds import Want
 from . import node_files
 from .result import Node, NodePlan, has_model
@@ -106,15 +107,25 @@ def _plan_engine(plan: NodePlan, server: ServerSettings, engine: Engine, node: N
         request["engines"].append(stock.engine_order(engine, server))
     else:
         plan.work.setdefault("engines", []).append(_reserved(stock.engine_want(engine, server, settings, state), node))
-    if engine.compiler and not engine.giver and (shortage := stock.compile_jobs(state)[1]):
-        (plan.problems if settings.memory_check else plan.warnings).append(shortage)
+    if engine.compiler and not engine.giver:
+        _plan_room_to_compile(plan, settings, state)
     if engine.name in state["engines"]:
         plan.steps.append(f"keep {label} for a later run" if whole else f"verify {label}, and repair it if necessary")
     else:
         plan.steps.append(f"copy {label} from {engine.giver}" if engine.giver else f"{_VERBS[kind]} {label}")
 
 
-def plan_models(plan: NodePlan, models: list[tuple[ServerSettings, Pin]], node: Node) -> None:
+def _plan_room_to_compile(plan: NodePlan, settings: NodeSettings, state: NodeState) -> None:
+    _jobs, pause, shortage = plan_compile(settings, state)
+    if shortage:
+        (plan.problems if settings.memory_check else plan.warnings).append(shortage)
+    meanwhile = "The gateway will use the other nodes" if settings.has_twin else "Its clients may get no answer"
+    plan.steps += [f"stop the instance {name} during the compile, to free its memory. {meanwhile}" for name in pause]
+
+
+def plan_models(
+    plan: NodePlan, models: list[tuple[ServerSettings, Pin]], engines: Mapping[str, Engine], node: Node
+) -> None:
     settings, state = node.settings, node.state
     for server, pin in {pin["name"]: (server, pin) for server, pin in models}.values():
         files, label = pin["resolution"]["files"], describe_model(server.model) if server.model else ""
@@ -125,9 +136,10 @@ def plan_models(plan: NodePlan, models: list[tuple[ServerSettings, Pin]], node: 
         reserving = _must_reserve([file["sha256"] for file in files], node)
         if whole and pins.is_recorded(pin, server, state) and not reserving:
             continue
-        plan.work.setdefault("models", []).append(
-            _reserved(stock.model_want(pin, label, server, settings, state), node)
-        )
+        want = stock.model_want(pin, label, server, settings, state)
+        if "service" in node.scope.roles and server.name in engines and not settings.force:
+            want["request"]["models"][0]["loader"] = stock.loader_of(engines[server.name], server)
+        plan.work.setdefault("models", []).append(_reserved(want, node))
         if missing := [file for file in files if file["sha256"] not in state["models"]]:
             size = sum(file["size"] or 0 for file in missing)
             plan.steps.append(f"fetch {label} ({f'{human_size(size)}, {size} bytes' if size else 'size unknown'})")

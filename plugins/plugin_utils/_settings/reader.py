@@ -100,6 +100,8 @@ class NodeSettings:
     cpu_governor: str
     stop_ollama: bool
     allow_reboot: bool
+    allow_downtime: bool
+    has_twin: bool  # not a setting: whether other nodes will serve its clients while it compiles
 
 
 # Booleans, choices and plain text need no entry: the argument spec says what they are.
@@ -211,7 +213,7 @@ class Reader:
             names = " and ".join(server.name for server in instances if server.port == port)
             self._note("port", f"The instances {names} share port {port}. Give each a llama_port of its own.")
         values = self._with_defaults(own, [field.name for field in fields(NodeSettings)])
-        return NodeSettings(**{**values, "instances": instances, "gated": gated})
+        return NodeSettings(**{**values, "instances": instances, "gated": gated, "has_twin": False})
 
     def gateway(self, variables: Values) -> GatewaySettings:
         """A gateway needs no model, and if the host is also a node, the node's mistakes are reported for the node."""

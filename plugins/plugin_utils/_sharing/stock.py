@@ -6,13 +6,14 @@ import contextlib
 
 from ...module_utils._base.errors import FleetError
 from ...module_utils._base.files import digest
-from ...module_utils._contracts.jobs import EngineOrder, Limits, Outcome, SupplyRequest
+from ...module_utils._contracts.jobs import EngineOrder, Limits, Loader, Outcome, SupplyRequest
 from ...module_utils._contracts.model import Pin, is_path
 from ...module_utils._contracts.state import NodeState
-from .._memory import sizing
+from .._memory.placing_flags import items
 from .._platforms.engine import Engine, choose_engine, describe
 from .._settings.reader import NodeSettings, ServerSettings
 from . import pins
+from .compiling import Compile, plan_compile
 from .rounds import Stock, Want
 
 _SHARED_ENGINES = ("source", "archive")
@@ -38,12 +39,12 @@ def pins_of(settings: NodeSettings, state: NodeState) -> list[Pin]:
 
 
 def compiles_wanted(settings: NodeSettings, state: NodeState) -> list[Want]:
-    """The compiles that another node could do instead. A mistake is left for the plan to report."""
+    """The compiles that this node or another must do. A mistake is left for the plan to report."""
     wants = []
     for server in settings.instances:
         with contextlib.suppress(FleetError):
             engine = choose_engine(server, state)
-            if engine.recipe["kind"] == "source" and not engine.stored and settings.share:
+            if engine.recipe["kind"] == "source" and not engine.stored:
                 wants.append(engine_want(engine, server, settings, state))
     return wants
 
@@ -62,23 +63,30 @@ def engine_want(engine: Engine, server: ServerSettings, settings: NodeSettings, 
         anew = choose_engine(server, {**state, "engines": {}}, {engine.name: "any neighbour"})
         return _verifying(engine_want(anew, server, settings, state))
     missing = sorted(set(engine.compiler) - set(state["packages"].split()))
-    jobs, refusal = compile_jobs(state) if engine.recipe["kind"] == "source" else (1, "")
+    jobs, pause, refusal = plan_compile(settings, state) if engine.recipe["kind"] == "source" else Compile(1, [], "")
     limits: Limits = {"jobs": jobs, "rate": settings.bandwidth_limit}
     shared = settings.share and engine.recipe["kind"] in _SHARED_ENGINES
     if missing and not state["hardware"]["apt"]:
         refusal = no_apt(missing)
     elif not settings.memory_check:
         refusal = ""
+    request = SupplyRequest(data_dir=settings.data_dir, engines=[engine_order(engine, server)], limits=limits)
     return {
         "kind": "engine",
         "label": describe(engine.recipe),
-        "request": {"data_dir": settings.data_dir, "engines": [engine_order(engine, server)], "limits": limits},
+        "request": {**request, "pause": pause} if pause else request,
         "needs": [engine.name] if shared else [],
-        "rank": [not refusal, state["compiling"], not missing, jobs],
+        "rank": [not refusal, state["compiling"], not pause, settings.has_twin, not missing, jobs],
         "packages": missing if engine.giver else [],
         "refusal": refusal,
         "repair": None,
     }
+
+
+def loader_of(engine: Engine, server: ServerSettings) -> Loader:
+    overrides = ",".join(items(server.args, "--override-kv"))
+    arguments = ["--override-kv", overrides] if overrides else []
+    return {"recipe": engine.recipe, "environment": engine.environment, "arguments": arguments}
 
 
 def model_want(pin: Pin, label: str, server: ServerSettings, settings: NodeSettings, state: NodeState) -> Want:
@@ -126,15 +134,6 @@ def gained(want: Want, outcome: Outcome) -> dict[str, str]:
         return {need: need for need in want["needs"]}
     checksums = outcome["checksums"]
     return dict(zip([*needs_of(want["request"]["models"][0]["pin"]), *checksums], checksums * 2))
-
-
-def compile_jobs(state: NodeState) -> tuple[int, str]:
-    """How many compilers to run, and the reason if not even one fits."""
-    serving = [each["release"]["memory"] for each in state["instances"].values() if each["release"] and each["active"]]
-    try:
-        return sizing.compile_jobs(state["hardware"], serving, state["compiling"]), ""
-    except FleetError as error:
-        return 1, str(error)
 
 
 def no_apt(packages: list[str]) -> str:

@@ -407,6 +407,13 @@ settings:
     type: bool
     default: true
     roles: [build, service]
+  llama_allow_downtime:
+    description: >-
+      Allow stopping a node's servers while it compiles an upgrade, if no node of its kind has the memory for that
+      and no other node serves its models behind a gateway. The old release returns when the compile ends or fails.
+    type: bool
+    default: false
+    roles: [build]
   llama_verify:
     description: >-
       Check the stored engines and models against their checksums, and repair damaged ones.
@@ -435,7 +442,8 @@ settings:
   llama_force:
     description: >-
       Allow deploying the same settings again after C(rollback.yml) has undone them.
-      It also allows a change after which the model makes no sense, and a data folder whose disk is not mounted.
+      It also allows a change after which the model makes no sense, the download of a model that the engine says
+      it cannot load, and a data folder whose disk is not mounted.
     type: bool
     default: false
     roles: [service]

@@ -106,6 +106,12 @@ argument_specs:
           a warning and try anyway.
         type: bool
         default: true
+      llama_allow_downtime:
+        description: Allow stopping a node's servers while it compiles an upgrade, if no node of its kind
+          has the memory for that and no other node serves its models behind a gateway. The old release
+          returns when the compile ends or fails.
+        type: bool
+        default: false
       llama_verify:
         description: Check the stored engines and models against their checksums, and repair damaged ones.
           This detects corruption that does not change a file's size or timestamps.

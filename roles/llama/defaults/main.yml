@@ -56,6 +56,7 @@ llama_stall_timeout: 300
 llama_instances:
 llama_data_dir: /var/lib/llamafleet
 llama_memory_check: true
+llama_allow_downtime: false
 llama_verify: false
 llama_share: true
 llama_bandwidth_limit:
