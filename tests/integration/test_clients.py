@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.keys import key_tag
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._server.client import Server
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._server.probe import probe
 from lab import models, prometheus
@@ -51,6 +52,7 @@ def start_node(start_server, tmp_path):
         running = start_server("-m", model, "-c", 512, "-a", alias, "--api-key-file", tmp_path / "key", *flags)
         server = Server(f"{'https' if certificate else 'http'}://{running.url}", api_key=key, validate_certs=False)
         endpoint = ENDPOINT._replace(alias=alias, host="127.0.0.1", port=running.port, tls=bool(certificate))
+        endpoint = endpoint._replace(key_tags=[key_tag(key)])
         return {
             "ansible_host": "127.0.0.1",
             "llama_model": str(model),

@@ -69,7 +69,8 @@ def page(fleet, tmp_path_factory):
 
 
 def test_problems_come_first(page):
-    assert [text for _, text in sorted(page["headings"])] == ["Problems", "Instances", "Memory", "Speed"]
+    headings = [text for _, text in sorted(page["headings"])]
+    assert headings == ["Problems", "Instances", "Memory", "Speed", "Commands and logs"]
     assert [text.split()[0] for text in page["problems"]] == ["error", "error", "drift"]
     assert page["rows"][:4] == [AWKWARD, "gone", "drifted", "orin-000"]
 

@@ -61,7 +61,7 @@ def _has_logged_errors(invocation: str) -> bool:
 
 def _fails(release: Release) -> bool:
     try:
-        probe(release.server(), timeout=PROBE_SECONDS, tokens=2, busy_ok=True, pooling=False)
+        probe(release.server(), timeout=PROBE_SECONDS, tokens=2, busy_ok=True)
     except ProbeError as error:
         return error.kind in ("server_error", "no_tokens")
     return False

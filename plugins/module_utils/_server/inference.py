@@ -34,7 +34,7 @@ class Busy(Exception):
 
 
 class Examiner:
-    def __init__(self, server: Server, deadline: Deadline, busy_ok: bool, pooling: bool = True) -> None:
+    def __init__(self, server: Server, deadline: Deadline, busy_ok: bool, pooling: bool) -> None:
         self._server = server
         self._deadline = deadline
         self._busy_ok = busy_ok
@@ -52,15 +52,15 @@ class Examiner:
         self._require(math.isfinite(score), "score")
         return Inference("rerank")
 
-    def _embed(self) -> Inference | None:
-        # Clients use the first route. Only the second serves a model that does no pooling.
-        path = "/v1/embeddings" if self._pooling else "/embeddings"
+    def _embed(self, path: str = "/v1/embeddings") -> Inference | None:
         vectors = []
         for sentence in (SENTENCE, OTHER_SENTENCE):
             reply = self._post(path, {"input": sentence})
             if reply.status in NOT_OFFERED:
                 return None
             if reply.status == 400 and "pooling" in reply.text.lower():
+                if not self._pooling and path != "/embeddings":
+                    return self._embed("/embeddings")  # the only route for a model that does no pooling
                 raise ProbeError(
                     "no_pooling",
                     f"{self._server.url} refuses /v1/embeddings, as its model does no pooling. "

@@ -28,7 +28,7 @@ def probe(
     model_path: str | None = None,
     wait_for_port: bool = False,
     busy_ok: bool = False,
-    pooling: bool = True,
+    pooling: bool = False,  # require that OpenAI's route for embeddings works
     alive: Callable[[], bool] | None = None,
 ) -> ProbeResult:
     """Return what the server is and what it generated, within `timeout` seconds in all, or raise ProbeError."""

@@ -7,7 +7,7 @@
     _common_getting: "{{ 'compiling or ' if _common_kind == 'engine' else '' }}downloading {{ _common_what }}"
     _common_job: "the {{ 'compile or ' if _common_kind == 'engine' else '' }}download of {{ _common_what }}"
   block:
-    - name: Choose the source of {{ _common_what }} for each node
+    - name: Choose where each node gets {{ _common_what }}
       llamafleet.llamacpp._supply:
         step: choose
         kind: "{{ _common_kind }}"

@@ -262,7 +262,7 @@ def test_wait_for_port_waits_through_every_stage_of_a_start(mock, closed_port):
 )
 def test_faults(mock, route, answer, reason):
     mock.routes[route] = answer
-    assert failure(mock).kind == reason
+    assert failure(mock, pooling=True).kind == reason
 
 
 @pytest.mark.parametrize(
