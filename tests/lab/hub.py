@@ -2,16 +2,19 @@
 
 import hashlib
 import re
+import time
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from urllib.parse import quote, unquote, urlencode, urlsplit
 
 from lab.common import sha256
-from lab.web import Handler
+from lab.web import Handler, parse_range
 
 TOKEN = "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"
 PAGE = 2  # entries of a tree listing; so few that every client has to follow the Link header
 SIGNATURE = "lab-signature"
+WINDOW = 300  # seconds, over which the Hub counts requests
 
 REPOSITORY = r"(?P<name>[^/]+/[^/]+)"
 ROUTES = {
@@ -57,8 +60,29 @@ class Hub:
     def reset(self):
         self.repositories = {}
         self.blobs = {}
+        self.quotas = {}  # "api" or "resolvers" -> requests in a window. A token has twice as many, counted apart
+        self.egress_used_up = False
+        self.largest_answer = None  # bytes. The real CDN refuses to send hundreds of gigabytes at once
+        self.start_window()
         for name, folder in self._folders.items():
             self.publish(name, folder)
+
+    def start_window(self):
+        self._window_ends, self._counts = time.monotonic() + WINDOW, Counter()
+
+    def admit(self, bucket, authorized):
+        """Count a request. Returns whether it is within its quota, and the headers for a refusal."""
+        if bucket not in self.quotas:
+            return True, {}
+        if time.monotonic() >= self._window_ends:
+            self.start_window()
+        self._counts[bucket, authorized] += 1
+        quota = self.quotas[bucket] * (2 if authorized else 1)
+        left = quota - self._counts[bucket, authorized]
+        return left >= 0, {
+            "RateLimit": f'"{bucket}";r={max(left, 0)};t={int(self._window_ends - time.monotonic())}',
+            "RateLimit-Policy": f'"fixed window";"{bucket}";q={quota};w={WINDOW}',
+        }
 
     def publish(self, name, folder):
         """Move main to a new commit that holds the files of the folder. Earlier commits stay."""
@@ -82,6 +106,10 @@ class HubHandler(Handler):
             # Matched while still quoted, since a revision may hold a slash.
             if found := re.fullmatch(pattern, urlsplit(self.path).path):
                 parts = {key: unquote(value) for key, value in found.groupdict().items() if value}
+                bucket = "resolvers" if action == "resolve" else "api"
+                admitted, headers = self.server.hub.admit(bucket, self.record.authorized)
+                if not admitted:
+                    return self.send_json({"error": "We had to rate limit you."}, 429, headers)
                 return self._open(getattr(self, f"_{action}"), **parts)
         return self.send_json({"error": "Sorry, we can't find the page you are looking for."}, 404)
 
@@ -136,6 +164,8 @@ class HubHandler(Handler):
         if repository.gated and self.headers["Authorization"] != f"Bearer {TOKEN}":
             message = f"Access to model {repository.name} is restricted. You must have access to it."
             return self._refuse(403 if self.record.authorized else 401, "GatedRepo", message)
+        if self.server.hub.egress_used_up:
+            return self._refuse(402, "EgressLimitReached", "You have reached your egress allowance.")
         headers = {"X-Repo-Commit": commit}
         blob = repository.commits[commit].get(path)
         if blob is None:
@@ -166,4 +196,7 @@ class CdnHandler(Handler):
         blob = self.server.hub.blobs.get(self.route.split("/")[1])
         if blob is None or self.query.get("Signature") != SIGNATURE:
             return self.reply(403)
+        start, stop = parse_range(self.headers["Range"], blob.size) or (0, blob.size)
+        if self.command == "GET" and stop - start > (self.server.hub.largest_answer or blob.size):
+            return self.reply(400, b"<h1>400</h1>", {"Content-Type": "text/html"})
         return self.send_file(blob.file, {"ETag": f'"{blob.sha256}"'})

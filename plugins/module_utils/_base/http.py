@@ -21,6 +21,7 @@ CONNECT_ADDRESSES = 3
 ANSWER_TIMEOUT = 15.0
 MAX_REDIRECTS = 10
 LOOKUP_RETRY_DELAYS = (0.5, 2.0)
+MAX_LOOKUP_WAIT = 5.0  # for a rate limit to end
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 _REDIRECTS = (301, 302, 303, 307, 308)
@@ -37,6 +38,14 @@ class TransientError(FleetError):
 
 class UnreachableError(TransientError, OutOfReachError):
     """The host gave no answer at all."""
+
+
+class RateLimitError(TransientError):
+    """The server wants fewer requests."""
+
+
+class EgressLimitError(FleetError):
+    """The Hub sends no more files for now. It is no RefusedError, as no name or address is wrong."""
 
 
 class RefusedError(FleetError):
@@ -130,9 +139,19 @@ def retried(lookup: Callable[[], _T]) -> _T:
             return lookup()
         except UnreachableError:
             raise
+        except RateLimitError as error:
+            if error.retry_after > MAX_LOOKUP_WAIT:
+                raise
+            time.sleep(max(delay, error.retry_after))
         except TransientError:
             time.sleep(delay)
     return lookup()
+
+
+def rate_limit_advice(token: str | None) -> str:
+    if token:
+        return "On the Hub, all who use the account of llama_hf_token share its limit."
+    return "On the Hub, a token in llama_hf_token raises the limit."
 
 
 def _origin(url: str) -> tuple[str, str | None, int]:
@@ -195,10 +214,25 @@ def _no_answer(host: str, cause: object, by_proxy: bool) -> FleetError:
 
 def _failure(url: str, raw: http.client.HTTPResponse) -> FleetError:
     message = f"{redact(url)} answered HTTP {raw.status} {http.client.responses.get(raw.status, '')}".rstrip() + "."
-    if raw.status in (408, 429) or raw.status >= 500:
-        wait = raw.headers.get("Retry-After", "")
-        return TransientError(message, float(wait) if wait.isdecimal() else 0)
-    return RefusedError(message, raw.status, raw.headers.get("X-Error-Code", ""))
+    hub_code, asked = raw.headers.get("X-Error-Code", ""), raw.headers.get("Retry-After", "")
+    wait = float(asked) if asked.isdecimal() else 0
+    if hub_code == "EgressLimitReached":
+        return EgressLimitError(
+            f"{message} The Hub's download allowance is used up. Run again when it has renewed, "
+            "set llama_hf_token to the token of an account with a larger one, or set llama_hf_endpoint to a mirror."
+        )
+    if raw.status == 429:
+        wait = _limit_ends_in(",".join(raw.headers.get_all("RateLimit", []))) or wait
+        return RateLimitError(f"{message} Its rate limit ends in {wait:.0f} s." if wait else message, wait)
+    if raw.status == 408 or raw.status >= 500:
+        return TransientError(message, wait)
+    return RefusedError(message, raw.status, hub_code)
+
+
+def _limit_ends_in(header: str) -> float:
+    """The seconds until no quota in a header such as `"api";r=0;t=55` is used up, and one more for its rounding."""
+    quotas = [dict(re.findall(r";\s*([rt])\s*=\s*(\d{1,9})", quota)) for quota in header.split(",")]
+    return max((int(quota["t"]) + 1 for quota in quotas if quota.get("r") == "0" and "t" in quota), default=0)
 
 
 def _connect(address: tuple[str, int], timeout: float, _source: object) -> socket.socket:

@@ -71,6 +71,9 @@ class Hub:
             f"Get access at {http.redact(self.endpoint)}/{repo}, and {fix}."
         )
 
+    def rate_limited(self, error: http.RateLimitError) -> FleetError:
+        return FleetError(f"{error} Run again later. {http.rate_limit_advice(self.token)}")
+
     def _api(self, route: str) -> tuple[Any, str]:
         """The answer, and the query for its next page if there is one."""
 
@@ -83,6 +86,8 @@ class Hub:
             # Only the link's query is used: mirrors pass on links to the Hub itself, where the token must not go.
             following = re.search(r'<([^>]*)>\s*;\s*rel="?next', links)
             return json.loads(body), urlsplit(following[1]).query if following else ""
+        except http.RateLimitError as error:
+            raise self.rate_limited(error) from None
         except http.TransientError as error:
             raise error.reworded(
                 f"{error} If the Hub remains unreachable, set llama_hf_endpoint to a mirror."

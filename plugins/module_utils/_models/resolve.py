@@ -10,7 +10,7 @@ from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from .._base.errors import FleetError, OutOfReachError
-from .._base.http import RefusedError, TransientError
+from .._base.http import RateLimitError, RefusedError, TransientError
 from .._contracts.model import (
     Alternative,
     File,
@@ -94,6 +94,8 @@ class _Finder:
             header = read_remote(file_url(hub.endpoint, repo, commit, chosen), hub.token)[0].header
         except RefusedError as error:
             raise hub.refusal(repo, error) from None
+        except RateLimitError as error:
+            raise hub.rate_limited(error) from None
         header["tensor_bytes"] += sum(tree[part].size for part in parts[1:])
         files = [_file(role, part, part, tree[part].size, tree[part].sha256, commit) for part in parts]
         offered = choice.projector_for(chosen, tree)

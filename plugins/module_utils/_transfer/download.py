@@ -13,14 +13,16 @@ from typing import Callable, Iterator, Optional
 
 from .._base import http
 from .._base.errors import FleetError, NoSpaceError
-from .._base.sizes import MIB, human_size
+from .._base.sizes import GIB, MIB, human_size
 from .._gguf.header import SNIFF_BYTES, GgufError, check_magic, is_web_page
 from .headers import read_local
 
 STALL_TIMEOUT = 30.0  # seconds without a byte
 RETRY_DELAYS = (1.0, 2.0, 4.0, 8.0, 15.0, 30.0)  # between tries that gain nothing
 FIRST_CONTACT_RETRIES = 1  # a host that has never answered is more likely wrong than busy
-MAX_RETRY_AFTER = 60.0
+MAX_RETRY_AFTER = 301.0  # the Hub counts requests in windows of five minutes
+MAX_WAITING = 2 * MAX_RETRY_AFTER  # seconds in all, without a new byte
+SPAN = GIB  # of one request, to a server that refuses to send a whole file
 PROGRESS_INTERVAL = 0.5
 SPACE_MARGIN = 256 * MIB  # the system and the running server need some too
 
@@ -105,6 +107,7 @@ class _Transfer:
         self._neighbour = neighbour
         self._digest = hashlib.sha256()
         self._resumed = False
+        self._in_spans = False
         self._reported_at = float("-inf")
 
     def run(self) -> str:
@@ -152,28 +155,36 @@ class _Transfer:
 
     def _download(self) -> None:
         # Only new bytes count as progress: a server that ignores ranges can send the same bytes for ever.
-        furthest, failures, answered = self.done, 0, False
+        furthest, failures, waited, answered = self.done, 0, 0.0, False
         while True:
             try:
-                return self._request_rest()
+                if self._request_more():
+                    return
             except http.TransientError as error:
                 answered = answered or not isinstance(error, http.UnreachableError)
                 if self.done > furthest:
-                    furthest, failures = self.done, 0
-                if failures >= (len(RETRY_DELAYS) if answered and not self._neighbour else FIRST_CONTACT_RETRIES):
-                    raise error.reworded(
-                        f"{error} Gave up after {failures + 1} tries, with {human_size(self.done)} fetched. "
-                        "Run again to continue."
-                    ) from None
-                time.sleep(max(RETRY_DELAYS[failures], min(error.retry_after, MAX_RETRY_AFTER)))
-                failures += 1
+                    furthest, failures, waited = self.done, 0, 0.0
+                retries = len(RETRY_DELAYS) if answered and not self._neighbour else FIRST_CONTACT_RETRIES
+                asked = min(error.retry_after, MAX_RETRY_AFTER)
+                if failures >= retries or waited + asked > MAX_WAITING:
+                    raise self._given_up(error, failures + 1) from None
+                time.sleep(max(RETRY_DELAYS[failures], asked))
+                failures, waited = failures + 1, waited + asked
 
-    def _request_rest(self) -> None:
+    def _given_up(self, error: http.TransientError, tries: int) -> FleetError:
+        limited = self._gguf and isinstance(error, http.RateLimitError)
+        return error.reworded(
+            f"{error} Gave up after {tries} tries, with {human_size(self.done)} fetched. Run again to continue."
+            + (f" {http.rate_limit_advice(self._token)}" if limited else "")
+        )
+
+    def _request_more(self) -> bool:
+        """Makes one request, and returns whether it was the last."""
         if self._sha256 and self.done and self.done == self._total:
-            return
-        response = self._open()
+            return True
+        before, response = self.done, self._open()
         if response is None:
-            return
+            return True
         with closing(response):
             start = b""
             if response.offset == 0:
@@ -188,20 +199,34 @@ class _Transfer:
                 self._resumed = True
             self._expect(response.total)
             self._append(start, _paced(response.read_some, self._rate))
-        if self._total is not None and self.done < self._total:
+        if self._total is None or self.done >= self._total:
+            return True
+        if not self._in_spans or self.done != before + SPAN:
             raise http.TransientError(f"The transfer from {self.label} was interrupted.")
+        if not (self._sha256 or self._saved_version()):
+            raise FleetError(
+                f"{self.label} comes only in ranges, with no ETag or date to show that they are of one file. "
+                "Set llama_model_sha256."
+            )
+        return False
 
     def _open(self) -> http.Response | None:
         """The rest of the file or all of it, as the server chooses; None if the checksum must decide."""
         # Without a checksum, only the server can confirm that old and new bytes are of one file.
         version = "" if self._sha256 else self._saved_version()
-        headers = {"Range": f"bytes={self.done}-"} if self.done and (self._sha256 or version) else {}
-        if headers and version:
+        start = self.done if self._sha256 or version else 0
+        headers = {"Range": f"bytes={start}-"} if start else {}
+        if self._in_spans:  # no If-Range: for a changed file, it would ask for the whole
+            headers = {"Range": f"bytes={start}-{start + SPAN - 1}"}
+        elif start and version:
             headers["If-Range"] = version
         try:
             return http.get(self._origin, self._token, headers, STALL_TIMEOUT)
         except http.RefusedError as error:
-            if error.status != 416 or not headers:
+            if error.status == 400 and not self._in_spans:  # how the Hub's CDN refuses a very large answer
+                self._in_spans = True
+                return self._open()
+            if error.status != 416 or not start:
                 token = " and llama_hf_token" if self._gguf and (self._token or error.hub_code == "GatedRepo") else ""
                 raise FleetError(f"{error} Check {self._setting}{token}.") from None
         if self._sha256:

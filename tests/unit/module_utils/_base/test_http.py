@@ -123,6 +123,32 @@ def test_failures_are_sorted_and_hold_no_secret(server, status, error):
     assert "secret" not in str(caught.value)
 
 
+@pytest.mark.parametrize(
+    ("status", "headers", "wait"),
+    [
+        (429, {"RateLimit": '"api";r=0;t=55'}, 56),
+        (429, {"ratelimit": '"resolvers"; t=0; r=0'}, 1),
+        (429, {"RateLimit": '"day";r=7;t=9000, "api";r=0;t=20', "Retry-After": "3"}, 21),
+        (429, {"RateLimit": '"api";r=7;t=200', "Retry-After": "3"}, 3),
+        (429, {"RateLimit": '"api";r=0;t=soon'}, 0),
+        (503, {"RateLimit": '"api";r=0;t=55'}, 0),
+    ],
+)
+def test_the_wait_that_a_server_asks_for(server, status, headers, wait):
+    server.replies["/a"] = Reply(status, headers=headers)
+    with pytest.raises(http.TransientError) as caught:
+        body(f"{server.url}/a")
+    assert caught.value.retry_after == wait
+
+
+def test_a_look_up_waits_for_a_rate_limit_that_is_about_to_end(server, monkeypatch):
+    waits, url = [], server.put("/a", b"data")
+    monkeypatch.setattr(http.time, "sleep", waits.append)
+    server.faults = [{"status": 429, "headers": {"RateLimit": '"api";r=0;t=3'}}]
+    assert http.retried(lambda: body(url)) == b"data"
+    assert waits == [4]
+
+
 def test_a_malformed_token_is_refused_without_being_shown(server):
     with pytest.raises(FleetError, match="llama_hf_token") as caught:
         body(server.url, "secret\nmore")

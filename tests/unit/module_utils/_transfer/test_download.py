@@ -146,6 +146,49 @@ def test_two_versions_of_a_file_are_never_joined(server, url, partial, if_range)
     assert_fetches(server.put("/m.gguf", OTHER), partial, OTHER)
 
 
+@pytest.fixture
+def spans(server, monkeypatch):
+    """The server refuses the first request, as one does that will not send a whole file."""
+    monkeypatch.setattr(download, "SPAN", 8000)
+    server.faults = [{"status": 400}]
+
+
+@pytest.mark.usefixtures("spans")
+@pytest.mark.parametrize("known", [KNOWN, {}])
+def test_a_file_that_is_refused_whole_comes_in_spans(server, url, partial, known, waits):
+    server.faults += [{}, CUT]
+    assert_fetches(url, partial, **known)
+    assert server.sent("Range") == [None, "bytes=0-7999", "bytes=8000-15999", "bytes=9000-16999", "bytes=17000-24999"]
+    assert len(waits) == 1
+
+
+@pytest.mark.usefixtures("spans")
+def test_spans_of_two_versions_are_never_joined(server, url, partial):
+    assert_fetches(url, partial, OTHER, progress=lambda *_: server.put("/m.gguf", OTHER))
+
+
+@pytest.mark.usefixtures("spans")
+def test_spans_need_a_validator_or_a_checksum(server, url, partial):
+    server.validator = ""
+    with pytest.raises(FleetError, match=r"only in ranges.*llama_model_sha256"):
+        fetch(url, partial)
+
+
+@pytest.mark.usefixtures("spans")
+def test_the_same_span_again_is_no_progress(server, url, partial):
+    server.faults += [{"body": DATA[:8000], "headers": {"Content-Range": f"bytes 0-7999/{len(DATA)}"}}] * 50
+    with pytest.raises(FleetError, match=f"Gave up after {TRIES} tries"):
+        fetch(url, partial, **KNOWN)
+
+
+@pytest.mark.parametrize("second", [400, 416])
+def test_a_refusal_of_a_span_too_is_final(server, url, partial, second):
+    server.faults = [{"status": 400}, {"status": second}]
+    with pytest.raises(FleetError, match=f"HTTP {second}.*Check llama_model"):
+        fetch(url, partial)
+    assert len(server.requests) == 2
+
+
 def test_a_wrong_range_is_not_appended(server, url, partial):
     server.faults = [CUT, {"headers": {"Content-Range": f"bytes 7-99/{len(DATA)}"}}]
     assert_fetches(url, partial, **KNOWN)
