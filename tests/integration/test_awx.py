@@ -1,6 +1,8 @@
-"""playbooks/awx.yml with the real awx.awx modules, against a store that stands in for AWX's API."""
+"""playbooks/awx.yml with the real awx.awx modules, against a stand-in for AWX's API."""
 
+import json
 import os
+import re
 import subprocess
 
 import pytest
@@ -12,6 +14,7 @@ from lab.fleet import Run
 from unit import nodes
 
 SETTINGS = ["-e", "awx_project_url=https://git.example/fleet.git awx_inventory=Jetsons awx_credentials='SSH, Key'"]
+OPTIONAL = ["-e", "awx_project_branch=stable awx_project_credential=Git awx_execution_environment=Fleet"]
 SURVEYS = {each["name"]: each["survey"] for each in [*awx.DATA["_awx_job_templates"], awx.DATA["_awx_workflow"]]}
 
 
@@ -31,19 +34,40 @@ def apply(store, *settings):
     return Run(done.returncode, done.stdout + done.stderr)
 
 
+def shared_awx():
+    """Another organization uses all the names that ours does. Key is a user's own, and the image is everyone's."""
+    made = awx.Store()
+    other, ours = (made.add("organizations", name=name)["id"] for name in ("Other", "Default"))
+    for organization in (other, ours):
+        inventory = made.add("inventories", name="Jetsons", organization=organization)["id"]
+        made.add("credentials", name="Git", kind="scm", organization=organization)
+        if organization == other:
+            project = made.add("projects", name="llamafleet", organization=other)["id"]
+            theirs = {"organization": other, "project": project, "inventory": inventory, "playbook": "site.yml"}
+            made.add("job_templates", name="llamafleet deploy", **theirs)
+            made.add("workflow_job_templates", name="llamafleet rollout", organization=other)
+    for organization in (other, None, ours):
+        made.add("credentials", name="SSH", kind="ssh", organization=organization)
+    for organization in (other, None):
+        made.add("credentials", name="Key", kind="custom", organization=organization)
+    made.add("execution_environments", name="Fleet")
+    return made
+
+
+def own(store, kind):
+    return store.find(kind, organization=store.find("organizations", name="Default")[0]["id"])
+
+
 @pytest.fixture(scope="module")
 def store():
-    made = awx.Store()
-    organization = made.add("organizations", name="Default")["id"]
-    for kind, name in (("inventories", "Jetsons"), ("credentials", "SSH"), ("credentials", "Key")):
-        made.add(kind, name=name, organization=organization)
-    run = apply(made, *SETTINGS)
+    made = shared_awx()
+    run = apply(made, *SETTINGS, *OPTIONAL)
     assert run.status == 0, run.output
     return made
 
 
 def test_every_template_has_its_playbook_survey_and_credentials(store):
-    templates = store.find("job_templates")
+    templates = own(store, "job_templates")
     assert [each["name"].removeprefix("llamafleet ") for each in templates if each["job_type"] == "run"] == [
         "deploy", "status", "benchmark", "roll back", "uninstall",
     ]  # fmt: skip
@@ -52,6 +76,34 @@ def test_every_template_has_its_playbook_survey_and_credentials(store):
         assert store.objects[template["project"]]["scm_url"] == "https://git.example/fleet.git"
         assert template["survey"]["spec"] == SURVEYS[template["name"]]
         assert sorted(each["name"] for each in store.links[template["id"], "credentials"]) == ["Key", "SSH"]
+
+
+def test_names_are_looked_up_in_the_organization(store):
+    (inventory,), (project,), (git, ssh) = (own(store, kind) for kind in ("inventories", "projects", "credentials"))
+    (key,) = store.find("credentials", name="Key", organization=None)
+    assert project["credential"] == git["id"]
+    assert store.objects[project["default_environment"]]["name"] == "Fleet"
+    for template in own(store, "job_templates"):
+        assert (template["inventory"], template["project"]) == (inventory["id"], project["id"])
+        assert {each["id"] for each in store.links[template["id"], "credentials"]} == {ssh["id"], key["id"]}
+    (step,) = store.find("workflow_job_template_nodes", identifier="deploy")
+    assert store.objects[step["unified_job_template"]] in own(store, "job_templates")
+    assert store.objects[step["workflow_job_template"]] in own(store, "workflow_job_templates")
+
+
+def test_a_name_that_is_missing_or_ambiguous_is_refused_before_any_change():
+    store = shared_awx()
+    foreign = store.add("inventories", name="Theirs", organization=store.find("organizations", name="Other")[0]["id"])
+    ssh = own(store, "credentials")[-1]
+    twin = store.add("credentials", name="SSH", kind="vault", organization=ssh["organization"])
+    before = json.dumps(store.objects)
+    chosen = {"awx_inventory": foreign["name"], "awx_credentials": ["SSH", twin["id"], "SSH++Machine+ssh++Other"]}
+    run = apply(store, *SETTINGS, "-e", json.dumps(chosen)).failed(
+        "awx_inventory names Theirs, and the organization Default has none",
+        f"awx_credentials names SSH, and the organization Default has several of that name, with the IDs {ssh['id']}, ",
+    )
+    assert set(re.findall(r"awx_credentials names (\S+),", run.text)) == {"SSH"}, "an ID or a named URL is passed on"
+    assert json.dumps(store.objects) == before
 
 
 def test_the_injectors_reach_awx_unevaluated(store):
@@ -70,8 +122,17 @@ def test_the_workflow_is_plan_approval_deploy_status(store):
 
 
 def test_a_second_run_changes_nothing(store):
-    run = apply(store, *SETTINGS)
+    before = json.dumps([store.objects, list(store.links.values())])
+    run = apply(store, *SETTINGS, *OPTIONAL)
     assert (run.status, run.changed) == (0, 0), run.output
+    assert json.dumps([store.objects, list(store.links.values())]) == before
+
+
+def test_the_stand_in_has_no_links_below_an_approval(store):
+    (approval,) = store.find("workflow_approval_templates")
+    with pytest.raises(awx.RefusedError) as caught:
+        store.answer("GET", f"{approval['url']}success_nodes/", {}, {})
+    assert caught.value.status == 404
 
 
 def test_missing_settings_are_named():
@@ -88,6 +149,31 @@ def test_a_survey_asks_for_settings_and_overrides_none_by_default(name):
         assert "default" not in question
         assert question["type"] == ("multiplechoice" if OPTIONS[question["variable"]]["type"] == "bool" else "text")
         assert [nodes.problems({question["variable"]: x}) for x in question.get("choices", [])] in ([], [[], []])
+
+
+@pytest.mark.parametrize(
+    ("variable", "text", "typed"),
+    [
+        ("llama_ctx_size", "768", 768),
+        ("llama_serial", "2", 2),
+        ("llama_serial", "1,25%", [1, "25%"]),
+        *[(name, "yes", True) for name in ("llama_update_model", "llama_verify", "llama_force", "llama_remove_models")],
+        *[(name, "no", False) for name in ("llama_update_model", "llama_verify", "llama_force", "llama_remove_models")],
+    ],
+)
+def test_awx_takes_only_text_and_it_means_what_the_typed_value_does(variable, text, typed):
+    questions = [question for survey in SURVEYS.values() for question in survey]
+    awx.check_answers(questions, {variable: text})
+    with pytest.raises(awx.RefusedError):
+        awx.check_answers(questions, {variable: typed})
+    assert nodes.settings({variable: text}) == nodes.settings({variable: typed})
+
+
+def test_the_manuals_launch_is_one_that_awx_takes():
+    (body,) = re.findall(r"-d '(.*)'", (PROJECT / "docs/awx.md").read_text())
+    answers = json.loads(body)["extra_vars"]
+    awx.check_answers(SURVEYS["llamafleet deploy"], answers)
+    assert nodes.problems(answers) == []
 
 
 def test_the_execution_environment_is_one_that_ansible_builder_takes(tmp_path):
