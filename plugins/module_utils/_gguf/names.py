@@ -1,9 +1,14 @@
-"""What the name of a GGUF file tells: its parts, its quant, and whether it is a model at all."""
+"""What the name of a GGUF file tells: its parts, its quant, and whether it is a model at all.
+
+Parts are GGUFs, which llama.cpp loads together. Pieces are one file's bytes, cut anywhere, which it cannot load.
+"""
 
 from __future__ import annotations
 
 import posixpath
 import re
+import shlex
+from typing import Iterable
 
 from .._base.errors import FleetError
 
@@ -16,6 +21,17 @@ _QUANT = re.compile(
     re.IGNORECASE,
 )
 _DRAFT = r"(?:draft|mtp|dflash|dspark|eagle3)"
+_NUMBER = r"\d{1,4}(?:[-_.]?of[-_.]?\d{1,4})?"
+_LABEL = rf"[-_.](?:part|split|chunk)[-_.]?(?P<counter>{_NUMBER}|[a-f]?[a-z]|a[a-z]{{2}})"
+_PIECES = [
+    re.compile(pattern, re.IGNORECASE)
+    for pattern in (
+        rf"(?P<stem>.+)\.gguf{_LABEL}",  # m.gguf.part1of2, m.gguf-split-a
+        rf"(?P<stem>.+)\.gguf[-_.]?(?P<counter>{_NUMBER}|[a-f]?[a-z])",  # m.gguf.001, m.gguf.aa
+        rf"(?P<stem>.+){_LABEL}\.gguf",  # m-part1of2.gguf
+        rf"(?P<stem>.*{_QUANT.pattern}){_LABEL}",  # m.Q6_K.part-aa
+    )
+]
 
 
 def is_gguf(path: str) -> bool:
@@ -39,6 +55,55 @@ def first_part(path: str) -> str:
 
 def is_split(path: str) -> bool:
     return bool(_PART.search(path))
+
+
+def whole_of(path: str) -> str | None:
+    """The file that this one is a piece of, by its name."""
+    match = _piece(path)
+    return f"{match['stem']}.gguf" if match else None
+
+
+def cut_files(paths: Iterable[str]) -> dict[str, list[str]]:
+    """The pieces among the paths, in order, by the file that they make."""
+    series: dict[tuple[str, str, str], list[tuple[str, str]]] = {}
+    for match in filter(None, map(_piece, paths)):
+        number, _of, count = match["counter"].lower().partition("of")
+        key = f"{match['stem']}.gguf", match.string[: match.start("counter")], count
+        series.setdefault(key, []).append((number.zfill(5), match.string))
+    # Of a file that was cut twice, one series is enough, and a mix would be wrong.
+    return {key[0]: [path for _number, path in sorted(series[key])] for key in sorted(series)}
+
+
+def pieces_like(piece: str) -> list[str]:
+    """Where no listing is to be had: all the pieces if the name counts them, or else a pattern for the shell."""
+    match = _piece(piece)
+    if not match:
+        return []
+    start, end = match.span("counter")
+    counted = re.fullmatch(r"(\d+)(\D+(\d+))", match["counter"])
+    if not counted or not 1 <= int(counted[1]) <= int(counted[3]) <= MAX_PARTS:
+        return [f"{piece[:start]}{'?' * (end - start)}{piece[end:]}"]
+    width = len(counted[1]) if counted[1].startswith("0") else 1
+    return [f"{piece[:start]}{number:0{width}}{counted[2]}{piece[end:]}" for number in range(1, int(counted[3]) + 1)]
+
+
+def how_to_join(cut: dict[str, list[str]], setting: str) -> str:
+    """Completes a sentence that starts with the name of a source."""
+    commands = [f"cat {' '.join(map(_for_shell, pieces))} > {_for_shell(whole)}" for whole, pieces in cut.items()]
+    return (
+        "is cut into pieces, which llama.cpp cannot load. Put them all in one folder on the node or the controller, "
+        f"join them with `{' && '.join(commands)}`, and set {setting} to the path of the result."
+    )
+
+
+def _for_shell(path: str) -> str:
+    """The base name, quoted except for the pattern of `pieces_like`."""
+    name = posixpath.basename(path)
+    return "?".join(shlex.quote(text) if text else "" for text in re.sub("^-", "./-", name).split("?"))
+
+
+def _piece(path: str) -> re.Match[str] | None:
+    return next(filter(None, (pattern.fullmatch(path) for pattern in _PIECES)), None)
 
 
 def stem_of(path: str) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import posixpath
 import re
-from typing import Mapping
+from typing import Iterable, Mapping
 
 from .._base.errors import FleetError
 from .._contracts.model import Alternative, HubSource, describe
@@ -18,31 +18,36 @@ PROJECTOR_QUANTS = ("F16", "FP16", "BF16", "Q8_0")  # best first
 def choose_model(source: HubSource, files: Mapping[str, HubFile]) -> str:
     if named := _named_file(source, files, "llama_model"):
         return named
-    models = _in_folder(source, _models(files))
-    if not models:
-        raise _no_match(source, files, "model", "llama_model")
+    models, cut = _whole_and_cut(_in_folder(source, _models([*files, *_cut(files)])), files)
     quant = source["quant"]
     if not quant and len(models) == 1:
         return models[0]
     matches = _with_quant(models, quant or DEFAULT_QUANT)
     if len(matches) == 1:
         return matches[0]
+    if not matches and (wanted := _with_quant(cut, quant or DEFAULT_QUANT) or ([] if models else cut)):
+        raise _in_pieces(source, wanted[0], files, "llama_model")
+    if not models:
+        raise _no_match(source, files, "model", "llama_model")
     quants = sorted(set(filter(None, map(names.quant_of, models))))
     problem = f"has no quant {quant}" if quant and not matches else "has several models that match"
     if matches or not all(map(names.quant_of, models)):
         fix = f"{source['repo']}/FILE, with one of: {names.listing(matches or models)}"
     else:
         fix = f"{source['repo']}:QUANT, with one of: {names.listing(quants)}"
-    raise FleetError(f"{source['repo']} {problem}. Set llama_model to {fix}.")
+    raise FleetError(f"{source['repo']} {problem}. Set llama_model to {fix}.{_also_cut(cut)}")
 
 
 def choose_projector(source: HubSource, files: Mapping[str, HubFile]) -> str:
     """The projector that llama_mmproj names."""
     if named := _named_file(source, files, "llama_mmproj"):
         return named
-    projectors = _in_folder(source, list(filter(names.is_projector, _ggufs(files))))
+    projectors = _in_folder(source, list(filter(names.is_projector, _ggufs([*files, *_cut(files)]))))
     if source["quant"]:
         projectors = _with_quant(projectors, source["quant"])
+    projectors, cut = _whole_and_cut(projectors, files)
+    if cut and not projectors:
+        raise _in_pieces(source, cut[0], files, "llama_mmproj")
     if not projectors:
         raise _no_match(source, files, "projector", "llama_mmproj")
     return min(projectors, key=_precision_rank)
@@ -64,18 +69,18 @@ def projector_for(model: str, files: Mapping[str, HubFile]) -> str | None:
 def alternatives(model: str, files: Mapping[str, HubFile]) -> list[Alternative]:
     """The other quants of the same model, smallest first."""
     sizes: dict[str, int] = {}
-    for path in _models(files):
+    for path in _whole_and_cut(_models(files), files)[0]:
         quant = names.quant_of(path)
         if quant and quant != names.quant_of(model) and _words(path) == _words(model):
             sizes[quant] = sum(file.size for part, file in files.items() if names.first_part(part) == path)
     return [{"quant": quant, "size": sizes[quant]} for quant in sorted(sizes, key=sizes.__getitem__)]
 
 
-def _ggufs(files: Mapping[str, HubFile]) -> list[str]:
+def _ggufs(files: Iterable[str]) -> list[str]:
     return sorted({names.first_part(path) for path in files if names.is_gguf(path)})
 
 
-def _models(files: Mapping[str, HubFile]) -> list[str]:
+def _models(files: Iterable[str]) -> list[str]:
     models = [path for path in _ggufs(files) if not names.is_companion(path)]
     models = [path for path in models if not names.may_be_draft(path)] or models
     # Some publishers offer the same model both whole and in parts.
@@ -83,17 +88,57 @@ def _models(files: Mapping[str, HubFile]) -> list[str]:
     return [path for path in models if not (names.is_split(path) and names.stem_of(path) in whole)]
 
 
+def _cut(files: Mapping[str, HubFile]) -> dict[str, list[str]]:
+    """The files that exist only in pieces. A name that ends in .gguf may be whole, and is left to its header."""
+    in_parts = {names.stem_of(path) for path in _ggufs(files) if names.is_split(path)}
+    return {
+        whole: pieces
+        for whole, pieces in names.cut_files(path for path in files if not names.is_gguf(path)).items()
+        if whole not in files and (names.is_split(whole) or names.stem_of(whole) not in in_parts)
+    }
+
+
+def _whole_and_cut(paths: list[str], files: Mapping[str, HubFile]) -> tuple[list[str], list[str]]:
+    cut = _ggufs(_cut(files))
+    return [path for path in paths if path not in cut], [path for path in paths if path in cut]
+
+
+def _in_pieces(source: HubSource, path: str, files: Mapping[str, HubFile], setting: str) -> FleetError:
+    cut = _cut(files)
+    paths = _ggufs([*files, *cut])
+    whole, others = _whole_and_cut(
+        _models(paths) if setting == "llama_model" else list(filter(names.is_projector, paths)), files
+    )
+    own = {name: pieces for name, pieces in cut.items() if names.first_part(name) == path}
+    return FleetError(
+        f"{path} in {source['repo']} {names.how_to_join(own, setting)}"
+        + (f" Or choose one that is whole: {_quants(whole)}." if whole else "")
+        + _also_cut([other for other in others if other != path])
+    )
+
+
+def _also_cut(paths: list[str]) -> str:
+    return f" These come in pieces that must be joined first: {_quants(paths)}." if paths else ""
+
+
+def _quants(paths: list[str]) -> str:
+    return names.listing(sorted({names.quant_of(path) or path for path in paths}))
+
+
 def _named_file(source: HubSource, files: Mapping[str, HubFile], setting: str) -> str | None:
     """The one file that the source names, ignoring letter case and a missing folder."""
-    if not source["file"] or not names.is_gguf(source["file"]):
+    file = source["file"] or ""
+    named = file if names.is_gguf(file) else names.whole_of(file)
+    if not named or any(path.startswith(f"{file}/") for path in files):
         return None
-    wanted, ggufs = names.first_part(source["file"]), _ggufs(files)
-    if wanted in ggufs:
-        return wanted
+    wanted, ggufs = names.first_part(named), _ggufs([*files, *_cut(files)])
     matches = [path for path in ggufs if f"/{path}".lower().endswith(f"/{wanted}".lower())]
-    if len(matches) != 1:
+    whole, cut = _whole_and_cut([wanted] if wanted in ggufs else matches, files)
+    if cut and not whole:
+        raise _in_pieces(source, cut[0], files, setting)
+    if len(whole) != 1:
         raise _no_match(source, files, "file", setting)
-    return matches[0]
+    return whole[0]
 
 
 def _in_folder(source: HubSource, paths: list[str]) -> list[str]:
@@ -115,11 +160,14 @@ def _names_another_quant(path: str, quant: str) -> bool:
 
 def _no_match(source: HubSource, files: Mapping[str, HubFile], what: str, setting: str) -> FleetError:
     repo = source["repo"]
-    if ggufs := _ggufs(files):
+    ggufs, cut = _whole_and_cut(_ggufs([*files, *_cut(files)]), files)
+    if ggufs:
         return FleetError(
             f"{describe(source)} matches no single GGUF {what}. "
-            f"Set {setting} to {repo}/FILE, with one of: {names.listing(ggufs)}."
+            f"Set {setting} to {repo}/FILE, with one of: {names.listing(ggufs)}.{_also_cut(cut)}"
         )
+    if cut:
+        return _in_pieces(source, cut[0], files, setting)
     weights = ", only safetensors weights" if any(path.endswith(".safetensors") for path in files) else ""
     return FleetError(
         f"{repo} has no GGUF file{weights}. Set {setting} to a repository with a GGUF conversion: "

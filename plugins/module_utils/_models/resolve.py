@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import posixpath
 import re
+from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Iterable, Iterator, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from .._base.errors import FleetError, OutOfReachError
@@ -91,7 +92,8 @@ class _Finder:
         parts = names.parts_of(chosen)
         _require_parts(source, role, [part for part in parts if part not in tree])
         try:
-            header = read_remote(file_url(hub.endpoint, repo, commit, chosen), hub.token)[0].header
+            with _as_piece(role, chosen, tree):
+                header = read_remote(file_url(hub.endpoint, repo, commit, chosen), hub.token)[0].header
         except RefusedError as error:
             raise hub.refusal(repo, error) from None
         except RateLimitError as error:
@@ -108,7 +110,8 @@ def _at_url(source: UrlSource, role: Role) -> _Found:
     files, headers, missing = [], [], []
     for part in parts:
         try:
-            gguf, size = read_remote(_sibling_url(source["url"], part), token=None)
+            with _as_piece(role, unquote(part)):
+                gguf, size = read_remote(_sibling_url(source["url"], part), token=None)
         except RefusedError as error:
             if error.status != 404 or len(parts) == 1:
                 login = error.status in (401, 403)
@@ -126,14 +129,43 @@ def _on_disk(source: PathSource, role: Role) -> _Found:
     parts = names.parts_of(source["path"])
     # Unlike Path.is_file, this does not raise in a folder that we may not enter.
     missing = [part for part in parts if not (part.startswith("/") and os.path.isfile(part))]  # noqa: PTH113
+    beside = _files_beside(source["path"])
+    cut = {whole: pieces for whole, pieces in names.cut_files(beside).items() if whole in missing}
+    if cut:  # out of reach, as the controller may have the joined file
+        raise OutOfReachError(f"{source['path']} {names.how_to_join(cut, _SETTINGS[role])}")
     if missing == parts:
         nearby = _ggufs_near(Path(source["path"])) if source["path"].startswith("/") else []
         examples = f", such as: {names.listing(nearby)}" if nearby else ""
         raise OutOfReachError(f"{source['path']} is not a file here. Set {_SETTINGS[role]} to one that is{examples}.")
     _require_parts(source, role, missing)
-    read = [read_local(Path(part)) for part in parts]
+    with _as_piece(role, source["path"], beside):
+        read = [read_local(Path(part)) for part in parts]
     files = [_file(role, part, part, size) for part, (_gguf, size) in zip(parts, read)]
     return _Found(files, _joined([gguf.header for gguf, _size in read]), [])
+
+
+@contextmanager
+def _as_piece(role: Role, path: str, listing: Iterable[str] = ()) -> Iterator[None]:
+    """Explains a file that cannot be read and is named like a piece. Names alone mislead: wget writes m.gguf.1."""
+    try:
+        yield
+    except GgufError as error:
+        whole = names.whole_of(path)
+        if not whole:
+            raise
+        pieces = names.cut_files(listing).get(whole, [])
+        if path not in pieces or len(pieces) == 1:
+            pieces = names.pieces_like(path)
+        raise FleetError(
+            f"{error} By that name, {posixpath.basename(whole)} {names.how_to_join({whole: pieces}, _SETTINGS[role])}"
+        ) from None
+
+
+def _files_beside(path: str) -> list[str]:
+    try:
+        return [str(file) for file in Path(path).parent.iterdir()] if path.startswith("/") else []
+    except OSError:
+        return []
 
 
 def _ggufs_near(path: Path) -> list[str]:

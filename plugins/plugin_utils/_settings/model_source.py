@@ -17,7 +17,7 @@ from ...module_utils._contracts.model import (
     UrlSource,
     is_path,
 )
-from ...module_utils._gguf.names import first_part, is_gguf, stem_of, without_quant
+from ...module_utils._gguf.names import first_part, is_gguf, stem_of, whole_of, without_quant
 
 MAX_LENGTH = 8192
 
@@ -48,7 +48,7 @@ def parse_mmproj(text: str, model: Source, endpoint: str) -> Projector:
         return "auto"
     if text.lower() in ("none", "false", "no", "off"):
         return None
-    if is_gguf(text) and re.fullmatch(r"[^/\\:\x00-\x1f]{1,255}", text):
+    if _is_file(text) and re.fullmatch(r"[^/\\:\x00-\x1f]{1,255}", text):
         return _beside(model, text)
     return _parse_setting("llama_mmproj", text, endpoint)
 
@@ -67,6 +67,11 @@ def default_alias(source: Source) -> str:
 def _alias(path: str) -> str:
     name = re.sub(r"[-_.]gguf(?![a-z0-9])", "", without_quant(stem_of(path)).lower())
     return re.sub(r"[^\w.+-]+", "-", name).strip("-_.")
+
+
+def _is_file(name: str) -> bool:
+    """A GGUF, or a piece of one, which the look-up then explains."""
+    return is_gguf(name) or (".gguf" in name.lower() and whole_of(name) is not None)
 
 
 def _beside(model: Source, name: str) -> Source:
@@ -103,7 +108,8 @@ def _parse(text: str, endpoint: str) -> Source:
         return _link(text, endpoint)
     if is_http_url(endpoint) and text.lower().startswith(f"{_address(endpoint)}/"):
         return _link(f"{urlsplit(endpoint).scheme}://{text}", endpoint)
-    if text.startswith(("~", ".", "$")) or (is_gguf(text) and text.count("/") < 2 and ":" not in text):
+    is_bare_file = _is_file(text) if "/" not in text else is_gguf(text) and text.count("/") == 1
+    if text.startswith(("~", ".", "$")) or (is_bare_file and ":" not in text):
         raise _MisspeltError(
             f"is a relative path{_shown(text)}. Write the absolute path on the node, such as "
             "/home/nvidia/models/model.gguf, or ./model.gguf for a file beside the inventory, "
@@ -126,7 +132,7 @@ def _link(text: str, endpoint: str) -> Source:
         name = link.path[len(urlsplit(endpoint).path.rstrip("/")) :].strip("/")
         match = _HUB_NAME.fullmatch(name)
         # A mirror's server may hold plain files as well.
-        if match and (match["view"] or match["tag"] or not (match["file"] or is_gguf(name))):
+        if match and (match["view"] or match["tag"] or not (match["file"] or _is_file(name))):
             return _hub(f"{name}?{link.query}")
     return _url(link)
 
@@ -143,9 +149,9 @@ def _hub(text: str) -> HubSource:
     # The Hub's file viewer puts the file that it shows in the query.
     file = unquote(match["file"] or "") or parse_qs(query).get("show_file_info", [""])[0]
     tag = match["tag"] or ""
-    if is_gguf(tag):
+    if _is_file(tag):
         file, tag = posixpath.join(file, tag), ""
-    if is_gguf(file) and tag:
+    if _is_file(file) and tag:
         raise _MisspeltError(f"names both a file and a quant{_shown(name)}. Keep one of them.")
     return {
         "kind": "hub",

@@ -43,3 +43,27 @@ def test_impossible_parts_are_refused(suffix):
 
 def test_a_long_listing_is_cut():
     assert names.listing(["x"] * (names.MAX_LISTED + 2)).endswith("x and 2 more")
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [".gguf.part1of2", ".gguf-split-a", ".gguf.001", ".gguf.part-aa", ".gguf_part_00", ".gguf.ab", ".ggufaa",
+     ".GGUF.PART2", ".gguf.1-of-3", ".part-aa", "-part1of2.gguf"],
+)  # fmt: skip
+def test_a_piece_names_its_whole(ending):
+    assert names.whole_of(f"d/m.Q6_K{ending}") == "d/m.Q6_K.gguf"
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [".gguf", "-00001-of-00002.gguf", ".gguf.md", ".gguf.gz", ".gguf.7z", ".gguf.asc", ".gguf.md5", ".gguf.sha256",
+     ".gguf.part", ".gguf.partial", ".gguf.zip.001", ".bin.part-aa", ".safetensors.001"],
+)  # fmt: skip
+def test_other_files_are_no_pieces(ending):
+    assert names.whole_of(f"m.Q6_K{ending}") is None
+
+
+def test_pieces_are_in_order_and_of_one_series():
+    twelve = [f"m.gguf.part{number}of12" for number in range(1, 13)]
+    assert names.cut_files(sorted([*twelve, "m.gguf-split-a", "m.gguf-split-b", "README.md"])) == {"m.gguf": twelve}
+    assert names.pieces_like(twelve[-1]) == twelve

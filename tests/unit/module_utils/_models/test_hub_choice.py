@@ -99,3 +99,70 @@ def test_alternatives_are_of_the_same_model_and_sum_their_parts():
         ("UD-Q4_K_XL", 10),
         ("Q8_0", 20),
     ]
+
+
+WHOLE = ["m.Q2_K.gguf", "m.Q4_K_M.gguf"]
+ENDINGS = [
+    (".gguf.part1of2", ".gguf.part2of2"),
+    (".gguf-split-a", ".gguf-split-b"),
+    (".gguf.001", ".gguf.002"),
+    (".gguf.part-aa", ".gguf.part-ab"),
+    (".part-aa", ".part-ab"),
+]
+
+
+@pytest.mark.parametrize("endings", ENDINGS, ids=lambda endings: endings[0])
+@pytest.mark.parametrize("whole", [WHOLE, []], ids=["beside others", "alone"])
+@pytest.mark.parametrize("by", ["quant", "whole", "piece", "folder"])
+def test_a_model_in_pieces_is_explained(endings, whole, by):
+    first, second = (f"m.Q6_K{ending}" for ending in endings)
+    wanted = source(quant="Q6_K") if by == "quant" else source({"whole": "m.q6_k.gguf", "piece": second}.get(by, "big"))
+    with pytest.raises(FleetError) as caught:
+        choice.choose_model(wanted, tree([f"big/{second}", f"big/{first}", *whole]))
+    message = str(caught.value)
+    assert f"`cat {first} {second} > m.Q6_K.gguf`, and set llama_model to the path" in message
+    assert ("whole: Q2_K, Q4_K_M." in message) == bool(whole)
+    assert " no " not in message
+
+
+def cut(*wholes):
+    return [f"{whole}.part{number}of2" for whole in wholes for number in (1, 2)]
+
+
+@pytest.mark.parametrize(
+    ("paths", "wanted", "message"),
+    [
+        (cut("m.Q6_K.gguf", "m.Q8_0.gguf"), source(), r"cat m.Q6_K.*joined first: Q8_0\.$"),
+        (cut("m.Q6_K.gguf"), source(file="typo.gguf"), "cat m.Q6_K"),
+        ([*cut("m.Q4_K_M.gguf"), "m.Q2_K.gguf", "m.Q3_K.gguf"], source(), "cat m.Q4_K_M.*whole: Q2_K, Q3_K"),
+        ([*cut("m.Q8_0.gguf"), "m-draft-Q8_0.gguf", "mmproj-F16.gguf"], source(quant="Q8_0"), r"cat m.Q8_0.*result\.$"),
+        ([*cut("m.Q6_K.gguf"), *WHOLE], source(quant="Q5_0"), r"no quant Q5_0.*Q2_K, Q4_K_M\. .*joined first: Q6_K"),
+        (
+            [*cut("m-00001-of-00002.gguf"), "m-00002-of-00002.gguf"],
+            source(),
+            r"cat m-00001-of-00002.gguf.part1of2 \S+ > m-00001-of-00002.gguf`",
+        ),
+    ],
+)
+def test_pieces_are_never_overlooked(paths, wanted, message):
+    with pytest.raises(FleetError, match=message):
+        choice.choose_model(wanted, tree(paths))
+
+
+@pytest.mark.parametrize(
+    ("whole", "wanted"),
+    [
+        (["m.Q2_K.gguf"], source()),
+        (["m.Q6_K.gguf"], source(quant="Q6_K")),
+        (["m.Q6_K.gguf"], source(file="m.Q6_K.gguf.part1of2")),
+        (["m.Q6_K-00001-of-00002.gguf", "m.Q6_K-00002-of-00002.gguf"], source(quant="Q6_K")),
+        (["Q8_0-split-a/m.gguf"], source(file="Q8_0-split-a")),
+    ],
+)
+def test_pieces_hide_no_whole_model(whole, wanted):
+    assert choice.choose_model(wanted, tree([*cut("m.Q6_K.gguf"), *whole])) == whole[0]
+
+
+def test_a_projector_in_pieces_is_explained():
+    with pytest.raises(FleetError, match=r"cat mmproj-F32.*llama_mmproj.*whole: F16\."):
+        choice.choose_projector(source(quant="F32"), tree([*WHOLE, "mmproj-F16.gguf", *cut("mmproj-F32.gguf")]))

@@ -1,4 +1,6 @@
 import json
+import re
+import subprocess
 
 import pytest
 
@@ -113,6 +115,40 @@ def test_missing_parts_are_named(hub, publish):
 def test_what_cannot_be_served_is_refused(hub, publish, data, message):
     with pytest.raises(FleetError, match=f"{message}.*llama_model"):
         ask(hub, publish({"m.gguf": data}) + "m.gguf")
+
+
+@pytest.mark.parametrize("named", [0, 1])
+@pytest.mark.parametrize(
+    "pieces",
+    [
+        ("m.gguf.part1of2", "m.gguf.part2of2"),
+        ("m's (1).gguf-split-a", "m's (1).gguf-split-b"),
+        ("m.gguf.001", "m.gguf.002"),
+        ("m-part1of2.gguf", "m-part2of2.gguf"),
+    ],
+    ids=lambda pieces: pieces[0],
+)
+def test_the_command_that_is_given_for_pieces_makes_the_model(hub, publish, tmp_path, pieces, named):
+    prefix = publish({pieces[0]: MODEL[:500], pieces[1]: MODEL[500:]})
+    with pytest.raises(FleetError, match=r"cut into pieces.*set llama_model to the path") as caught:
+        ask(hub, prefix + pieces[named])
+    subprocess.run(["sh", "-c", re.search("`(.*)`", str(caught.value))[1]], cwd=tmp_path, check=True)
+    (joined,) = (file for file in tmp_path.iterdir() if file.name not in pieces)
+    assert joined.read_bytes() == MODEL
+    assert ask(hub, str(joined))["header"]["architecture"] == "llama"
+
+
+def test_a_path_that_is_not_joined_yet_is_explained(hub, tmp_path):
+    for piece in ("m.gguf.aa", "m.gguf.ab"):
+        (tmp_path / piece).touch()
+    with pytest.raises(FleetError, match=r"`cat m.gguf.aa m.gguf.ab > m.gguf`"):
+        ask(hub, f"{tmp_path}/m.gguf")
+
+
+def test_a_whole_file_may_be_named_like_a_piece(hub, server, tmp_path):
+    (tmp_path / "m.gguf.1").write_bytes(MODEL)
+    for text in (f"{tmp_path}/m.gguf.1", server.put("/m.gguf.1", MODEL)):
+        assert ask(hub, text)["files"][0]["size"] == len(MODEL)
 
 
 def test_a_model_is_no_projector(hub, publish):

@@ -58,6 +58,10 @@ SPELLINGS = {
     "file:///home/me/a%20b.gguf": path("/home/me/a b.gguf"),
     "./models//a.gguf": path("./models/a.gguf"),
     "../a.gguf": path("./../a.gguf"),
+    "Own/Re.po:a.gguf.part1of2": hub("a.gguf.part1of2"),
+    "https://hf.co/Own/Re.po/blob/main/a.gguf-split-a": hub("a.gguf-split-a"),
+    "https://mirror.example:8443/hub/files/a.gguf.001": url("https://mirror.example:8443/hub/files/a.gguf.001"),
+    "Own/a.gguf-2": hub(repo="Own/a.gguf-2"),
     "file://localhost/a.gguf": path("/a.gguf"),
 }
 
@@ -73,6 +77,7 @@ def test_spellings(text, source):
         (" ", "is empty"),
         ("~/models/a.gguf", "relative path"),
         ("a.gguf", "relative path"),
+        ("a.gguf.part1of2", "relative path"),
         ("models/a.gguf", "relative path"),
         ("llama3:8b", r"does not name a model \(llama3:8b\)"),
         ("https://huggingface.co/Own", "does not name a model"),
@@ -118,6 +123,7 @@ def test_mangled_input_is_refused_or_gives_a_usable_alias():
         ("False", hub(), None),
         ("p.gguf", hub("sub/a.gguf", revision="v1"), hub("p.gguf", revision="v1")),
         ("p 1.gguf", url("https://me:pw@host/d/a.gguf?k=1"), url("https://me:pw@host/d/p%201.gguf?k=1")),
+        ("p.gguf.001", path("/d/a.gguf"), path("/d/p.gguf.001")),
         ("p.gguf", path("/d/a.gguf"), path("/d/p.gguf")),
         ("Own/Re.po:f16", path("/d/a.gguf"), hub(quant="F16")),
     ],
