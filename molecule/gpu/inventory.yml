@@ -3,7 +3,9 @@ llama_nodes:
   hosts:
     lab-cuda:
       lab_memory: 6g
-      lab_mounts: ["{{ lab_cache }}/cuda-13.0:/usr/local/cuda-13.0"]
+      lab_mounts:
+        - "{{ lab_cache }}/cuda-12.6:/usr/local/cuda-12.6"
+        - "{{ lab_cache }}/cuda-13.0:/usr/local/cuda-13.0"
       llama_engine: source
       llama_backend: cuda
       llama_cuda_architectures: 87-real

@@ -26,12 +26,12 @@ def engine_archive():
 
 def old_engine_dir():
     """The folder that holds an older llama-server. It needs the whole of OLD_ENGINE around it."""
-    return from_conda(OLD_PACKAGE, OLD_ENGINE) / "bin"
+    return from_conda([OLD_PACKAGE], OLD_ENGINE) / "bin"
 
 
 def vulkan_headers():
     """Newer than the hosts' own, as a user would get them with the Vulkan SDK."""
-    return from_conda("libvulkan-headers=1.4", VULKAN_HEADERS)
+    return from_conda(["libvulkan-headers=1.4"], VULKAN_HEADERS)
 
 
 def _entry():

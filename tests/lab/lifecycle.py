@@ -9,6 +9,7 @@ MADE_WHEN_MOUNTED = {
     engine.OLD_ENGINE: engine.old_engine_dir,
     engine.VULKAN_HEADERS: engine.vulkan_headers,
     cuda.TOOLKIT: cuda.cuda_toolkit,
+    cuda.JETPACK_6_TOOLKIT: cuda.jetpack_6_toolkit,
 }
 
 

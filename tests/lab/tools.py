@@ -30,18 +30,18 @@ def _made_in_place(prefix, make):
     return prefix
 
 
-def from_conda(package, prefix):
+def from_conda(packages, prefix):
     def make():
         if not shutil.which("micromamba"):
-            raise LabError(f"The slow tests get {package} from conda-forge. Put micromamba on the PATH.")
+            raise LabError(f"The slow tests get {prefix.name} from conda-forge. Put micromamba on the PATH.")
         places = [f"--root-prefix={CACHE / 'conda'}", f"--prefix={prefix}"]
-        sh("micromamba", "create", "--yes", *places, "--override-channels", "--channel=conda-forge", package)
+        sh("micromamba", "create", "--yes", *places, "--override-channels", "--channel=conda-forge", *packages)
 
     return _made_in_place(prefix, make)
 
 
 def python(version):
-    return from_conda(f"python={version}", PYTHONS / version) / f"bin/python{version}"
+    return from_conda([f"python={version}"], PYTHONS / version) / f"bin/python{version}"
 
 
 def environment(name, requirement, interpreter=sys.executable):

@@ -9,14 +9,14 @@ from lab.fleet import Node
 LOG = "/var/lib/llamafleet/fleet-cache/build.log"
 
 
-@pytest.fixture
-def node():
+def with_cuda(version):
     node = Node("lab-cuda")
-    node.sh("ln -sfn cuda-13.0 /usr/local/cuda")
+    node.sh(f"ln -sfn cuda-{version} /usr/local/cuda")
     return node
 
 
-def test_an_orin_build_ends_with_orin_code_and_never_serves_from_the_cpu(fleet, node):
+def test_an_orin_build_ends_with_orin_code_and_never_serves_from_the_cpu(fleet):
+    node = with_cuda("12.6")  # as in JetPack 6
     run = fleet.run(node.name).failed("invalid device: CUDA0", "The node has no NVIDIA driver")
     assert "compiling, " in run.text
     engine = node.sh("ls -d /var/lib/llamafleet/engines/source-*")
@@ -29,7 +29,8 @@ def test_an_orin_build_ends_with_orin_code_and_never_serves_from_the_cpu(fleet, 
 
 
 @pytest.mark.parametrize("architecture", ["110", "121a-real"])
-def test_thor_and_spark_builds_configure(fleet, node, architecture):
+def test_thor_and_spark_builds_configure(fleet, architecture):
+    node = with_cuda("13.0")
     node.sh(f"rm -f {LOG}")
     running = fleet.start(node.name, cuda_architectures=architecture)
     try:
