@@ -36,7 +36,7 @@ def test_llama_hosts_drops_no_route(site):
 
 def test_a_limit_that_leaves_out_the_gateway_breaks_no_route(site):
     site.run(limit="lab-a", port=8090).failed("--limit or --tags leaves that out", "Nothing was changed")
-    site.run("--tags=service", port=8090).failed("--limit or --tags leaves that out")
+    site.run("--skip-tags=gateway", port=8090).failed("--limit or --tags leaves that out")
     site.serves()
 
 
