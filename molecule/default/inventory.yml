@@ -1,4 +1,7 @@
 ---
+all:
+  vars:
+    llama_image: "{{ lab_registry }}/llama.cpp:server"
 jetsons:
   vars:
     llama_model: hf.co/lab/SmolLM2-135M-Instruct-GGUF:q8_0

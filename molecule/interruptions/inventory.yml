@@ -7,6 +7,7 @@ llama_nodes:
       lab_packages: [docker.io]
       lab_mounts: ["{{ lab_old_engine }}"]
   vars:
+    llama_image: "{{ lab_registry }}/llama.cpp:server"
     llama_alias: tiny
     llama_ctx_size: 512
     llama_args: --context-shift

@@ -10,7 +10,6 @@ all:
     llama_source_url: "{{ lab_source_url }}"
     llama_cmake_options:
       LLAMA_USE_PREBUILT_UI: false
-    llama_image: "{{ lab_registry }}/llama.cpp:server"
     llama_backend: cpu  # a lab host sees this machine's GPU, if it has one
     llama_threads: 1
     llama_api_key: lab-key-0123456789abcdef

@@ -5,4 +5,3 @@ jetsons:
     lab-q:
   vars:
     llama_ctx_size: 512
-    llama_image:  # or each run warns that it has no effect

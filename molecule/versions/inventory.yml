@@ -6,4 +6,3 @@ llama_nodes:
   vars:
     llama_ctx_size: 512
     llama_serial: 100%
-    llama_image:  # or each run warns that it has no effect
