@@ -27,10 +27,10 @@ class CacheOptions(NamedTuple):
     mtp: bool = False
     rollback: int = 0  # drafted tokens that a recurrent state must be able to take back
 
-    def cells(self, window: int = 0) -> int:
-        """Tokens that a layer keeps for one slot."""
+    def cells(self, window: int = 0, stride: int = 1) -> int:
+        """Tokens, or groups of `stride` tokens, that a layer keeps for one slot."""
         tokens = min(self.context, window + self.ubatch) if window and not self.swa_full else self.context
-        return tokens + -tokens % _CELL_MULTIPLE
+        return _padded(-(-_padded(tokens) // stride))
 
 
 class Cache(NamedTuple):
@@ -47,23 +47,29 @@ def cache_of(header: Header, options: CacheOptions) -> Cache:
     layers = layers_of(header)
     # Without flash attention the values are transposed, and all as wide as the widest.
     least_values = 0 if options.flash_attn else max(layer.heads * layer.value_size for layer in layers)
-    by_layer, irreversible, drafted = [], 0, 0
-    for layer in layers:
+    by_layer, irreversible, drafted = [0] * len(layers), 0, 0
+    for index, layer in ((index, part) for index, block in enumerate(layers) for part in (block, *block.extras)):
         if layer.drafts:  # the draft context has cache types of its own
             size = _kv_bytes(layer, options._replace(type_k="f16", type_v="f16"), least_values) if options.mtp else 0
-            by_layer.append(size * options.parallel)
+            by_layer[index] += size * options.parallel
             drafted += size
             continue
         size, state = _kv_bytes(layer, options, least_values), layer.state * FLOAT
-        by_layer.append((size + state * (1 + options.rollback)) * options.parallel + _rotations(layer, options))
-        irreversible += state + (size if layer.window and not options.swa_full else 0)
+        slots = (size + state * (1 + options.rollback)) * options.parallel
+        by_layer[index] += (slots + _rotations(layer, options)) * layer.passes
+        irreversible += (state + (size if layer.window and not options.swa_full else 0)) * layer.passes
     return Cache(by_layer, irreversible + drafted if irreversible else 0, is_known(header))
+
+
+def _padded(cells: int) -> int:
+    return cells + -cells % _CELL_MULTIPLE
 
 
 def _kv_bytes(layer: Layer, options: CacheOptions, least_values: int) -> int:
     """For one slot."""
-    cells = options.cells(layer.window)
-    values = max(layer.heads * layer.value_size, least_values) if layer.value_size else 0
+    cells, values = options.cells(layer.window, layer.stride), layer.heads * layer.value_size
+    if layer.value_size and not layer.indexes:
+        values = max(values, least_values)
     return _bytes(cells * layer.heads * layer.key_size, options.type_k) + _bytes(cells * values, options.type_v)
 
 
@@ -75,10 +81,10 @@ def _bytes(numbers: int, cache_type: str) -> int:
 def _rotations(layer: Layer, options: CacheOptions) -> int:
     """Keys and values are rotated before they are quantized, each by a square matrix that the layer keeps."""
 
-    def matrix(side: int, head_size: int, cache_type: str) -> int:
-        quantized = BLOCKS[CACHE_TYPES[cache_type]][0] > 1
-        return side * side * FLOAT if quantized and head_size and head_size % _SMALLEST_ROTATION == 0 else 0
+    def matrix(side: int, head_size: int, cache_type: str, always: bool = False) -> int:
+        rotated = always or BLOCKS[CACHE_TYPES[cache_type]][0] > 1
+        return side * side * FLOAT if rotated and head_size and head_size % _SMALLEST_ROTATION == 0 else 0
 
     largest_power_of_two = layer.key_size & -layer.key_size
-    keys = matrix(largest_power_of_two, layer.key_size, options.type_k)
+    keys = matrix(largest_power_of_two, layer.key_size, options.type_k, layer.rotated)
     return keys + matrix(_SMALLEST_ROTATION, layer.value_size, options.type_v)
