@@ -38,7 +38,7 @@ def write(path, architecture, metadata, vocab_size=SMALLEST_VOCABULARY, quantise
     writer.add_layer_norm_rms_eps(1e-5)
     for key, value in metadata.items():
         (writer.add_array if isinstance(value, list) else writer.add_uint32)(f"{architecture}.{key}", value)
-    _add_vocabulary(writer, vocab_size)
+    add_vocabulary(writer, vocab_size)
 
     shapes = _shapes(architecture, metadata, vocab_size)
     size = 0
@@ -48,23 +48,23 @@ def write(path, architecture, metadata, vocab_size=SMALLEST_VOCABULARY, quantise
         packed = gguf.GGMLQuantizationType.Q4_0 if quantised and kind == np.float16 and "blk." in name else None
         length = math.prod(shape) // 32 * 18 if packed else length
         writer.add_tensor_info(name, shape[::-1], kind, length, raw_dtype=packed)
-        size += _aligned(length)
+        size += aligned(length)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
     writer.close()
 
-    start = _aligned(path.stat().st_size)
+    start = aligned(path.stat().st_size)
     os.truncate(path, start + size)
     _favour_letters(path, start, metadata["embedding_length"])
     return path
 
 
-def _aligned(size):
+def aligned(size):
     return size + -size % gguf.GGUF_DEFAULT_ALIGNMENT
 
 
-def _add_vocabulary(writer, size):
+def add_vocabulary(writer, size):
     words = ["\N{LOWER ONE EIGHTH BLOCK}", *(f"word{number}" for number in range(size - SMALLEST_VOCABULARY))]
     kinds = gguf.TokenType
     writer.add_tokenizer_model("llama")
