@@ -9,8 +9,9 @@ short_description: Describe a GGUF model, and size its KV cache
 version_added: 0.1.0
 description:
   - Reads the header of a GGUF file, and works out how much memory llama-server allocates for its context.
-  - Knows dense, sliding-window, shared-KV, hybrid and MLA models, and encoders, which have no cache.
-    Any other architecture gets a cautious figure and a warning.
+  - Knows dense, sliding-window, shared-KV, recurrent, hybrid, looped, MLA and sparse-attention models, and encoders,
+    which have no cache. A draft model, or an architecture that is newer than the collection, gets a cautious figure
+    and a warning.
 author:
   - The llamafleet maintainers (!UNKNOWN)
 options:
