@@ -13,6 +13,7 @@ from ...module_utils._base.sizes import GIB, MIB
 from ...module_utils._contracts.hardware import Hardware
 from ...module_utils._contracts.model import Resolution
 from ...module_utils._contracts.spec import PlannedMemory
+from ...module_utils._gguf.architectures import layers_of
 from ...module_utils._gguf.header import Header
 from .._settings.reader import ServerSettings
 from . import placement, placing_flags
@@ -141,6 +142,8 @@ def tenant_of(
     kept, unfollowed = placement.kept_on_cpu(flags, header, len(placed.devices)) if placed.devices else ((), [])
     unread = [f"{path}, which cannot be read" for path in placing_flags.gguf_files(flags) if path not in headers]
     doubts = [*placed.doubts, *unfollowed, *placing_flags.not_modelled(flags), *unread]
+    if any(layer.extras for layer in layers_of(header)):
+        doubts.append("the buffers of this model's sparse attention")
     load = Load(
         context=0,
         parallel=server.parallel,

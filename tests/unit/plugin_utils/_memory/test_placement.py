@@ -214,3 +214,9 @@ def test_a_model_that_reads_a_text_at_once_gets_a_batch_as_long_as_its_context(a
     found = resolution(HEADER | {"architecture": architecture, "metadata": metadata})
     planned = flags(plan({"llama_args": args}, node(), found))
     assert (planned.get("--batch-size"), planned.get("--ubatch-size")) == sizes
+
+
+def test_the_buffers_of_sparse_attention_are_not_modelled():
+    metadata = HEADER["metadata"] | {"attention.indexer.key_length": 128}
+    (warning,) = plan({}, node(), resolution(HEADER | {"architecture": "deepseek32", "metadata": metadata})).warnings
+    assert "does not account for the buffers of this model's sparse attention" in warning
