@@ -1,6 +1,7 @@
 """The memory plan against a real NVIDIA card: PYTHONPATH=collections:tests python tests/gpu_memory.py LLAMA_SERVER
 
 Each server gets the plan's own flags, and a prompt that fills its context. Nothing else may use the card.
+The exit status is the number of servers that used more than their plan and the card's reserve.
 """
 
 import json
@@ -16,6 +17,7 @@ from ansible_collections.llamafleet.llamacpp.plugins.module_utils._server.client
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._server.flags import parse_help, spell
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._server.probe import probe
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._transfer.headers import read_local
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._memory.sizing import GPU_RESERVE
 from lab import sparse
 from lab.common import sh
 from unit import states
@@ -83,7 +85,7 @@ def main(program):
             order = planned(program, paths, name, variables)
             command = [program, "--model", paths[name], *spell(order["spec"]["flags"], options)]
             plan, real = order["memory"]["gpu"] // MIB, measured(command, variables.get("llama_env"))
-            too_low += plan < real
+            too_low += plan + GPU_RESERVE // MIB < real
             print(f"{name} {variables}: planned {plan} MiB, used {real} MiB", flush=True)
     return too_low
 

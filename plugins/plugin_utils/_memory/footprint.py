@@ -1,7 +1,7 @@
 """The memory that one server needs at its peak.
 
-The figures for a CPU are tested against the real server's peak. Those for a GPU follow from llama.cpp's source and
-from the buffers that it reserves for its graphs, and have not been measured on one.
+The figures for a CPU are tested against the real server's peak. Those for a GPU follow from llama.cpp's source, and
+tests/gpu_memory.py compares them with a real card.
 
 Weights count once. A CPU repacks some quantizations, such as Q4_0, and the mapped file then shows in the server's
 resident size as well. Nothing reads those pages again, so the kernel takes them back when memory is short.
@@ -179,7 +179,8 @@ def _activations(model: Metadata) -> int:
 
 def _attention_scratch(header: Header, load: Load, options: CacheOptions) -> int:
     if not options.flash_attn:  # every head's score for every pair of tokens
-        return options.ubatch * options.cells() * Metadata(header).number("attention.head_count") * FLOAT
+        scores = options.ubatch * options.cells() * Metadata(header).number("attention.head_count") * FLOAT
+        return scores if load.backend == "cpu" else 2 * scores  # CUDA multiplies converted copies of them
     if load.backend == "cpu" or (options.type_k, options.type_v) == ("f16", "f16"):
         return 0
     # A GPU's kernels work on an f16 copy of one layer's cache.
