@@ -30,7 +30,7 @@ class Site:
         return self.start(*flags, **how).finish()
 
     def reset(self):
-        self.run(force=True, replace_keys=True, remove_instances=True).succeeded()
+        self.run(force=True, replace_keys=True, remove_instances=True, serial="100%").succeeded()
 
     def serves(self, models=USUAL):
         """Require that the gateway lists exactly these models, and that each answers to its key."""

@@ -118,8 +118,8 @@ def test_the_printed_command_undoes_that_run_and_no_more(changed_site):
 def test_after_a_limit_the_client_files_work_and_status_tells(changed_site):
     new, env = "new-key-0123456789", changed_site.folder / "output/openai.env"
     keys = {"a": {"api_key": [new, KEY]}, "b": {"api_key": [new, SECOND_KEY]}}
-    changed_site.run().succeeded()
-    changed_site.run(limit="llama_nodes", **keys).succeeded()
+    changed_site.run(client_settings=True).succeeded()
+    changed_site.run(limit="llama_nodes", client_settings=True, **keys).succeeded()
     written = dict(word.partition("=")[::2] for word in shlex.split(env.read_text(), comments=True))
     assert ":8000" in written["OPENAI_BASE_URL"]
     assert changed_site.gateway.request("/v1/models", key=written["OPENAI_API_KEY"])[0] == 200

@@ -16,7 +16,7 @@ def test_nothing_that_a_run_writes_is_read_as_an_inventory(changed_site, tmp_pat
     )
     first, second = (Fleet(folder).run("all").succeeded() for _ in range(2))
     key = (folder / ".credentials/api_key").read_text().strip()
-    assert (key in first.output + second.output, second.changed, "WARNING" in second.output) == (False, 0, False)
+    assert (key in first.output + second.output, second.changed, second.warnings) == (False, 0, [])
     assert Node("lab-a").answers(key=key)
 
     (folder / ".credentials").rename(folder / "credentials")
