@@ -22,7 +22,7 @@ from ..plugin_utils._ansible.run import (
     unplanned_nodes,
 )
 from ..plugin_utils._ansible.variables import plain
-from ..plugin_utils._fleet.plan import Fleet, plan_fleet
+from ..plugin_utils._fleet.plan import Fleet, gives_up_a_model, plan_fleet
 from ..plugin_utils._plan.deploy import checkable
 from ..plugin_utils._plan.result import SHARES, NodePlan, Plan, Work
 from ..plugin_utils._reports.deploy import after_a_refusal
@@ -77,6 +77,8 @@ class ActionModule(FleetAction):
         tried = GATEWAY_PROGRESS.of(plain(self.variables["ansible_play_hosts_all"]))
         # In a play of the user's own, the gateway may follow in a later play.
         expected = self.variables["groups"].get("llama_gateway", []) if "_llama_playbook" in self.variables else []
+        # Evaluating the settings of other hosts is slow, and matters only where a model may be moving.
+        unread = [x for x in members if x not in nodes] if any(map(gives_up_a_model, nodes.values())) else []
         plan = plan_fleet(
             Fleet(
                 nodes,
@@ -84,6 +86,7 @@ class ActionModule(FleetAction):
                 rollback=self.variables.get("_llama_playbook") == "rollback",
                 lost_gateways=[name for name, progress in tried.items() if progress.failure or name not in hosts],
                 skipped_gateways=[name for name in plain(expected) if name not in tried],
+                unread_models={x: [each.alias for each in self.listed(x).settings.instances] for x in unread},
                 earlier_stocks=STOCKS.of(hosts),
                 earlier_outcomes=outcomes(members, settled=True),
             )

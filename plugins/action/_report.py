@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from ..module_utils._base.errors import FleetError
 from ..plugin_utils._ansible.action import FleetAction, Result
 from ..plugin_utils._ansible.output import save_client_files
@@ -38,7 +40,7 @@ class ActionModule(FleetAction):
         if old_keys := [node for node, each in planned.items() if each.keeps_old_keys]:
             self._display.warning(f"THE KEYS DID NOT CHANGE on {', '.join(old_keys)}. The old ones still work there.")
         servers = [server for node, each in planned.items() for server in answering(node, each)]
-        urls = self._invite(servers) if servers and not halted and not checking else {}
+        urls = self._invite(servers, planned, halted) if servers and not checking else {}
         steps = {node: [] if x.problems else x.steps for node, x in NODE_PLANS.of(nodes).items()}
         fleet = {
             "instances": [row._asdict() for row in rows],
@@ -47,25 +49,30 @@ class ActionModule(FleetAction):
         }
         return {"changed": False, "fleet": fleet}
 
-    def _invite(self, servers: list[Server]) -> dict[str, str]:
-        """Return the URL of each model."""
+    def _invite(self, servers: list[Server], read: Mapping[str, NodeOutcome], halted: bool) -> dict[str, str]:
+        """Return the URL of each model. After a rollout that has halted, only the files are brought up to date."""
         hosts = plain(self.variables["groups"].get("llama_gateway", []))
         proved = [host for host, progress in GATEWAY_PROGRESS.of(hosts).items() if progress.switched]
         now = Known(servers, [gateway_of(host, GATEWAYS[host]) for host in proved])
         routes = routes_of(*now)
         wanted = self.read_settings()[0].client_settings
-        env_file = self._save(hosts, now, routes[0]) if wanted else None
+        env_file = self._save(hosts, now, routes[0], read) if wanted else None
+        if halted:
+            return {}
         self._display.display(f"\n{invitation(routes, env_file)}")
         return {route.server.model: route.entry.url for route in routes}
 
-    def _save(self, gateway_hosts: list[str], now: Known, shown: Route) -> str | None:
+    def _save(self, gateway_hosts: list[str], now: Known, shown: Route, read: Mapping[str, NodeOutcome]) -> str | None:
         """Write the clients' files, and return the env file if its key is that of the route shown."""
         folder = self.output_dir().absolute()
         earlier, listed, candidates = client_files.recall(folder), [], {}
         recorded, in_run = {server.node for server in earlier.servers}, set(self.nodes())
         for name in (name for name in self.members(recorded) if name in in_run or name in recorded):
             node = NODES.get(name) or self.listed(name)
-            listed += [client_files.listed_server(name, node.address, x) for x in node.settings.instances if x.model]
+            servers = [each for each in node.settings.instances if each.model]
+            if name in read:
+                servers = [x for x in servers if any(y.installed and y.instance == x.name for y in read[name].servers)]
+            listed += [client_files.listed_server(name, node.address, each) for each in servers]
             candidates[name] = {server.name: server.api_key for server in node.settings.instances}
         fleet = client_files.best_known(listed, gateway_hosts, earlier, now, candidates)
         try:

@@ -46,7 +46,8 @@ class Site:
             yield
             count = len(attempts) + workers
             wait_until(lambda: len(attempts) >= count, "requests after the change")
-        assert [each for each in attempts if each.error or each.answered_by != model] == []
+        lost = [each for each in attempts if each.error or each.answered_by != model]
+        assert not lost, lost[:5]
 
 
 @contextlib.contextmanager

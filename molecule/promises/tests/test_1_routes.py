@@ -34,6 +34,28 @@ def test_llama_hosts_drops_no_route(site):
     site.serves()
 
 
+def test_a_model_is_not_taken_from_its_last_node_while_its_new_one_stays_as_it_is(site):
+    b = {"alias": "other"}
+    a = {"instances": {"default": None, "moved": {"alias": "second", "port": 8081, "model": "lab/tiny-GGUF:F61"}}}
+    site.run(a=a, b=b).failed("no quant F61", "last node of second", "lab-a, which is refused")
+    site.run(limit="lab-b,lab-c", a=a, b=b).failed("last node of second", "this run has not read")
+    site.serves()
+
+
+def test_the_client_files_follow_a_rollout_that_stops_halfway(changed_site):
+    a, b = {"alias": "renamed"}, {"instances": {"default": None, "new": {"alias": "never", "port": 8081, "args": BAD}}}
+    changed_site.run(client_settings=True).succeeded()
+    changed_site.run(a=a, b=b, client_settings=True).failed("never did not start")
+    written = "".join(
+        (changed_site.folder / "output" / name).read_text() for name in ("opencode.json", "prometheus.yml")
+    )
+    assert [
+        model
+        for model in ("smol", "renamed", "second", "never")
+        if model in written.replace(str(changed_site.folder), "")
+    ] == ["renamed", "second"]
+
+
 def test_a_limit_that_leaves_out_the_gateway_breaks_no_route(site):
     site.run(limit="lab-a", port=8090).failed("--limit or --tags leaves that out", "Nothing was changed")
     site.run("--skip-tags=gateway", port=8090).failed("--limit or --tags leaves that out")

@@ -90,6 +90,7 @@ class InstanceState(TypedDict):
     port_owner: Owner | None
     engine_fingerprint: str | None
     headers: dict[str, Header]  # of those files that could be read
+    missing_files: list[str]
 
 
 class AgentState(TypedDict):

@@ -99,6 +99,7 @@ def read_instance(instance: Instance, secrets: JobSecrets) -> InstanceState:
         "port_owner": None,
         "engine_fingerprint": None,
         "headers": {},
+        "missing_files": [],
     }
     if release:
         examined, agent = health.examine(instance, release, unit), agents.agent_of(release)
@@ -126,9 +127,10 @@ def _answer(query: InstanceQuery, found: InstanceState) -> None:
         found["port_owner"] = ports.owner_of(query["host"], query["port"])
     if query["engine_path"]:
         found["engine_fingerprint"] = fingerprint(query["engine_path"])
+    found["missing_files"] = [path for path in query["gguf_files"] if not Path("/", path).exists()]
     for path in query["gguf_files"]:
         with contextlib.suppress(FleetError):  # the plan warns of it, and the trial finds out what is wrong
-            found["headers"][path] = read_local(Path(path))[0].header
+            found["headers"][path] = read_local(Path("/", path))[0].header
 
 
 def _is_outdated(pin: Pin) -> bool:

@@ -55,7 +55,7 @@ LATEST = ""
 
 _NODE_FAILURES = {
     "unreachable": "The node became unreachable before its restart. Run the playbook again when it is back.",
-    "failed": "The switch failed, for the reason above. The nodes of later batches were not restarted.",
+    "failed": "The switch failed, for the reason above. No later batch was restarted.",
 }
 _GATEWAY_FAILURES = {
     "unreachable": "The gateway became unreachable, and was not updated. Run the playbook again when it is back.",

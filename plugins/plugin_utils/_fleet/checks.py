@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from .._plan.result import NodePlan
 
@@ -28,3 +28,29 @@ def require_one_kind_for_each_name(nodes: Mapping[str, NodePlan]) -> None:
                 f"The instance {name} serves {endpoint.kind} requests and {others[0][1]} serves {others[0][0]} "
                 f"requests, but both are named {endpoint.alias}. Give one of them another llama_alias."
             )
+
+
+def keep_last_copies(
+    nodes: Mapping[str, NodePlan], listed: Mapping[str, Collection[str]], served_elsewhere: Collection[str]
+) -> bool:
+    """Refuse to take a model from its last node, if it is to move to one that does not change. Return whether any was.
+
+    `listed` has the models that the inventory gives each node.
+    """
+    refused = False
+    while True:  # a node that is refused gains no model either
+        served = {x for plan in nodes.values() for x in (plan.serving if plan.problems else plan.will_serve)}
+        stuck = [name for name in listed if name not in nodes or nodes[name].problems]
+        awaited = {model: name for name in stuck for model in listed[name] if model not in served}
+        losses = [
+            (plan, model)
+            for plan in nodes.values()
+            for model in ([] if plan.problems else plan.serving)
+            if model in awaited and model not in served_elsewhere
+        ]
+        for plan, model in losses:
+            why = "is refused. Fix that node first" if awaited[model] in nodes else "this run has not read. Include it"
+            plan.problems.append(f"This is the last node of {model}. That is to move to {awaited[model]}, which {why}.")
+        if not losses:
+            return refused
+        refused = True

@@ -16,7 +16,7 @@ from .._plan.rollout import Change, Order, order_of
 from .._sharing.rounds import Stock, Want, common_pins, engine_givers
 from .._sharing.stock import compiles_wanted, pins_of, stock_of
 from . import checks
-from .rollout import Rollout, gateway_failed, gateway_skipped
+from .rollout import KEYS_AT_GATEWAY, Rollout, gateway_failed, gateway_skipped
 from .twins import with_twins
 from .versions import with_versions
 
@@ -28,6 +28,7 @@ class Fleet:
     rollback: bool = False
     lost_gateways: Sequence[str] = ()  # they are in the run, but could not be read
     skipped_gateways: Sequence[str] = ()  # --limit or --tags leaves them out
+    unread_models: Mapping[str, Sequence[str]] = field(default_factory=dict)  # as listed for the other nodes
     # What an earlier batch or play of the user's has left on other nodes
     earlier_stocks: Mapping[str, Stock] = field(default_factory=dict)
     earlier_outcomes: Mapping[str, NodeOutcome] = field(default_factory=dict)
@@ -48,9 +49,13 @@ def plan_fleet(fleet: Fleet) -> FleetPlan:
     gateways = _plan_gateways(fleet, nodes)
     refused = {name: plan for name, plan in gateways.items() if plan.problems}
     reasons = [*map(gateway_failed, [*fleet.lost_gateways, *refused]), *map(gateway_skipped, fleet.skipped_gateways)]
-    if reasons:
-        for plan in nodes.values():
-            plan.problems += reasons[:1] if plan.needs_new_routes and not plan.problems else []
+    for plan in nodes.values() if reasons else ():
+        plan.problems += reasons[:1] if plan.needs_new_routes and not plan.problems else []
+        plan.problems += map(
+            gateway_skipped, fleet.skipped_gateways[:1] if plan.drops_a_key and not plan.problems else []
+        )
+        plan.warnings += [KEYS_AT_GATEWAY] if plan.changes_keys and not plan.problems else []
+    if _keep_last_copies(fleet, nodes, gateways) or reasons:
         gateways = {**_plan_gateways(fleet, nodes), **refused}
     going = {name: plan for name, plan in nodes.items() if not plan.problems}
     stocks = {
@@ -64,6 +69,21 @@ def plan_fleet(fleet: Fleet) -> FleetPlan:
         need_gateway=[name for name, plan in going.items() if plan.needs_new_routes],
     )
     return FleetPlan(nodes, gateways, stocks, rollout)
+
+
+def _keep_last_copies(fleet: Fleet, nodes: Mapping[str, NodePlan], gateways: Mapping[str, GatewayPlan]) -> bool:
+    if fleet.rollback:  # it does not follow the inventory
+        return False
+    listed = {name: [server.alias for server in node.settings.instances] for name, node in fleet.nodes.items()}
+    # Only a gateway knows what the other nodes serve.
+    elsewhere = {route["model"] for plan in gateways.values() for route in plan.kept if route["node"] not in nodes}
+    elsewhere.update(x.alias for outcome in fleet.earlier_outcomes.values() for x in outcome.endpoints)
+    return checks.keep_last_copies(nodes, {**(fleet.unread_models if gateways else {}), **listed}, elsewhere)
+
+
+def gives_up_a_model(node: Node) -> bool:
+    running = {x["release"]["spec"]["alias"] for x in node.state["instances"].values() if x["release"]}
+    return not running <= {server.alias for server in node.settings.instances}
 
 
 def _order(fleet: Fleet, nodes: Mapping[str, NodePlan]) -> Order:

@@ -8,6 +8,11 @@ from typing import NamedTuple
 from .._plan.outcome import Progress
 from .._plan.rollout import Order
 
+KEYS_AT_GATEWAY = (
+    "The keys of this node change, but this run does not update the gateway, which goes on accepting only the keys "
+    "that it has now. Run site.yml --tags gateway."
+)
+
 
 class Rollout(NamedTuple):
     nodes: list[str]

@@ -143,7 +143,12 @@ def _describe(plan: GatewayPlan, gateway: Gateway, work: GatewayWork) -> None:
         changes.append("replace the gateway's certificate")
     old, new = ({route["server"]: route for route in routes} for routes in (state["routes"], plan.routes))
     changes += [f"route {x['model']} to {described(x)}" for name, x in new.items() if name not in old]
-    changes += [f"stop routing {x['model']} to {described(x)}" for name, x in old.items() if name not in new]
+    models = {route["model"] for route in plan.routes}
+    changes += [
+        f"stop routing {x['model']} to {described(x)}{'' if x['model'] in models else ', and stop listing it'}"
+        for name, x in old.items()
+        if name not in new
+    ]
     if old and accepted_keys(state["routes"]) != accepted_keys(plan.routes):
         changes.append("change the API keys that the gateway accepts")
     plan.steps += changes or ["reload the gateway with an updated configuration"]

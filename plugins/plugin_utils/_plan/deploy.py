@@ -104,6 +104,10 @@ def _plan_service(plan: NodePlan, choices: list[Choice], node: Node) -> None:
     switch.plan_unlisted(plan, settings, state)
     for server in settings.instances:
         plan.problems += switch.key_problems(server, state["instances"][server.name]["release"])
+        plan.problems += [
+            f"llama_args names {path}, which does not exist on this node."
+            for path in state["instances"][server.name]["missing_files"]
+        ]
         switch.plan_port(plan, server, settings, state)
         release = state["instances"][server.name]["release"]
         wanted, running = (

@@ -34,6 +34,7 @@ class ServerOutcome(NamedTuple):
     endpoint: Endpoint  # the one that it runs, or else the one that it is to run
     state: State
     probe: ProbeResult | None
+    installed: bool = True
 
     @property
     def is_proved(self) -> bool:
@@ -60,9 +61,11 @@ def outcome_of(plan: NodePlan, progress: Progress, checking: bool = False, settl
         endpoints += [new] if new and (done or progress.uncertain or (going and not settled and not failure)) else []
         endpoints += [old] if old and not (done and (new or instance.leaving)) else []
         keeps_old_keys |= bool(old and new and old.key_tags != new.key_tags and not done and not checking)
-        if (endpoint := (new if done else None) or old or new) and not instance.leaving:
+        if (endpoint := (new if done else None) or old or new) and not (done and instance.leaving):
             probe = progress.probes.get(name) or instance.probe
-            servers.append(ServerOutcome(name, endpoint, _state(instance, probe, done, failure), probe))
+            servers.append(
+                ServerOutcome(name, endpoint, _state(instance, probe, done, failure), probe, bool(old or done))
+            )
     return NodeOutcome(plan.address, failure, servers, endpoints, keeps_old_keys)
 
 

@@ -188,6 +188,19 @@ class NodePlan(Plan):
         return any(instance.needs_new_route for instance in self.instances.values())
 
     @property
+    def changes_keys(self) -> bool:
+        return any(old != new for old, new in self._keys_behind_gateway())
+
+    @property
+    def drops_a_key(self) -> bool:
+        """A gateway that was not read may know only that one."""
+        return any(old - new for old, new in self._keys_behind_gateway())
+
+    def _keys_behind_gateway(self) -> list[tuple[set[str], set[str]]]:
+        pairs = [(instance.running, instance.wanted) for instance in self.instances.values()]
+        return [(set(old.key_tags), set(new.key_tags)) for old, new in pairs if old and new and old.gated]
+
+    @property
     def drift(self) -> list[str]:
         """How the node differs from its settings. The other steps depend on the size of a model that is unknown."""
         return self.unresolved or [step for step in self.steps if step not in self.recoveries]

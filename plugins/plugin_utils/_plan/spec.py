@@ -90,7 +90,7 @@ def outline(spec: Spec) -> dict[str, str]:
     lines.update({flag: "" if value is None else _shown(value) for flag, value in spec["flags"]})
     # Older builds spell this one in other flags, so it is not shown as a flag.
     lines = {"load mode" if key == "--load-mode" else key: value for key, value in lines.items()}
-    return {**lines, **{_LABELS[key]: _shown(value) for key, value in spec.items() if key in _LABELS}}
+    return {**lines, **{label: _shown(dict(spec)[key]) for key, label in _LABELS.items()}}
 
 
 def differences(old: Spec, new: Spec) -> list[str]:

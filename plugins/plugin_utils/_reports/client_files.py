@@ -99,7 +99,9 @@ def working_keys(fleet: Known, candidates: Mapping[str, Mapping[str, list[str]]]
         )
         keys = [key for key in keys if not server.key_tags or key_tag(key) in server.key_tags]
         if not keys:
-            raise FleetError(f"The inventory has no key that {server.node}/{server.instance} accepts.")
+            raise FleetError(
+                f"The inventory has no key that {server.node}/{server.instance} accepts. Run site.yml for that node."
+            )
         gates = [each.key_tags for each in fleet.gateways if each.key_tags and server.model in each.models]
         chosen[server.node, server.instance] = next(
             (x for x in keys if all(key_tag(x) in tags for tags in gates)), keys[0]

@@ -45,7 +45,7 @@ def _row(label: str, address: str, server: ServerOutcome) -> Row:
     endpoint, probe, state = server.endpoint, server.probe, _STATES.get(server.state, server.state)
     url = url_of(address, endpoint.host, endpoint.port, endpoint.tls)
     if not probe or server.state == "failed":
-        return Row(label, state, endpoint.alias, url=url)
+        return Row(label, state, endpoint.alias, url=url if server.installed or server.state == "new" else "")
     speed = f"{probe['tokens_per_second']:.1f}" if probe["tokens_per_second"] else ""
     # Up to v1.0.0, a server does not tell where its weights are.
     named = f"{','.join(endpoint.devices)} (unconfirmed)" if endpoint.devices else "CPU"

@@ -99,3 +99,45 @@ def test_a_node_that_has_left_the_inventory_loses_its_route_with_a_warning():
 def test_servers_of_different_kinds_do_not_share_a_name():
     plan = plan_fleet(fleet({"a": {"llama_args": "--embeddings"}}))
     assert ("both are named tiny" in plan.nodes["a"].problems[0], plan.nodes["b"].problems) == (True, [])
+
+
+def moving(successor, **changes):
+    """The model `rare` leaves a, and b has these settings."""
+    nodes = {"a": node({}, serving({"llama_alias": "rare"}, gated=True), gated=True, address="a")}
+    return plan_fleet(fleet(nodes=nodes | ({"b": read("b", successor)} if successor else {}), **changes))
+
+
+@pytest.mark.parametrize(
+    ("successor", "changes", "why"),
+    [
+        ({"llama_alias": "rare", "llama_ctx_size": "banana"}, {}, "is refused"),
+        ({"llama_alias": "rare", "llama_model": "typo"}, {}, "is refused"),
+        (None, {"unread_models": {"b": ["rare"]}}, "this run has not read"),
+    ],
+)
+def test_a_model_stays_on_its_last_node_while_its_new_one_does_not_change(successor, changes, why):
+    plan = moving(successor, **changes)
+    (problem,) = plan.nodes["a"].problems
+    assert f"last node of rare. That is to move to b, which {why}" in problem
+    assert (routed(plan), plan.rollout.order.batches) == ([("a", "rare"), ("b", "tiny")], [])
+
+
+def test_a_model_that_leaves_the_inventory_goes():
+    plan = moving({"llama_ctx_size": "banana"})
+    assert (plan.nodes["a"].problems, routed(plan)) == ([], [("a", "tiny"), ("b", "tiny")])
+
+
+@pytest.mark.parametrize(
+    ("keys", "absence", "refused"),
+    [
+        (["new"], "skipped_gateways", True),
+        (["new"], "lost_gateways", False),
+        (["3rd", "new", "old"], "skipped_gateways", False),
+    ],
+)
+def test_a_key_is_not_dropped_behind_the_back_of_a_gateway_that_may_know_no_other(keys, absence, refused):
+    state = serving({"llama_api_key": ["new", "old"]}, gated=True)
+    state["instances"]["default"]["release"]["other_secrets"] = ["keys"]
+    plan = plan_fleet(Fleet({"a": node({"llama_api_key": keys}, state, gated=True)}, **{absence: ["gate"]})).nodes["a"]
+    warned = any("--tags gateway" in each for each in plan.warnings)
+    assert (bool(plan.problems), warned) == (refused, not refused)

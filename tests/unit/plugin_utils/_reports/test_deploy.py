@@ -75,3 +75,11 @@ def test_a_url_is_the_one_that_clients_use():
 
 def test_columns_line_up():
     assert table([("NODE", "STATE", "URL"), ("orin-01", "up", "")]) == "NODE     STATE  URL\norin-01  up"
+
+
+def test_after_a_failure_the_table_has_the_instance_that_stayed_and_no_url_for_the_one_that_never_ran():
+    state = serving()
+    state["instances"]["new"] = bare()["instances"]["default"]
+    planned = plan({"llama_instances": {"new": {"port": 8081}}, "llama_remove_instances": True}, state)
+    found = [(row.node, row.state, row.url) for row in rows(planned, Progress("failed", staged=True))]
+    assert found == [("orin/default", "answering", URL), ("orin/new", "FAILED", "")]
