@@ -14,7 +14,8 @@ from .._base.sizes import MIB
 from . import systemd
 
 LEAST_FREE = 8 * MIB  # for releases, units and the agent. Engines and models are checked by their own size
-MOUNTS, FSTAB = Path("/proc/self/mounts"), Path("/etc/fstab")
+# systemd's own view, as a hook may have a namespace that later mounts do not reach.
+MOUNTS, FSTAB = Path("/proc/1/mounts"), Path("/etc/fstab")
 
 
 def remember_mount(data_dir: str) -> None:
