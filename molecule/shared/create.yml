@@ -1,6 +1,6 @@
 ---
 # Boots every host of the scenario's inventory. Options come from the host variables
-# lab_memory, lab_docker, lab_packages and lab_mounts.
+# lab_memory, lab_docker, lab_packages, lab_mounts and lab_suite.
 - name: Create the lab hosts
   hosts: all
   gather_facts: false
@@ -12,6 +12,7 @@
           docker: "{{ lab_docker | default(false) | bool }}"
           packages: "{{ lab_packages | default([]) }}"
           mounts: "{{ lab_mounts | default([]) }}"
+          suite: "{{ lab_suite | default('bookworm') }}"
 
     - name: Boot them  # noqa: run-once[task]
       ansible.builtin.command:

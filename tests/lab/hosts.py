@@ -22,6 +22,7 @@ class Host:
     mounts: tuple = ()  # read-only, each "PATH" or "PATH:PATH_IN_HOST"
     packages: tuple = ()  # installed beforehand
     docker: bool = False  # room and settings for Docker, but not Docker itself
+    suite: str = images.SUITE  # the release of Debian
 
     def __post_init__(self):
         if not re.fullmatch(r"lab-[a-z0-9-]+", self.name):
@@ -48,7 +49,7 @@ def create(*hosts):
     taken = addresses().values()
     free = (candidate for candidate in network.HOST_ADDRESSES if candidate not in taken)
     for host in hosts:
-        image = images.with_packages(host.packages)
+        image = images.with_packages(host.packages, host.suite)
         with network.forwarding_kept():
             podman("run", *_options(host, next(free)), image, "/usr/local/sbin/lab-init")
     _write_ssh_config()

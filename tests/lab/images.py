@@ -20,14 +20,14 @@ def names():
     return [name for name in listed if name.startswith(f"{REPOSITORY}:")]
 
 
-def bootstrap(label, key, *options):
+def bootstrap(label, key, *options, suite=SUITE):
     """An image of a fresh Debian system, made by mmdebstrap with these options."""
 
     def make(folder):
         keyring = "--keyring=/usr/share/keyrings/debian-archive-keyring.gpg"
         # Or the packages' scripts would put the image's bytecode where this machine keeps its own.
         command = ["env", "--unset=PYTHONPYCACHEPREFIX", "mmdebstrap", keyring, *options]
-        sh(*command, SUITE, folder / "root.tar", f"deb {debian_mirror()} {SUITE} main")
+        sh(*command, suite, folder / "root.tar", f"deb {debian_mirror()} {suite} main")
 
     image = f"{REPOSITORY}:{label}-{key}"
     if image not in names():
@@ -35,9 +35,9 @@ def bootstrap(label, key, *options):
     return image
 
 
-def bare():
+def bare(suite=SUITE):
     init, customize = PACKAGE / "image/lab-init", PACKAGE / "image/customize"
-    source = f"deb http://{NAME}:{PORTS['apt']}/debian {SUITE} main"
+    source = f"deb http://{NAME}:{PORTS['apt']}/debian {suite} main"
     return bootstrap(
         "host",
         fingerprint(BARE, source, init, customize, PACKAGE / "images.py"),
@@ -45,12 +45,13 @@ def bare():
         f"--include={BARE}",
         f'--customize-hook=install {shlex.quote(str(init))} "$1/usr/local/sbin/"',
         f'--customize-hook=chroot "$1" sh -s "{source}" < {shlex.quote(str(customize))}',
+        suite=suite,
     )
 
 
-def with_packages(packages):
+def with_packages(packages, suite=SUITE):
     """The bare image with these packages on top. The services must be running."""
-    base = bare()
+    base = bare(suite)
     if not packages:
         return base
     image = f"{REPOSITORY}:host-{fingerprint(base, sorted(packages))}"

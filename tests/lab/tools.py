@@ -1,5 +1,6 @@
 """Programs that only some tests need: other Pythons, other versions of Ansible, and what checks a release."""
 
+import platform
 import shutil
 import sys
 import zipfile
@@ -18,6 +19,7 @@ CONTROLLERS = {
 PYTHONS = CACHE / "pythons"
 ENVIRONMENTS = CACHE / "environments"
 AWX_WHEEL = "ansible==13.8.0"  # the last series that holds awx.awx
+OPENCODE = "1.19.6"
 
 
 def _made_in_place(prefix, make):
@@ -71,3 +73,20 @@ def awx_collection():
         wheel.unlink()
 
     return cached(f"downloads/awx-from-{AWX_WHEEL.replace('==', '-')}", make)
+
+
+def opencode():
+    """The folder of OpenCode's own program, from its makers' npm package."""
+
+    def make(folder):
+        sh(
+            "npm",
+            "pack",
+            f"opencode-linux-{'x64' if platform.machine() == 'x86_64' else 'arm64'}@{OPENCODE}",
+            cwd=folder,
+        )
+        (archive,) = folder.glob("*.tgz")
+        sh("tar", "-xf", archive, "-C", folder)
+        archive.unlink()
+
+    return cached(f"downloads/opencode-{OPENCODE}", make) / "package/bin"
