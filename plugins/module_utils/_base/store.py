@@ -120,13 +120,19 @@ def publish(folder: Path, entry: Path, details: Mapping[str, object], checksums:
             listed[name] = {"content": content, "mode": path.lstat().st_mode & 0o777, "stamp": stamp(path)}
     # The edition tells a repaired entry from the damaged one that a running server may still hold open.
     _save(folder, {**details, "files": listed, "edition": uuid.uuid4().hex})
+    replaced = set_aside(entry)
+    folder.rename(entry)
+    files.sync(entry.parent)
+    files.remove(replaced)
+
+
+def set_aside(entry: Path) -> Path:
+    """Rename an entry before removing it, so that what a power cut leaves of it is still known as ours."""
     replaced = entry.with_name(f".{entry.name}.replaced")
     files.remove(replaced)
     if entry.exists():
         entry.rename(replaced)
-    folder.rename(entry)
-    files.sync(entry.parent)
-    files.remove(replaced)
+    return replaced
 
 
 def _save(entry: Path, document: Mapping[str, object]) -> None:

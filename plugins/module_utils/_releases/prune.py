@@ -75,7 +75,7 @@ def cached_in(data: DataDir) -> list[Path]:
 def remove_entries(entries: Iterable[Path]) -> None:
     for entry in entries:
         manifest = engine_details(entry)
-        files.remove(entry)
+        files.remove(entry if _LEFTOVER.fullmatch(entry.name) else store.set_aside(entry))
         if (
             manifest.get("pulled")
             and manifest["recipe"]["kind"] == "image"

@@ -29,3 +29,15 @@ def test_a_reserved_model_and_its_pin_are_kept_for_30_days(model, days, kept):
         os.utime(layout.RESERVED / CHECKSUM, (0, time.time() - days * 86400))
     prune.prune([])
     assert [path.exists() for path in (model, layout.pin_file("pin"), layout.RESERVED / CHECKSUM)] == [kept] * 3
+
+
+def test_a_removal_that_is_cut_short_is_finished_by_the_next(model, monkeypatch):
+    def cut_short(path):
+        (path / store.MANIFEST).unlink()
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(files.shutil, "rmtree", cut_short)
+        prune.prune([])
+    prune.prune([])
+    assert list(model.parent.iterdir()) == []
