@@ -6,6 +6,8 @@ import lab
 from lab.fleet import Node
 
 FAILS_AT_LOAD = {"args": "-ctv q8_0", "flash_attn": "off"}
+# The older build crashes on that one, and may then lose the end of its log. On this one it exits in order.
+LACKS_TENSORS = {"args": "--override-kv llama.block_count=int:99"}
 OLD = {"engine": "existing", "engine_path": f"{lab.CACHE}/old-engine/bin/llama-server"}
 DOCKER = {"runtime": "docker"}
 
@@ -17,7 +19,7 @@ def node():
 
 def test_from_the_current_build_to_an_older_one_and_back_with_the_same_flags(fleet, node, stays_up):
     with stays_up(node, restarts=True):
-        fleet.run(node.name, **OLD, **FAILS_AT_LOAD).failed("needs flash attention", "serving again")
+        fleet.run(node.name, **OLD, **LACKS_TENSORS).failed("does not hold what this engine expects", "serving again")
     with stays_up(node):
         fleet.run(node.name, **OLD, args="--cors-origins localhost").failed("no flag --cors-origins")
     fleet.run(node.name, **OLD, args="--load-mode mlock").succeeded()
