@@ -12,6 +12,8 @@
     NEEDRESTART_SUSPEND: "1"  # or Ubuntu restarts other services after the installation
   # A new board spends its first minutes on unattended upgrades. Before ansible-core 2.19, apt-get does not wait.
   register: _common_apt  # noqa: var-naming[no-role-prefix]
-  until: _common_apt.msg | default('') is not search('Could not get lock|Failed to lock')
+  until: >-
+    (_common_apt.msg | default('') ~ _common_apt.stderr | default(''))
+    is not search('Could not get lock|Failed to lock|is another process using it')
   retries: 90
   delay: 10
