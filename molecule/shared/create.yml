@@ -1,6 +1,6 @@
 ---
 # Boots every host of the scenario's inventory. Options come from the host variables
-# lab_memory, lab_docker, lab_packages, lab_mounts and lab_suite.
+# lab_memory, lab_docker, lab_packages, lab_mounts, lab_suite and lab_vm.
 - name: Create the lab hosts
   hosts: all
   gather_facts: false
@@ -13,6 +13,7 @@
           packages: "{{ lab_packages | default([]) }}"
           mounts: "{{ lab_mounts | default([]) }}"
           suite: "{{ lab_suite | default('bookworm') }}"
+          vm: "{{ lab_vm | default(false) | bool }}"
 
     - name: Boot them  # noqa: run-once[task]
       ansible.builtin.command:

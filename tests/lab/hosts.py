@@ -2,15 +2,17 @@
 
 import json
 import re
+import shlex
 import subprocess
 from dataclasses import dataclass
 
-from lab import images, network
+from lab import images, network, vm
 from lab.common import ADDRESS, CACHE, REGISTRY, LabError, cached, podman, sh, wait_until
 
 USER = "nvidia"
 SSH_CONFIG = CACHE / "ssh_config"
 LABEL = "llamafleet-lab.address"
+VM_BOOT = "/vm/boot"
 # Containers in a host use its network, and Docker keeps away from the firewall.
 DOCKER_DAEMON = {"iptables": False, "bridge": "none", "ip-forward": False, "insecure-registries": [REGISTRY]}
 
@@ -23,6 +25,7 @@ class Host:
     packages: tuple = ()  # installed beforehand
     docker: bool = False  # room and settings for Docker, but not Docker itself
     suite: str = images.SUITE  # the release of Debian
+    vm: bool = False  # an emulated arm64 machine inside the container, with a kernel of its own and 1 GiB
 
     def __post_init__(self):
         if not re.fullmatch(r"lab-[a-z0-9-]+", self.name):
@@ -49,13 +52,14 @@ def create(*hosts):
     taken = addresses().values()
     free = (candidate for candidate in network.HOST_ADDRESSES if candidate not in taken)
     for host in hosts:
-        image = images.with_packages(host.packages, host.suite)
+        image = images.with_packages([vm.EMULATOR] if host.vm else host.packages, host.suite)
         with network.forwarding_kept():
-            podman("run", *_options(host, next(free)), image, "/usr/local/sbin/lab-init")
+            podman("run", *_options(host, next(free)), image, VM_BOOT if host.vm else "/usr/local/sbin/lab-init")
     _write_ssh_config()
     for host in hosts:
         _wait_for_ssh(host.name)
-        _configure(host)
+        if not host.vm:
+            _configure(host)
 
 
 def remove(*names):
@@ -66,21 +70,22 @@ def remove(*names):
 
 
 def run(name, command, **options):
-    """Run a shell command as root, without SSH, and return its output. A failure raises LabError."""
+    """Run a shell command as root, and return its output. A failure raises LabError. Only a VM needs SSH for it."""
+    pid, program = podman("inspect", "--format={{.State.Pid}} {{.Path}}", name).split()
+    if pid == "0":
+        raise LabError(f"The lab host {name} is not running.")
+    if program == VM_BOOT:
+        return sh("ssh", "-F", SSH_CONFIG, name, shlex.join(["sudo", "sh", "-c", command]), **{"input": "", **options})
     # Not podman exec, whose process would join the host's cgroup and count against its memory.
     namespaces = ["--mount", "--uts", "--ipc", "--net", "--pid", "--root", "--wd"]
     environment = {"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOME": "/root"}
-    return sh("nsenter", f"--target={_init_pid(name)}", *namespaces, "sh", "-c", command, env=environment, **options)
+    return sh("nsenter", f"--target={pid}", *namespaces, "sh", "-c", command, env=environment, **options)
 
 
-def _init_pid(name):
-    pid = int(podman("inspect", "--format={{.State.Pid}}", name))
-    if not pid:
-        raise LabError(f"The lab host {name} is not running.")
-    return pid
-
-
-def power_cut(name):
+def power_cut(name, meanwhile=lambda: None):
+    """`meanwhile` is called while the host is off."""
+    podman("stop", "--time=0", name)
+    meanwhile()
     _restart(name, grace=0)
 
 
@@ -100,6 +105,8 @@ def _options(host, host_address):
     volumes = [f"{CACHE}/ccache:/mnt/ccache", f"{_keys()}:/etc/ssh/lab:ro"]
     volumes += [f"{mount}:ro" if ":" in mount else f"{mount}:{mount}:ro" for mount in host.mounts]
     volumes.append("/var/log/journal")  # or podman keeps it in memory, and a restart loses it
+    if host.vm:
+        volumes.append(f"{vm.machine(_keys())}:/vm:ro")
     if host.docker:
         volumes.append("/var/lib/docker")  # overlayfs cannot stack on the container's own
     return [
@@ -164,4 +171,4 @@ def _write_ssh_config():
 def _wait_for_ssh(name):
     address(name)
     command = ["ssh", "-n", "-F", SSH_CONFIG, name, "true"]
-    wait_until(lambda: subprocess.run(command, capture_output=True, check=False).returncode == 0, f"SSH on {name}")
+    wait_until(lambda: not subprocess.run(command, capture_output=True, check=False).returncode, f"SSH on {name}", 300)

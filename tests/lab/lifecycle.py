@@ -18,7 +18,13 @@ def up(*wanted):
     services.start()
     archive = engine.engine_archive()
     services.share(archive)
+    arm64 = {}
+    if any(host.vm for host in wanted):
+        cross = engine.arm64_archive()
+        services.share(cross)
+        arm64 = {"lab_arm64_url": f"{FILES_URL}/{cross.name}", "lab_arm64_sha256": sha256(cross)}
     inventory.write(
+        **arm64,
         lab_archive_url=f"{FILES_URL}/{archive.name}",
         lab_archive_sha256=sha256(archive),
         lab_engine_dir=str(engine.engine_dir()),

@@ -1,0 +1,66 @@
+"""Power cuts that lose unsynced data. The node must boot into a release that answers, and the next run must finish."""
+
+import random
+import shlex
+import time
+
+import pytest
+
+import lab
+from lab import tiny
+from lab.common import sha256
+from lab.fleet import Node, project_with_hook
+
+VM = "lab-vm"
+# A stage has begun when what its pattern matches has changed. The cut comes at most this many seconds later.
+STAGES = {
+    "download": ("/var/lib/llamafleet/fleet-cache/*.partial*", 5),
+    "staging": ("/var/lib/llamafleet/instances/default/releases/*", 1),
+    "switch": ("/run/llamafleet/instances/default/active", 12),
+    "prune": ("/var/lib/llamafleet/instances/default/releases/{previous}/*", 0.2),
+}
+WAIT_FOR_CHANGE = """
+import glob, os, sys, time
+def matches():
+    return set(map(os.path.realpath, glob.glob(sys.argv[1], include_hidden=True)))
+before = matches()
+while matches() == before:
+    time.sleep(0.05)
+"""
+
+
+@pytest.mark.parametrize("stage", STAGES)
+@pytest.mark.parametrize("seed", range(5))
+def test_a_power_cut(fleet, tmp_path, seed, stage):
+    node, (pattern, seconds) = Node(VM), STAGES[stage]
+    old, new = node.model, f"{stage}-{seed}"
+    file, model = tmp_path / "model/fresh-F16.gguf", f"lab/{new}-GGUF"
+    file.parent.mkdir()
+    tiny.write_model(file, "F16", seed=list(new.encode()))
+    lab.control.publish(model, file.parent)
+    project = project_with_hook(tmp_path / "collection", "clean", f"_ = {new!r}")  # a new agent comes with the change
+    change = {"model": model, "alias": new, "project": project}
+    pattern = pattern.format(previous=node.sh(f"basename $(readlink {node.home}/previous)"))
+    if stage == "download":
+        lab.control.fault("*/fresh-F16.gguf", rate=file.stat().st_size // 5)
+
+    running = fleet.start(VM, **change)
+    try:
+        node.sh(shlex.join(["timeout", "600", "python3", "-c", WAIT_FOR_CHANGE, pattern]))
+        time.sleep(random.Random(new).uniform(0, seconds))
+    except lab.LabError:
+        pytest.fail(f"The run did not reach its {stage}:\n{running.kill().output[-3000:]}")
+    lab.power_cut(VM, meanwhile=running.kill)
+
+    node.wait_until_it_answers(timeout=240)
+    assert node.model in {"download": {old}, "staging": {old}, "switch": {old, new}, "prune": {new}}[stage]
+    fleet.run(VM, **change).succeeded()
+    assert node.model == new
+    assert node.sh(f"sha256sum {node.release}/model/*").split()[0] == sha256(file)
+
+
+def test_the_cuts_leave_nothing_behind(fleet):
+    fleet.run(VM).succeeded()
+    folders = "models instances/default/releases fleet-cache"
+    counts = Node(VM).sh(f"cd /var/lib/llamafleet; for each in {folders}; do ls -A $each | wc -l; done")
+    assert counts.split() == ["2", "2", "0"]
