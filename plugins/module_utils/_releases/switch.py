@@ -6,6 +6,7 @@ that the node changes as a whole: if one instance fails, the others go back too.
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 
 from .._base import files
@@ -23,6 +24,7 @@ from .release import Release
 
 def switch_instances(request: SwitchRequest, secrets: JobSecrets, report: Report) -> Outcome:
     with files.lock("switch"):
+        os.sync()  # the next boot may need what Ansible and Docker have written: the agent, units and images
         agents.adopt_shared()
         staged = {name: _staged(Instance(name), release) for name, release in request["releases"].items()}
         before = {name: (Release.at(Instance(name).current), systemd.status(Instance(name).unit)) for name in staged}

@@ -76,3 +76,7 @@
         state: reloaded
         enabled: true
       when: "'files' in _gateway_plan.work"
+
+    - name: Flush the gateway's files to disk, so that they survive a power cut
+      ansible.builtin.command: sync
+      changed_when: false

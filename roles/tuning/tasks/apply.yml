@@ -34,6 +34,10 @@
         enabled: "{{ _llama_plan.work.tuning.at_boot }}"
         daemon_reload: true
 
+    - name: Flush the tuning unit to disk, so that it survives a power cut
+      ansible.builtin.command: sync
+      changed_when: false
+
     - name: Check that the servers still answer
       llamafleet.llamacpp._job:
         start: proof
