@@ -10,6 +10,7 @@ from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base import h
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.errors import FleetError
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.sizes import MIB
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._models.resolve import resolve
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._system.jobs import transfer_reporter
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._transfer import download
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings.model_source import parse_model
 from lab.hub import TOKEN, WINDOW, CdnHandler, Hub, HubHandler
@@ -52,9 +53,10 @@ def look_up(hub, token=None):
     return resolve({"model": parse_model(REPO, hub.url), "mmproj": None, "endpoint": hub.url, "token": token}, None)
 
 
-def fetch(hub, partial):
+def fetch(hub, partial, report=lambda line: None):
     url = hf_hub_url(REPO, FILE, endpoint=hub.url)
-    download.fetch(url, partial, size=len(DATA), sha256=sha256(DATA), token=None, progress=lambda *_: None)
+    progress = transfer_reporter(report, FILE)
+    download.fetch(url, partial, size=len(DATA), sha256=sha256(DATA), token=None, progress=progress)
     assert partial.read_bytes() == DATA
 
 
@@ -83,11 +85,14 @@ def test_a_look_up_does_not_wait_for_the_window(hub, waits, bucket, token, advic
     assert not [word for word in (TOKEN, "unreachable", "llama_model") if word in str(caught.value)]
 
 
-def test_a_download_waits_for_the_window(hub, waits, tmp_path):
+def test_a_download_waits_for_the_window_and_says_so(hub, waits, tmp_path):
     hub.quotas["resolvers"] = 1
     look_up(hub)
-    fetch(hub, tmp_path / "partial")
+    lines = []
+    fetch(hub, tmp_path / "partial", lines.append)
     assert len(waits) == 1
+    assert lines[0] == f"fetching {FILE}: 0% of 3 MiB; waiting {waits[0]:.0f} s, as the server asks"
+    assert lines[-1] == f"fetching {FILE}: 100% of 3 MiB"
 
 
 def test_a_download_gives_up_after_ten_minutes(hub, waits, tmp_path):

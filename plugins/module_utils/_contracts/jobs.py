@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Callable, Literal, TypedDict, Union
+from typing import Callable, Literal, Optional, TypedDict, Union
 
 from .._base.store import Manifest
 from .model import ModelAccess, Pin
@@ -12,6 +12,7 @@ from .spec import ReleaseNotes, Secrets, Spec
 from .tuning import Wish
 
 Report = Callable[[str], None]
+OnProgress = Callable[[int, Optional[int], float], None]  # bytes done, their total, and the seconds of a pause
 EntryKind = Literal["engine", "model"]
 
 

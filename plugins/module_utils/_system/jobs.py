@@ -14,7 +14,7 @@ from typing import Any, Callable, TypedDict, cast
 from .._base import files, layout
 from .._base.errors import FleetError
 from .._base.sizes import MIB, human_size
-from .._contracts.jobs import JobCall, JobRequest, JobSecrets, JobStatus, Outcome, Report, SupplyRequest
+from .._contracts.jobs import JobCall, JobRequest, JobSecrets, JobStatus, OnProgress, Outcome, Report, SupplyRequest
 from .._contracts.state import full_disk
 from . import disks, systemd
 from .process import attempt, last_lines, run
@@ -147,12 +147,13 @@ def _properties(kind: str) -> list[str]:
     return [*_PROPERTIES.get(kind, []), *(["OOMPolicy=continue"] if has_policy else [])]
 
 
-def transfer_reporter(report: Report, what: str) -> Callable[[int, int | None], None]:
+def transfer_reporter(report: Report, what: str) -> OnProgress:
     """Reports a transfer in steps that are worth a line of output."""
 
-    def progress(done: int, total: int | None) -> None:
+    def progress(done: int, total: int | None, pause: float) -> None:
         amount = f"{done * 20 // total * 5}% of {human_size(total)}" if total else human_size(done - done % (256 * MIB))
-        report(f"fetching {what}: {amount}")
+        waiting = f"; waiting {pause:.0f} s, as the server asks" if pause else ""
+        report(f"fetching {what}: {amount}{waiting}")
 
     return progress
 

@@ -9,11 +9,12 @@ import shutil
 import time
 from contextlib import closing
 from pathlib import Path
-from typing import Callable, Iterator, Optional
+from typing import Callable, Iterator
 
 from .._base import http
 from .._base.errors import FleetError, NoSpaceError
 from .._base.sizes import GIB, MIB, human_size
+from .._contracts.jobs import OnProgress
 from .._gguf.header import SNIFF_BYTES, GgufError, check_magic, is_web_page
 from .headers import read_local
 
@@ -25,8 +26,6 @@ MAX_WAITING = 2 * MAX_RETRY_AFTER  # seconds in all, without a new byte
 SPAN = GIB  # of one request, to a server that refuses to send a whole file
 PROGRESS_INTERVAL = 0.5
 SPACE_MARGIN = 256 * MIB  # the system and the running server need some too
-
-OnProgress = Callable[[int, Optional[int]], None]
 
 
 class _CorruptError(FleetError):
@@ -168,6 +167,8 @@ class _Transfer:
                 asked = min(error.retry_after, MAX_RETRY_AFTER)
                 if failures >= retries or waited + asked > MAX_WAITING:
                     raise self._given_up(error, failures + 1) from None
+                if asked:
+                    self._progress(self.done, self._total, asked)
                 time.sleep(max(RETRY_DELAYS[failures], asked))
                 failures, waited = failures + 1, waited + asked
 
@@ -257,7 +258,7 @@ class _Transfer:
         self.done += len(chunk)
         if time.monotonic() - self._reported_at >= PROGRESS_INTERVAL:
             self._reported_at = time.monotonic()
-            self._progress(self.done, self._total)
+            self._progress(self.done, self._total, 0)
 
     def _check_start(self, start: bytes) -> None:
         if self._neighbour:
@@ -292,7 +293,7 @@ class _Transfer:
         with self._partial.open("rb") as stream:
             os.fsync(stream.fileno())
         self._version_file.unlink(missing_ok=True)
-        self._progress(self.done, self.done)
+        self._progress(self.done, self.done, 0)
         return actual
 
     def _wrong_size(self, size: int) -> _CorruptError:

@@ -10,11 +10,11 @@ from typing import Iterator, cast
 
 from .._base import http, store
 from .._base.errors import FleetError, NoSpaceError
-from .._contracts.jobs import Outcome, Report, Ticket
+from .._contracts.jobs import OnProgress, Outcome, Report, Ticket
 from .._contracts.recipe import EngineDetails
 from .._system.jobs import transfer_reporter
 from .archive import inside
-from .download import OnProgress, fetch
+from .download import fetch
 from .offer import own_addresses
 
 ADDRESSES_TRIED = 4

@@ -26,7 +26,7 @@ def lines_for(total):
     reports = []
     progress = transfer_reporter(reports.append, "a.gguf")
     for done in range(0, GIB + 1, MIB):
-        progress(done, total)
+        progress(done, total, 0)
     return list(dict.fromkeys(reports))
 
 

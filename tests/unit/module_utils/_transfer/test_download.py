@@ -65,7 +65,7 @@ def set_free_space(monkeypatch, free):
 @pytest.mark.parametrize("known", [KNOWN, {}])
 def test_downloads_and_reports_progress(url, partial, known):
     seen = []
-    assert_fetches(url, partial, progress=lambda *figures: seen.append(figures), **known)
+    assert_fetches(url, partial, progress=lambda done, total, _pause: seen.append((done, total)), **known)
     assert seen[0][0] < len(DATA)
     assert seen[-1] == (len(DATA), len(DATA))
 
