@@ -122,6 +122,9 @@ def failures():
         "gpu": "On a GPU",
         "nvidia": "With CUDA",
         "jetson": "On a Jetson",
+        "amd": "On an AMD GPU",
+        "docker": "In Docker",
+        "jetson_image": "In Docker on a Jetson",
         "args": "With flags",
         "env": "With variables",
     }

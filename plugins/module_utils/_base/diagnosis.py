@@ -14,6 +14,10 @@ _TELLING = re.compile(
     r"^(\S+ )?E |^llamafleet: |[Ee]rror|ERROR|cannot open|Main process exited|Failed at|GGML_ASSERT|what\(\):"
     r"|terminate called|\.(c|cu|cuh|cpp):\d+: "
 )
+# A server carries on after these, so they are the cause only if no other is found.
+_SURVIVED = r".*Failed to allocate pinned memory.*|(.*alloc.*\n){1,3}.*retrying without pipeline parallelism.*"
+_SURVIVED_WITHOUT_GPU = rf"{_SURVIVED}|.*failed to initialize (CUDA|ROCm).*"
+_ROUTINE = re.compile(r"^\S+ [IDW] |\.service\b|^\s*$")
 
 
 def explain(log: str, traits: Collection[Trait] = ()) -> str | None:
@@ -25,13 +29,22 @@ def explain(log: str, traits: Collection[Trait] = ()) -> str | None:
 def account_of(log: str, unit: str, traits: Collection[Trait] = ()) -> str:
     """A server's log cut to the lines that matter, followed by their cause and fix."""
     lines = [line for line in log.splitlines() if not _TOLD_TO_A_CLIENT.search(line)]
-    known = _find("\n".join(lines))
-    telling = list(dict.fromkeys([line for line in lines if _TELLING.search(line)] or lines))
+    known = _find_past_survived("\n".join(lines), traits)
+    telling = [line for line in lines if _TELLING.search(line)] or lines
+    if known and known[0].vague:  # a driver's last words follow no format
+        telling += [line for line in lines[max(known[1] - 2, 0) : known[1]] if not _ROUTINE.search(line)]
+    telling = list(dict.fromkeys(telling))
     # The first error is often the cause of those that follow.
     chosen = {*telling[:1], *telling[1 - QUOTED_LINES :], *([lines[known[1]]] if known else [])}
     quoted = "".join(f"  {line[:300]}\n" for line in dict.fromkeys(lines) if line in chosen)
     unknown = f"The cause is unknown. See `journalctl -u {unit}` on the node."
     return quoted + (_advice(known[0], traits) if known else unknown)
+
+
+def _find_past_survived(log: str, traits: Collection[Trait]) -> tuple[Failure, int] | None:
+    survived = _SURVIVED if "gpu" in traits else _SURVIVED_WITHOUT_GPU
+    later = _find(re.sub(f"(?m)^(?:{survived})", lambda found: "\n" * found[0].count("\n"), log))
+    return later if later and not later[0].vague else _find(log)
 
 
 def _find(log: str) -> tuple[Failure, int] | None:

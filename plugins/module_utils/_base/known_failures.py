@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
-# What is true of a server: it has a GPU, that is NVIDIA's or a Jetson's, and the user gave it flags or variables.
-Trait = Literal["gpu", "nvidia", "jetson", "args", "env"]
+# What is true of a server: which GPU it has, whether it runs in Docker, and whether it was given flags or variables.
+Trait = Literal["gpu", "nvidia", "jetson", "amd", "docker", "jetson_image", "args", "env"]
 
 
 class Failure(NamedTuple):
@@ -14,9 +14,11 @@ class Failure(NamedTuple):
     cause: str
     fix: str
     tips: tuple[tuple[Trait, str], ...] = ()  # each is given only for a server with that trait
+    vague: bool = False  # it names no cause
 
 
 _CHECK_ARGS: tuple[Trait, str] = ("args", "Check llama_args against the lines above")
+_OTHER_IMAGE: tuple[Trait, str] = ("docker", "Choose another llama_image, or set llama_runtime=native")
 _LESS_MEMORY = "Lower llama_ctx_size or llama_parallel, choose a smaller quant, or stop other programs"
 
 # The first match wins, so a cause stands before the vaguer lines that follow it in a log.
@@ -67,7 +69,7 @@ FAILURES = [
     ),
     Failure(
         "ggml_vulkan: 0 = AMD Radeon 780M (radv), then vk::Queue::submit: ErrorDeviceLost",
-        r"(?s)(radv|RADV|Radeon).*ErrorDeviceLost",
+        r"\b0 = .*(radv|RADV|Radeon)[\s\S]*ErrorDeviceLost",
         "The kernel reset the GPU, most likely because one job ran too long",
         "Lower --ubatch-size in llama_args, or raise the kernel's amdgpu.lockup_timeout. `sudo dmesg` shows the reset",
     ),
@@ -76,6 +78,26 @@ FAILURES = [
         r"ErrorDeviceLost|DeviceLostError|UR_RESULT_ERROR_DEVICE_LOST",
         "The driver reset the GPU, most likely because one job ran too long",
         "Lower --ubatch-size in llama_args. `sudo dmesg` shows the reset",
+        (("amd", "Raising the kernel's amdgpu.lockup_timeout gives a job more time"),),
+    ),
+    Failure(
+        "CUDA error: the launch timed out and was terminated",
+        r"the launch timed out",
+        "The driver ended a job that ran too long on a card that also drives a display",
+        "Lower --ubatch-size in llama_args, or stop the desktop",
+    ),
+    Failure(
+        "Memory access fault by GPU node-1",
+        r"(Memory access fault|HW Exception) by GPU",
+        "ROCm reports that the GPU faulted or hung",
+        "Set llama_backend=vulkan, or try another llama_version. `sudo dmesg` shows the fault",
+        (("env", "A wrong HSA_OVERRIDE_GFX_VERSION in llama_env can cause it"),),
+    ),
+    Failure(
+        "ROCm error: CUBLAS_STATUS_INTERNAL_ERROR",
+        r"ROCm error: (CU|HIP)BLAS_STATUS_",
+        "hipBLAS failed. The GPU's memory is full, or this ROCm does not support the GPU",
+        "Lower llama_ctx_size, or set llama_backend=vulkan",
     ),
     Failure(
         "invalid device: CUDA0",
@@ -101,9 +123,10 @@ FAILURES = [
         "CUDA error: the resource allocation failed, in cublas_handle",
         r"CUDA error: (an internal operation|the resource allocation) failed|\bCUBLAS_STATUS_",
         "cuBLAS failed. The GPU's memory is full, or the engine's CUDA libraries were made for another kind of GPU",
-        "Lower llama_ctx_size, or build with llama_runtime=native",
+        "Lower llama_ctx_size",
         (
-            ("jetson", "An image must be one for Jetsons: those for servers fail so"),
+            _OTHER_IMAGE,
+            ("jetson_image", "An image must be one for Jetsons: those for servers fail so"),
             ("env", "Take any LD_LIBRARY_PATH out of llama_env"),
         ),
     ),
@@ -112,10 +135,12 @@ FAILURES = [
         r"no kernel image is available|CUDA error: invalid device function",
         "The engine was not compiled for this GPU",
         "Unset llama_cuda_architectures, and build with llama_engine=source",
+        (_OTHER_IMAGE,),
     ),
     Failure(
         "cudaMalloc failed: out of memory",
-        r"out of memory|OutOfDeviceMemory|(failed|unable) to allocate|std::bad_alloc|NV_ERR_NO_MEMORY",
+        r"out of memory|OutOf(Device|Host)Memory|OUT_OF_(DEVICE|HOST)_MEMORY|std::bad_alloc|NV_ERR_NO_MEMORY"
+        r"|(failed to|unable to|can't) allocate|mmap failed: Cannot allocate",
         "The model and its context do not fit in memory",
         _LESS_MEMORY,
     ),
@@ -170,9 +195,10 @@ FAILURES = [
     ),
     Failure(
         "Main process exited, code=killed, status=4/ILL",
-        r"status=4/ILL|Illegal instruction|exit status -4\b|[Ee]xec format error",
+        r"status=(4/ILL|132\b)|Illegal instruction|exit status -4\b|[Ee]xec format error",
         "The engine was built for another CPU",
         "Build on the node with llama_engine=source",
+        (_OTHER_IMAGE,),
     ),
     Failure(
         "unknown or invalid runtime name: nvidia",
@@ -207,7 +233,7 @@ FAILURES = [
     ),
     Failure(
         "unknown model architecture: 'gemma5'",
-        r"unknown (model architecture|pre-tokenizer|projector type)|has invalid ggml type",
+        r"(unknown|unsupported) (model architecture|pre-tokenizer|projector type)|has invalid ggml type",
         "The engine is older than this model",
         "Set a newer llama_version or llama_image",
     ),
@@ -295,6 +321,7 @@ FAILURES = [
             ("jetson", "CUDA_SCALE_LAUNCH_QUEUES above 1x hangs an Orin"),
             ("gpu", "llama_backend=cpu would show whether the GPU is at fault"),
         ),
+        vague=True,
     ),
     Failure(
         "Main process exited, code=killed, status=9/KILL",
@@ -314,6 +341,7 @@ FAILURES = [
         "The model did not load, and the cause is unknown",
         "Try another llama_version, or another file in llama_model",
         (_CHECK_ARGS,),
+        vague=True,
     ),
     Failure(
         "Main process exited, code=killed, status=6/ABRT",
@@ -321,5 +349,6 @@ FAILURES = [
         "The server crashed, and the cause is unknown",
         "Try another llama_version",
         (_CHECK_ARGS, ("gpu", "`sudo dmesg` shows any fault of the GPU")),
+        vague=True,
     ),
 ]

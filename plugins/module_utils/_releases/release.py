@@ -204,11 +204,15 @@ def _check(release: Release) -> None:
 
 
 def _traits(spec: Spec, environment: dict[str, str]) -> list[Trait]:
-    nvidia = any(device.startswith("CUDA") for device in spec["devices"])
+    kinds, docker = {device.rstrip("0123456789") for device in spec["devices"]}, spec["engine"]["kind"] == "image"
+    jetson = "CUDA" in kinds and Path("/etc/nv_tegra_release").exists()
     holds: dict[Trait, object] = {
         "gpu": spec["devices"],
-        "nvidia": nvidia,
-        "jetson": nvidia and Path("/etc/nv_tegra_release").exists(),
+        "nvidia": "CUDA" in kinds,
+        "jetson": jetson,
+        "amd": kinds & {"ROCm", "Vulkan"} and Path("/sys/module/amdgpu").exists(),
+        "docker": docker,
+        "jetson_image": jetson and docker,
         "args": dict(spec["flags"]).keys() - PLANNED_FLAGS,
         "env": environment,
     }

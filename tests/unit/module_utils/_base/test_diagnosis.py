@@ -77,6 +77,33 @@ ABORT = "x.service: Main process exited, code=killed, status=6/ABRT"
             "no code for this AMD GPU",
             "nvidia-smi",
         ),
+        (
+            "ggml_vulkan: 0 = Intel(R) Arc\nggml_vulkan: 1 = AMD Radeon (radv)\n  what():  submit: ErrorDeviceLost",
+            "submit",
+            "ubatch",
+            "amdgpu",
+        ),
+        ("HW Exception by GPU node-1 reason :GPU Hang", "GPU Hang", "llama_backend=vulkan", "unknown"),
+        ("0.1 E ROCm error: CUBLAS_STATUS_INTERNAL_ERROR", "ROCm error", "hipBLAS", "CUDA"),
+        ("0.1 E CUDA error: CUBLAS_STATUS_NOT_SUPPORTED", "CUDA error", "cuBLAS", "llama_runtime"),
+        ("0.1 E alloc_buffer: can't allocate 9 Bytes of memory on device", "9 Bytes", "fit in memory", "unknown"),
+        ("failed with error: 39 (UR_RESULT_ERROR_OUT_OF_DEVICE_MEMORY)", "39", "fit in memory", "unknown"),
+        ("0.1 E mmap failed: Cannot allocate memory", "mmap", "fit in memory", "unknown"),
+        ("0.1 I loading\nthe driver gave up", "the driver gave up", "the cause is unknown", "memory"),
+        (
+            "0.1 E cudaMalloc failed: out of memory\n0.1 E failed to allocate CUDA0 buffer of size 9\n"
+            "0.1 W compute buffer allocation failed, retrying without pipeline parallelism\n"
+            "0.2 E failed to load multimodal model",
+            "multimodal",
+            "llama_mmproj",
+            "memory",
+        ),
+        (
+            "0.1 W Failed to allocate pinned memory (ErrorOutOfDeviceMemory)\n0.2 E missing tensor",
+            "tensor",
+            "newer",
+            "fit",
+        ),
         ("invalid device: Vulkan0", "Vulkan0", "does not find the GPU", "nvidia-smi"),
         (
             "E error loading model: missing tensor 'blk.1.attn_k.weight'\nE failed to load model",
@@ -95,9 +122,18 @@ def test_the_deciding_line_is_quoted_and_only_advice_that_fits_follows(log, quot
 def test_a_tip_is_for_the_servers_that_it_suits():
     assert "nvidia-smi" in explain("invalid device: CUDA0", ["gpu", "nvidia"])
     assert "llama_args" in explain(ABORT, ["args"])
+    assert "amdgpu.lockup_timeout" in explain("ErrorDeviceLost", ["gpu", "amd"])
+    assert "llama_image" in explain("no kernel image is available", ["gpu", "nvidia", "docker"])
+    assert "image" not in explain("CUBLAS_STATUS_NOT_SUPPORTED", ["gpu", "nvidia", "jetson"])
     assert "Orin" not in explain("[stuck]", ["gpu", "nvidia"])
 
 
 def test_the_deciding_line_is_quoted_however_much_follows_it():
     log = ["E an earlier trouble", "W out of memory", *(f"E consequence {number}" for number in range(30))]
     assert "W out of memory" in account_of("\n".join(log), "x.service")
+
+
+def test_a_server_for_the_cpu_does_not_miss_a_gpu():
+    log = "0.1 E failed to initialize CUDA: no device\nx.service: Main process exited, code=killed, status=9/KILL"
+    assert "lack of memory" in account_of(log, "x.service")
+    assert "does not find the GPU" in account_of(log, "x.service", ["gpu", "nvidia"])
