@@ -21,7 +21,7 @@ _QUANT = re.compile(
     re.IGNORECASE,
 )
 _DRAFT = r"(?:draft|mtp|dflash|dspark|eagle3)"
-_NUMBER = r"\d{1,4}(?:[-_.]?of[-_.]?\d{1,4})?"
+_NUMBER = r"\d{1,5}(?:[-_.]?of[-_.]?\d{1,5})?"
 _LABEL = rf"[-_.](?:part|split|chunk)[-_.]?(?P<counter>{_NUMBER}|[a-f]?[a-z]|a[a-z]{{2}})"
 _PIECES = [
     re.compile(pattern, re.IGNORECASE)
@@ -36,6 +36,10 @@ _PIECES = [
 
 def is_gguf(path: str) -> bool:
     return path.lower().endswith(".gguf")
+
+
+def is_packed(path: str) -> bool:
+    return bool(re.search(r"\.(zip|7z|rar|tar|gz|xz|zst|z\d\d)(\.\d+)?$", path, re.IGNORECASE))
 
 
 def parts_of(path: str) -> list[str]:

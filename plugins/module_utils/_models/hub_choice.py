@@ -27,6 +27,11 @@ def choose_model(source: HubSource, files: Mapping[str, HubFile]) -> str:
         return matches[0]
     if not matches and (wanted := _with_quant(cut, quant or DEFAULT_QUANT) or ([] if models else cut)):
         raise _in_pieces(source, wanted[0], files, "llama_model")
+    if quant and not matches and (packed := _with_quant(sorted(filter(names.is_packed, files)), quant)):
+        raise FleetError(
+            f"{source['repo']} has {quant} only as an archive, which llama.cpp cannot load: {names.listing(packed)}. "
+            "Download all of its parts, unpack them, and set llama_model to the path of the result."
+        )
     if not models:
         raise _no_match(source, files, "model", "llama_model")
     quants = sorted(set(filter(None, map(names.quant_of, models))))

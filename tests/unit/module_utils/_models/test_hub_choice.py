@@ -106,6 +106,8 @@ ENDINGS = [
     (".gguf.part1of2", ".gguf.part2of2"),
     (".gguf-split-a", ".gguf-split-b"),
     (".gguf.001", ".gguf.002"),
+    (".gguf.part-00001-of-00002", ".gguf.part-00002-of-00002"),
+    (".gguf-00001-of-00002", ".gguf-00002-of-00002"),
     (".gguf.part-aa", ".gguf.part-ab"),
     (".part-aa", ".part-ab"),
 ]
@@ -166,3 +168,10 @@ def test_pieces_hide_no_whole_model(whole, wanted):
 def test_a_projector_in_pieces_is_explained():
     with pytest.raises(FleetError, match=r"cat mmproj-F32.*llama_mmproj.*whole: F16\."):
         choice.choose_projector(source(quant="F32"), tree([*WHOLE, "mmproj-F16.gguf", *cut("mmproj-F32.gguf")]))
+
+
+@pytest.mark.parametrize("endings", [(".z01", ".zip"), (".gguf.7z.001", ".gguf.7z.002")])
+def test_a_quant_that_is_packed_is_not_called_missing(endings):
+    first, second = (f"m.Q8_0{ending}" for ending in endings)
+    with pytest.raises(FleetError, match=f"has Q8_0 only as an archive.*{first}.*{second}.*unpack"):
+        choice.choose_model(source(quant="Q8_0"), tree([*WHOLE, first, second]))
