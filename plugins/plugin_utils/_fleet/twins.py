@@ -23,8 +23,12 @@ def with_twins(nodes: Mapping[str, Node], wants: Mapping[str, Sequence[Want]]) -
         for endpoint in endpoints:
             by_model[endpoint.alias].append((name, endpoint))
 
-    def twin_of(name: str, own: Endpoint) -> str | None:
-        others = ((node, x) for node, x in by_model[own.alias] if node != name and node not in marked)
+    def stays_up(name: str, compiled: set[str]) -> bool:
+        """llama_allow_downtime may stop a node for a compile of its own, at the same time."""
+        return name not in marked and all(subject_of(x) in compiled for x in wants[name] if "pause" in x["request"])
+
+    def twin_of(name: str, own: Endpoint, compiled: set[str]) -> str | None:
+        others = ((node, x) for node, x in by_model[own.alias] if node != name and stays_up(node, compiled))
         return next(
             (node for node, x in others if own.gated and x.gated and set(x.key_tags) >= set(own.key_tags)), None
         )
@@ -37,7 +41,8 @@ def with_twins(nodes: Mapping[str, Node], wants: Mapping[str, Sequence[Want]]) -
         subjects, node = {subject_of(want) or name for want in wants[name]}, nodes[name]
         if name in needed or subjects <= provided:
             continue
-        twins, settings = {twin_of(name, own) for own in serving[name]}, replace(node.settings, has_twin=True)
+        twins = {twin_of(name, own, provided | subjects) for own in serving[name]}
+        settings = replace(node.settings, has_twin=True)
         if None not in twins and plan_compile(settings, node.state).pause:
             marked[name] = replace(node, settings=settings)
             needed |= twins

@@ -27,29 +27,36 @@ def with_versions(nodes: Mapping[str, Node]) -> dict[str, Node]:
     undecided = [(name, x) for name, node in nodes.items() for x in node.settings.instances if _is_undecided(x, node)]
     limited = {(name, server.name): _compiles_with_cuda_11(server, nodes[name]) for name, server in undecided}
     held = {(name, server.name): _held(server, nodes[name]) for name, server in undecided}
-    kept = {(version, limited[key]) for key, version in held.items()}
+    # An archive has the first default in a new fleet too, so it tells the fleet's version only if nothing else does.
+    telling = [(name, x.name) for name, x in undecided if held[name, x.name] and not _is_archive(x)]
+    kept = {(held[key], limited[key]) for key in telling or held}
 
     def for_a_new_one(server: ServerSettings, is_limited: bool) -> str:
-        if server.runtime == "native" and server.engine == "archive":
+        if _is_archive(server):
             return FIRST_DEFAULT  # llama_archive_sha256 may have been written for it
         earlier = [each for each in EARLIER_DEFAULTS if kept & {(each, True), (each, is_limited)}]
         return earlier[0] if earlier else FOR_CUDA_11 if is_limited else DEFAULT
 
     chosen = {(x, y.name): held[x, y.name] or for_a_new_one(y, limited[x, y.name]) for x, y in undecided}
     behind = [key for key, version in chosen.items() if version in EARLIER_DEFAULTS and not limited[key]]
-    result = dict(nodes)
+    result, is_mixed = dict(nodes), DEFAULT in chosen.values()
     for name in {name for (name, _instance), version in chosen.items() if version != DEFAULT}:
         node = nodes[name]
         servers = [replace(x, version=chosen.get((name, x.name), x.version)) for x in node.settings.instances]
-        notes = [_newer_default(chosen[behind[0]])] if behind and behind[0][0] == name else []
+        notes = [_newer_default(chosen[behind[0]], is_mixed)] if behind and behind[0][0] == name else []
         settings = replace(node.settings, instances=servers)
         result[name] = replace(node, settings=settings, warnings=[*node.warnings, *notes])
     return result
 
 
-def _newer_default(version: str) -> str:
+def _is_archive(server: ServerSettings) -> bool:
+    return server.runtime == "native" and server.engine == "archive"
+
+
+def _newer_default(version: str, is_mixed: bool) -> str:
+    who = "Part of this fleet" if is_mixed else "This fleet"
     return (
-        f"This fleet stays on llama.cpp {version}, and the default for new fleets is {DEFAULT}. "
+        f"{who} stays on llama.cpp {version}, and the default for new fleets is {DEFAULT}. "
         f"Set llama_version to {DEFAULT} to upgrade, or to {version} to end this warning."
     )
 

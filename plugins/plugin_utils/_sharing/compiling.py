@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ...module_utils._base.sizes import GIB, human_size
 from ...module_utils._contracts.state import NodeState
 from .._memory.sizing import spare_for_compile
+from .._platforms.backends import is_jetson
 from .._settings.reader import NodeSettings
 
 JOB_MEMORY = GIB  # docs/hardware.md has the measurement
@@ -30,9 +31,10 @@ def plan_compile(settings: NodeSettings, state: NodeState) -> Compile:
     if jobs := min(hardware["cpu"]["cores"], max(alone if pauses else beside, 0) // JOB_MEMORY):
         return Compile(jobs, list(serving) if pauses else [], "")
     fix = "Set llama_allow_downtime=true to stop it for the compile" if must_pause else "Stop other programs"
+    prebuilt = "llama_runtime=docker" if is_jetson(hardware) else "llama_engine=archive"
     shortage = (
         f"Compiling llama.cpp needs {human_size(JOB_MEMORY)}, and this node has {human_size(max(beside, 0))}"
-        f"{' beside its running server' if serving else ' to spare'}. {fix}, use llama_engine=archive, "
+        f"{' beside its running server' if serving else ' to spare'}. {fix}, use {prebuilt}, "
         "or try anyway with llama_memory_check=false."
     )
     return Compile(1, [], shortage)

@@ -47,3 +47,7 @@ def test_without_a_twin_it_takes_the_setting(gated, other):
 @pytest.mark.parametrize("other", [{"llama_cmake_options": "GGML_OPENMP=OFF"}, {"llama_share": False}])
 def test_twins_that_need_a_compile_each_never_stop_together(other):
     assert upgrade(a={}, b=other) == (["a"], ["b"])
+
+
+def test_a_node_that_stops_for_a_compile_of_its_own_is_no_twin():
+    assert upgrade(a={}, b=DOWNTIME | {"llama_cmake_options": "GGML_OPENMP=OFF"}) == (["b"], ["a"])

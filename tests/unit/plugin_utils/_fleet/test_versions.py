@@ -93,3 +93,12 @@ def test_iq_quants_are_warned_of_with_cuda_13_2(board, quant, options, warned):
     found["files"][0]["name"] = f"model-{quant}.gguf"
     warnings = plan({"llama_cmake_options": options}, idle(bare(board)), found).warnings
     assert ["-Xcicc -O1" in each for each in warnings] == [True] * warned
+
+
+def test_a_node_with_an_archive_does_not_hold_an_added_node_back():
+    archive = {"llama_engine": "archive", "llama_archive_sha256": "a" * 64}
+    nodes = {"a": node(archive, idle(serving(archive))), "added": node({}, idle(bare()))}
+    assert engine(plan_fleet(Fleet(nodes)).nodes["added"])["version"] == "v1.0.0"
+    plans = plan_fleet(Fleet(nodes | {"b": node({}, idle(serving()))})).nodes
+    assert engine(plans["added"])["version"] == "v1.1.0"
+    assert plans["a"].warnings[0].startswith("Part of this fleet stays on llama.cpp v1.0.0")
