@@ -40,7 +40,7 @@ def warnings(tenant: Tenant) -> Iterator[str]:
             f"The memory that the architecture {header['architecture']} needs is not known, so {server.alias} got a "
             "cautious estimate. If the estimate is too high, set llama_ctx_size and llama_memory_check=false."
         )
-    if doubts := tenant.placement.doubts:
+    if doubts := tenant.doubts:
         yield (
             f"The memory plan of the instance {server.name} does not account for {'; '.join(doubts)}. Its figures and "
             "automatic sizes may be wrong. Set llama_ctx_size yourself, and llama_memory_check=false if necessary."

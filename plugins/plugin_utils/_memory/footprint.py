@@ -9,7 +9,9 @@ resident size as well. Nothing reads those pages again, so the kernel takes them
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from typing import NamedTuple
 
 from ...module_utils._base.errors import FleetError
@@ -17,7 +19,7 @@ from ...module_utils._base.sizes import MIB
 from ...module_utils._contracts.model import Resolution
 from ...module_utils._gguf.architectures import Metadata, layers_of
 from ...module_utils._gguf.header import Header
-from ...module_utils._gguf.kv_cache import CACHE_TYPES, FLOAT, CacheOptions, cache_of
+from ...module_utils._gguf.kv_cache import CACHE_TYPES, FLOAT, Cache, CacheOptions, cache_of
 from .._settings.server_flags import Flags, kind_of
 from .placing_flags import is_off, is_on
 
@@ -29,9 +31,10 @@ DRIVER_ON_HOST = 100 * MIB
 PROJECTOR_BUFFERS = 256 * MIB  # at most: they depend on the image, and a small encoder needs less than its own size
 UNSIZED_PROJECTOR = 1024 * MIB  # for a server that does not tell a file's length
 
-UBATCH = 512  # the server's default
+BATCH, UBATCH = 2048, 512  # the server's defaults
 
 _HALF = 2
+_REWINDS_STATE = r"draft-(mtp|eagle3|dflash|dspark|lilicorr)"  # need_n_rs_seq in common/common.h
 _MAX_FLAG_NUMBER = 2**31 - 1
 
 
@@ -53,8 +56,11 @@ class Load:
     @property
     def batch_flags(self) -> Flags:
         """What the user's own flags leave open of the batch's size."""
-        if not self.whole_inputs or self.context <= UBATCH or "--ubatch-size" in self.flags:
+        if not self.whole_inputs or self.context <= UBATCH:
             return {}
+        if "--ubatch-size" in self.flags:  # the server would cut it down to the batch
+            is_cut = "--batch-size" not in self.flags and _number(self.flags, "--ubatch-size", UBATCH) > BATCH
+            return {"--batch-size": self.flags["--ubatch-size"]} if is_cut else {}
         size = self.flags.get("--batch-size", str(self.context))
         return {"--batch-size": size, "--ubatch-size": size}
 
@@ -111,14 +117,15 @@ def _model(header: Header, load: Load) -> Footprint:
     weights, graphs, on_gpu, on_each_gpu = header["tensor_bytes"], _graphs(header, load, options), 0, 0
     buffers = _tables(header, load, options) + graphs
     if load.backend != "cpu":
-        layers = layer_count(header) if load.gpu_layers == "all" else int(load.gpu_layers)
-        if layers and header["tied_output"]:
-            weights += header["output_bytes"]  # the GPU gets a copy
+        count = _offloaded(header, load)
+        if count and header["tied_output"]:
+            weights += _output_bytes(header, load.flags)  # the GPU gets a copy
         passing = max(load.kept_on_cpu, default=0)  # they go through the GPU while it reads a prompt
         buffers += _graph_inputs(header, options) * (1 + options.mtp) + passing
-        caches = [0] * len(cache.by_layer) if is_off(load.flags, "--kv-offload") else cache.by_layer
         on_each_gpu = graphs + passing
-        on_gpu = on_each_gpu + _offloaded(header, caches, layers, load.kept_on_cpu)
+        # One layer more is counted, because those that stay behind pass through the GPU while it reads a prompt.
+        layers = _layer_sizes(header, load, cache)
+        on_gpu = on_each_gpu + (sum(layers[-count - 1 :]) if count else layers[-2])
     checkpoints = cache.checkpoint * load.checkpoints * load.parallel
     return Footprint(weights, cache.total, buffers, 0, 0, checkpoints, on_gpu, on_each_gpu, cache.known)
 
@@ -132,16 +139,32 @@ def _draft_load(load: Load) -> Load:
     return replace(load, flags=flags, gpu_layers=int(layers) if layers.isdecimal() else "all", kept_on_cpu=())
 
 
-def _offloaded(header: Header, caches: list[int], layers: int, kept_on_cpu: tuple[int, ...]) -> int:
-    """The output goes first, then the blocks from the last one down.
+def layers_on_gpu(header: Header, load: Load) -> list[int]:
+    """The bytes of each layer that a GPU gets. The output goes first, then the blocks from the last one down."""
+    sizes = _layer_sizes(header, load, cache_of(header, _cache_options(load)))
+    return sizes[len(sizes) - _offloaded(header, load) :]
 
-    One block more is counted, because those that stay behind pass through the GPU while it reads a prompt.
-    """
-    output = header["output_bytes"]
-    all_blocks = max(header["tensor_bytes"] - header["input_bytes"] - (0 if header["tied_output"] else output), 0)
-    blocks = min(max(layers, 1), len(caches))
-    weights = max(all_blocks * blocks // len(caches) - sum(kept_on_cpu[-blocks:]), 0)
-    return (output if layers else 0) + weights + sum(caches[-blocks:])
+
+def _offloaded(header: Header, load: Load) -> int:
+    return layer_count(header) if load.gpu_layers == "all" else min(int(load.gpu_layers), layer_count(header))
+
+
+def _layer_sizes(header: Header, load: Load, cache: Cache) -> list[int]:
+    """What each block, and then the output, would take on a GPU."""
+    own_output = 0 if header["tied_output"] else header["output_bytes"]
+    block = max(header["tensor_bytes"] - header["input_bytes"] - own_output, 0) // len(cache.by_layer)
+    caches = [0] * len(cache.by_layer) if is_off(load.flags, "--kv-offload") else cache.by_layer
+    blocks = [block - kept + size for size, kept in zip_longest(caches, load.kept_on_cpu, fillvalue=0)]
+    return [*blocks, _output_bytes(header, load.flags)]
+
+
+def _output_bytes(header: Header, flags: Flags) -> int:
+    return 0 if _is_encoder(header, flags) else header["output_bytes"]
+
+
+def _is_encoder(header: Header, flags: Flags) -> bool:
+    """It keeps no cache, and computes no logits."""
+    return kind_of(flags) != "completion" and not any(layer.heads or layer.state for layer in layers_of(header))
 
 
 def _projector(resolution: Resolution) -> int:
@@ -160,7 +183,7 @@ def _graphs(header: Header, load: Load, options: CacheOptions) -> int:
     model = Metadata(header)
     # Older builds reserve logits for a whole batch. On a CPU they take no memory unless they are written.
     all_logits = load.backend != "cpu" or _outputs_every_token(header, load.flags)
-    logits = options.ubatch * header["vocab_size"] * FLOAT if all_logits else 0
+    logits = options.ubatch * header["vocab_size"] * FLOAT if all_logits and not _is_encoder(header, load.flags) else 0
     step = options.ubatch * _activations(model) * FLOAT + _attention_scratch(header, load, options)
     return (max(step, logits) + _graph_inputs(header, options)) * (1 + options.mtp)
 
@@ -197,8 +220,8 @@ def _graph_inputs(header: Header, options: CacheOptions) -> int:
 
 def _cache_options(load: Load) -> CacheOptions:
     flags = {**load.flags, **load.batch_flags}
-    batch = _number(flags, "--batch-size", 2048, least=1)
-    mtp = "draft-mtp" in str(flags.get("--spec-type"))
+    batch = _number(flags, "--batch-size", BATCH, least=1)
+    speculation = str(flags.get("--spec-type"))
     return CacheOptions(
         context=load.context,
         parallel=load.parallel,
@@ -207,15 +230,15 @@ def _cache_options(load: Load) -> CacheOptions:
         ubatch=min(_number(flags, "--ubatch-size", UBATCH) or batch, batch, load.context * load.parallel),
         flash_attn=load.flash_attn != "off",
         swa_full=is_on(flags, "--swa-full"),
-        mtp=mtp,
-        rollback=_number(flags, "--spec-draft-n-max", 3) if mtp else 0,
+        mtp="draft-mtp" in speculation,
+        rollback=_number(flags, "--spec-draft-n-max", 3) if re.search(_REWINDS_STATE, speculation) else 0,
     )
 
 
 def _outputs_every_token(header: Header, flags: Flags) -> bool:
     """A server for embeddings does, and computes the logits too, unless it pools them."""
     pools = flags["--pooling"] != "none" if "--pooling" in flags else header["metadata"].get("pooling_type")
-    return is_on(flags, "--embeddings") and not pools
+    return kind_of(flags) == "embedding" and not pools and not _is_encoder(header, flags)
 
 
 def needs_whole_inputs(header: Header, flags: Flags) -> bool:
@@ -225,8 +248,7 @@ def needs_whole_inputs(header: Header, flags: Flags) -> bool:
     metadata = header["metadata"]
     pooling = "rank" if is_on(flags, "--rerank") else flags.get("--pooling", metadata.get("pooling_type"))
     causal = flags["--attention"] == "causal" if "--attention" in flags else metadata.get("attention.causal", True)
-    remembers = any(layer.heads or layer.state for layer in layers_of(header))
-    return not (causal and remembers and pooling in ("last", "rank", 3, 4))
+    return _is_encoder(header, flags) or not (causal and pooling in ("last", "rank", 3, 4))
 
 
 def _number(flags: Flags, flag: str, default: int, least: int = 0) -> int:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 
+from ...module_utils._contracts.spec import FlagValue
 from .._settings import values
 from .._settings.reader import ServerSettings
-from .._settings.server_flags import Flags
+from .._settings.server_flags import ADDING_UP, Flags
 
 # A release keeps the user's own spelling, so these are not renamed when the settings are read.
 _MODELLED = {
@@ -33,6 +34,7 @@ _MODELLED = {
 }
 _NOT_MODELLED = {
     "--rpc": "",
+    "--shard": "ple",
     "--hf-repo-draft": "hfd hfrd spec-draft-hf spec-draft-hf-repo",
     "--device-draft": "devd spec-draft-device",
     "--override-tensor-draft": "otd spec-draft-override-tensor",
@@ -50,13 +52,18 @@ _VARIABLE = "LLAMA_ARG_"
 
 
 def flags_of(server: ServerSettings) -> Flags:
-    """llama-server reads its environment first, so llama_args wins."""
-    from_environment: Flags = {
-        _NAMES[name]: value
+    """llama-server reads its environment first, so llama_args wins, unless the flag's values add up."""
+    given: list[tuple[str, FlagValue]] = [
+        (_NAMES[name], value)
         for variable, value in server.env.items()
         if variable.startswith(_VARIABLE) and (name := variable[len(_VARIABLE) :].lower().replace("_", "-")) in _NAMES
-    }
-    return {**from_environment, **{_NAMES.get(flag.lstrip("-"), flag): value for flag, value in server.args.items()}}
+    ]
+    given += [(_NAMES.get(flag.lstrip("-"), flag), value) for flag, value in server.args.items()]
+    flags: Flags = {}
+    for flag, value in given:
+        adds = flag in ADDING_UP and flag in flags
+        flags[flag] = [*items(flags, flag), *items({flag: value}, flag)] if adds else value
+    return flags
 
 
 def is_on(flags: Flags, flag: str) -> bool:

@@ -15,9 +15,10 @@ from ...module_utils._contracts.model import Resolution
 from ...module_utils._contracts.spec import PlannedMemory
 from ...module_utils._gguf.architectures import layers_of
 from ...module_utils._gguf.header import Header
+from .._platforms.backends import UNIFIED_MEMORY
 from .._settings.reader import ServerSettings
 from . import placement, placing_flags
-from .footprint import Footprint, Load, footprint, layer_count, needs_whole_inputs
+from .footprint import Footprint, Load, footprint, layer_count, layers_on_gpu, needs_whole_inputs
 from .placement import Cards, Placement
 
 AUTO_CONTEXT = 32768
@@ -49,10 +50,23 @@ class Tenant(NamedTuple):
     @property
     def demand(self) -> tuple[int, dict[Cards, int]]:
         """Bytes of main memory, and on each set of cards."""
-        found = self.footprint
-        divided = found.on_gpu - found.on_each_gpu
-        claims = {cards: found.on_each_gpu + round(divided * share) for cards, share in self.placement.shares.items()}
+        found, shares = self.footprint, self.placement.shares
+        by_layer = len(shares) > 1 and self.load.flags.get("--split-mode", "layer") == "layer"
+        layers = layers_on_gpu(self.resolution["header"], self.load) if by_layer else []
+        rest = found.on_gpu - found.on_each_gpu - sum(layers)
+        claims = {
+            cards: found.on_each_gpu + own + round(rest * share)
+            for (cards, share), own in zip(shares.items(), placement.spread(layers, list(shares.values())))
+        }
         return found.total - (found.on_gpu if claims else 0), claims
+
+    @property
+    def doubts(self) -> list[str]:
+        """What the figures do not account for."""
+        devices = self.placement.devices
+        is_divided = devices and (len(devices) > 1 or self.load.gpu_layers != "all")
+        overridden = ["--override-tensor"] if is_divided and placement.names_a_gpu(self.load.flags) else []
+        return list(dict.fromkeys([*self.placement.doubts, *overridden]))
 
     @property
     def memory(self) -> PlannedMemory:
@@ -139,9 +153,12 @@ def tenant_of(
     """
     total, flags, header = _total(hardware), placing_flags.flags_of(server), resolution["header"]
     placed = placement.place(flags, server.env, hardware, backend)
-    kept, unfollowed = placement.kept_on_cpu(flags, header, len(placed.devices)) if placed.devices else ((), [])
+    kept, unfollowed = placement.kept_on_cpu(flags, header) if placed.devices else ((), [])
     unread = [f"{path}, which cannot be read" for path in placing_flags.gguf_files(flags) if path not in headers]
     doubts = [*placed.doubts, *unfollowed, *placing_flags.not_modelled(flags), *unread]
+    is_unified = server.unified_memory == "on" or UNIFIED_MEMORY in server.env
+    if is_unified and placed.shares and backend in ("cuda", "rocm"):
+        doubts.append("unified memory, with which a full card goes on in the main memory")
     if any(layer.extras for layer in layers_of(header)):
         doubts.append("the buffers of this model's sparse attention")
     load = Load(

@@ -92,7 +92,7 @@ def plan_release(plan: NodePlan, choice: Choice, tenant: Tenant, node: Node) -> 
         request.setdefault("failing", {})[server.name] = found["invocation"]
     if node_files.needs_trial(layout.UNIT_TEMPLATE, state):
         request["unit"] = UNITS[layout.UNIT_TEMPLATE]
-    memory = "memory not certain" if tenant.placement.doubts else f"up to {human_size(tenant.footprint.total)}"
+    memory = "memory not certain" if tenant.doubts else f"up to {human_size(tenant.footprint.total)}"
     size = f"{tenant.load.context} tokens, {memory}"
     step = f"{'restart' if release else 'start'} the instance {server.name} with {server.alias} ({size}){reason}"
     plan.steps.append(step)

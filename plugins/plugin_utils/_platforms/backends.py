@@ -17,7 +17,7 @@ from ...module_utils._contracts.hardware import (
 )
 from ...module_utils._contracts.state import CONTAINER_TOOLKIT
 
-_UNIFIED_MEMORY = "GGML_CUDA_ENABLE_UNIFIED_MEMORY"
+UNIFIED_MEMORY = "GGML_CUDA_ENABLE_UNIFIED_MEMORY"
 DEVICE_PREFIXES = {"cuda": "CUDA", "rocm": "ROCm", "vulkan": "Vulkan", "sycl": "SYCL"}
 _VENDORS = {"cuda": ("nvidia",), "rocm": ("amd",), "sycl": ("intel",), "vulkan": ("nvidia", "amd", "intel"), "cpu": ()}
 # Radeon 680M, 780M, 890M and 8060S, with their siblings. Other integrated GPUs gain little over their CPU.
@@ -99,9 +99,13 @@ def _best_backend(hardware: Hardware) -> str:
     return "cpu"
 
 
+def gpus_for(hardware: Hardware, backend: str) -> list[Gpu]:
+    return [gpu for gpu in hardware["gpus"] if gpu["vendor"] in _VENDORS[backend]]
+
+
 def used_gpus(hardware: Hardware, backend: str) -> list[Gpu]:
     """The GPUs that will hold the model. An integrated one would only slow a card down."""
-    gpus = [gpu for gpu in hardware["gpus"] if gpu["vendor"] in _VENDORS[backend]]
+    gpus = gpus_for(hardware, backend)
     return [gpu for gpu in gpus if not gpu["integrated"]] or gpus
 
 
@@ -120,7 +124,7 @@ def gpu_environment(hardware: Hardware, backend: str, unified_memory: bool | Non
     environment = {}
     # Older builds test only that the variable exists, so "0" would turn it on.
     if backend in ("cuda", "rocm") and (on_orin if unified_memory is None else unified_memory):
-        environment[_UNIFIED_MEMORY] = "1"
+        environment[UNIFIED_MEMORY] = "1"
     if backend == "sycl":
         environment["ZES_ENABLE_SYSMAN"] = "1"  # lets the server see how much GPU memory is free
     if docker and on_orin:
@@ -182,7 +186,7 @@ def docker_gpu_flags(hardware: Hardware, backend: str) -> list[str]:
 
 def docker_unset_flags(environment: Mapping[str, str]) -> list[str]:
     """Omitting unified memory does not turn it off in an image that sets it. A name with no value removes it."""
-    return [] if _UNIFIED_MEMORY in environment else [f"--env={_UNIFIED_MEMORY}"]
+    return [] if UNIFIED_MEMORY in environment else [f"--env={UNIFIED_MEMORY}"]
 
 
 def docker_packages(hardware: Hardware, backend: str, has_docker: bool, has_nvidia_runtime: bool) -> list[str]:

@@ -14,6 +14,8 @@ from .values import BadValueError
 Flags = dict[str, FlagValue]
 
 MAX_LENGTH = 120_000  # Linux passes no argument of 128 KiB
+# Given again, each of these adds to its comma-separated list.
+ADDING_UP = ("-ot", "--override-tensor", "--override-kv", "--lora", "--lora-scaled", "--control-vector", "--shard")
 
 
 class _Owned(NamedTuple):
@@ -86,6 +88,8 @@ def parse(value: Any) -> Flags:
         flag = _flag(name)
         if flag in REPEATABLE:
             given = [*_texts(flags.get(flag)), *given]
+        elif flag in ADDING_UP and flags.get(flag) and _texts(flags[flag]) != given:
+            given = [",".join([*_texts(flags[flag]), *given])]
         elif flags.get(flag) and _texts(flags[flag]) != given:
             raise BadValueError(f"holds {flag} twice, and llama-server keeps only one. Join the values with a comma.")
         flags[flag] = given[0] if len(given) == 1 else given or None

@@ -7,6 +7,7 @@ from ansible_collections.llamafleet.llamacpp.plugins.module_utils._gguf.header i
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._transfer.headers import read_local
 from lab import sparse
 from unit import boards
+from unit.recipes import HEADERS
 from unit.states import HEADER, bare, flags, idle, plan, resolution
 
 ATTENTION = {"attention.head_count": 8, "attention.key_length": 64, "attention.value_length": 64}
@@ -52,6 +53,8 @@ def memory(planned):
         ({"llama_args": "-ot exps=CPU"}, 12),
         ({"llama_args": {"override-tensor": r"blk\.[0-8]\.ffn_.*_exps=CPU"}}, 9),
         ({"llama_args": {"override-tensor": r"blk\.1[01]\.=CUDA0,exps=CPU"}}, 10),
+        ({"llama_args": "-ot up_exps=CPU -ot down_exps=CPU --override-tensor gate_exps=CPU"}, 12),
+        ({"llama_args": "-ot up_exps=CPU", "llama_env": {"LLAMA_ARG_OVERRIDE_TENSOR": "(down|gate)_exps=CPU"}}, 12),
     ],
 )
 def test_experts_that_stay_in_main_memory_leave_the_card_to_the_rest(header, variables, blocks):
@@ -103,6 +106,53 @@ def test_the_fuller_card_limits_an_uneven_split(header):
     assert context(plan(MAX, node(1536), found)) < uneven < even
 
 
+def test_cards_get_whole_layers_by_their_number_and_not_by_their_size(header):
+    def refused(split):
+        variables = {"llama_args": f"--n-cpu-moe 6 {split}", "llama_ctx_size": 2048, "llama_gpu_layers": "all"}
+        return bool(plan(variables, node(1200, 1200), resolution(header(EXPERTS))).problems)
+
+    # An even split gives the second card five blocks with their experts, and 9 to 4 gives each card three.
+    assert [refused(each) for each in ("", "-ts 1,1", "-ts 9,4")] == [True, True, False]
+
+
+@pytest.mark.parametrize(
+    ("environment", "devices"),
+    [
+        ({"ONEAPI_DEVICE_SELECTOR": "level_zero:1"}, "SYCL0"),
+        ({"ZE_AFFINITY_MASK": "1"}, "SYCL0"),
+        ({"ONEAPI_DEVICE_SELECTOR": "level_zero:0;level_zero:1"}, "SYCL0,SYCL1"),
+        ({"ONEAPI_DEVICE_SELECTOR": "level_zero:*"}, "SYCL0,SYCL1"),
+    ],
+)
+def test_intel_cards_can_be_hidden(environment, devices):
+    state = bare() | {"hardware": boards.hardware("intel-oneapi", boards.pci("0000:04:00.0", "0x8086", "xe"))}
+    assert flags(plan({"llama_env": environment}, idle(state)))["--device"] == devices
+
+
+@pytest.mark.parametrize("number", "01")
+def test_a_number_that_may_be_an_integrated_gpus_gets_a_warning(number):
+    gpus = boards.amd_gpu(0, 100306, 1, apu=True) | boards.amd_gpu(1, 110000, 24)
+    gpus["sys/bus/pci/devices/0000:11:00.0/hwmon/hwmon3/in1_label"] = None
+    state = bare() | {"hardware": boards.hardware("amd-rocm", gpus)}
+    planned = plan({"llama_env": {"HIP_VISIBLE_DEVICES": number}}, idle(state))
+    assert (planned.problems, flags(planned)["--device"]) == ([], "ROCm0")
+    assert "HIP_VISIBLE_DEVICES beside an integrated GPU" in planned.warnings[0]
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {"llama_args": "-ot exps=CUDA0", "llama_gpu_layers": 4},
+        {"llama_args": "-ot token_embd=CUDA0"},
+        {"llama_args": "-ot ^output.weight=CPU"},
+        {"llama_args": "-ot blk.[[:digit:]]+.ffn_up_exps=CPU"},
+    ],
+)
+def test_an_override_that_is_not_followed_gets_a_warning(header, variables):
+    (warning,) = plan(variables, node(8192), resolution(header(EXPERTS))).warnings
+    assert "does not account for --override-tensor" in warning
+
+
 def test_instances_compete_only_for_the_cards_that_they_share(header):
     def contexts(*devices):
         listed = {f"i{n}": {"port": 8080 + n, "args": f"--device {x}"} for n, x in enumerate(devices)}
@@ -142,6 +192,11 @@ def test_a_card_that_is_not_there_is_refused(variables, cause):
         ({"llama_args": "-md /srv/gone.gguf"}, "/srv/gone.gguf, which cannot be read"),
         ({"llama_args": "--override-kv llama.attention.head_count_kv=int:2"}, "--override-kv"),
         ({"llama_args": "--split-mode row"}, "--split-mode"),
+        ({"llama_args": "--ple /srv/extra.gguf"}, "--shard"),
+        ({"llama_unified_memory": True}, "unified memory"),
+        ({"llama_env": {"GGML_CUDA_ENABLE_UNIFIED_MEMORY": "1"}}, "unified memory"),
+        ({"llama_env": {"NVIDIA_VISIBLE_DEVICES": "1"}}, "NVIDIA_VISIBLE_DEVICES, which should be"),
+        ({"llama_env": {"CUDA_VISIBLE_DEVICES": "MIG-5b1c"}}, "the MIG slice"),
         ({"llama_args": "--cpu-moe"}, "--cpu-moe, until llama_update_model=true"),  # a pin of the first release
         ({"llama_args": "--device CUDA1"}, "--device on cards of different sizes"),
     ],
@@ -203,6 +258,7 @@ def test_an_apu_has_its_share_of_the_bios_and_then_the_main_memory(share, gibiby
         ("bert", 2, "--reranking", ("2048", "2048")),
         ("bert", 1, "--embeddings -b 1024", ("1024", "1024")),
         ("bert", 1, "--embeddings -ub 256", (None, "256")),
+        ("bert", 1, "--embeddings -ub 4096", ("4096", "4096")),
         ("llama", 1, "--embeddings", ("2048", "2048")),
         ("llama", 3, "--embeddings", (None, None)),
         ("llama", 1, "--embeddings --pooling last", (None, None)),
@@ -220,3 +276,23 @@ def test_the_buffers_of_sparse_attention_are_not_modelled():
     metadata = HEADER["metadata"] | {"attention.indexer.key_length": 128}
     (warning,) = plan({}, node(), resolution(HEADER | {"architecture": "deepseek32", "metadata": metadata})).warnings
     assert "does not account for the buffers of this model's sparse attention" in warning
+
+
+@pytest.mark.parametrize("args", ["--embeddings", "--embeddings --reranking"])
+@pytest.mark.parametrize("cards", [[], [4096]])
+def test_an_encoder_has_no_logits_however_large_its_vocabulary(args, cards):
+    def needs(vocabulary):
+        metadata = HEADER["metadata"] | {"context_length": 8192}
+        found = resolution(HEADER | {"architecture": "bert", "metadata": metadata, "vocab_size": vocabulary})
+        planned = plan({"llama_args": args, "llama_ctx_size": 8192, "llama_memory_check": False}, node(*cards), found)
+        return sum(memory(planned).values())
+
+    assert needs(250_000) - needs(30_000) < 128 * MIB  # the tokenizer alone. Logits would take 6.7 GiB
+
+
+def test_every_draft_head_keeps_recurrent_states_to_go_back_to():
+    def needs(kind):
+        variables = {"llama_args": f"--spec-type {kind} --spec-draft-n-max 15", "llama_ctx_size": 4096}
+        return memory(plan(variables, node(49152), resolution(HEADERS["qwen3.6-35b-mtp"])))["gpu"]
+
+    assert needs("draft-dflash") == needs("draft-eagle3") > needs("ngram-simple") + 800 * MIB
