@@ -15,6 +15,7 @@ UNITS = Path("/etc/systemd/system")
 UNIT_TEMPLATE = "llamafleet@.service"
 AGENTS = Path("/usr/local/lib/llamafleet")  # each version of the agent that is in use
 AGENT = Path("/usr/local/sbin/llamafleet")  # a proven one, for the watchdog, the tuning and the gateway
+NEEDRESTART = Path("/etc/needrestart/conf.d/llamafleet.conf")
 MOUNTS = STATE / "mounts.json"  # the disk that each data folder is on
 RESERVED = STATE / "reserved"  # an empty file for each engine or model that is kept for a later run
 

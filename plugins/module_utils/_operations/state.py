@@ -43,7 +43,7 @@ def read_state(request: ReadRequest, secrets: JobSecrets) -> NodeState:
         "agents": agents.read_agents(),
         "packages": " ".join(installed_packages()),
         "groups": _account_groups(),
-        "unsafe_folders": [str(each) for each in _folders(data) if not _belongs_to_root(each)],
+        "unsafe_folders": [str(each) for each in _folders(data) if _needs_setting_up(each, data)],
         "foreign_folders": [str(each) for each in _folders(data)[1:] if _is_someone_elses(each)],
         "installed": {path: files.checksum_of(Path(path)) for path in request["installed"]},
         "docker": docker.status(any(gpu["vendor"] == "nvidia" for gpu in hardware["gpus"]))
@@ -166,6 +166,11 @@ def _account_groups() -> list[str] | None:
 
 def _folders(data: DataDir) -> list[Path]:
     return list(dict.fromkeys([layout.STATE, data.engines, data.models, data.cache]))
+
+
+def _needs_setting_up(folder: Path, data: DataDir) -> bool:
+    """Jobs create what is missing. Only the cache must be there before, for a copy from the controller."""
+    return not _belongs_to_root(folder) and (folder == data.cache or folder.exists())
 
 
 def _belongs_to_root(folder: Path) -> bool:

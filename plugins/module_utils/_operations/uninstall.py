@@ -19,7 +19,6 @@ from .._system.process import attempt, run
 from . import tuning
 
 Step = Tuple[str, Callable[[], object]]
-_NEEDRESTART = Path("/etc/needrestart/conf.d/llamafleet.conf")
 _UNITS = (
     layout.UNIT_TEMPLATE,
     "llamafleet-watchdog@.service",
@@ -74,7 +73,7 @@ def _steps(folders: list[DataDir], models: list[Path], keep_pins: bool) -> Itera
         layout.RESERVED,
         layout.AGENTS,
         layout.AGENT,
-        _NEEDRESTART,
+        layout.NEEDRESTART,
     ]
     for path in filter(Path.exists, paths if keep_pins else [*paths, layout.STATE / "pins"]):
         yield step(f"{path}", files.remove, path)
@@ -98,6 +97,6 @@ def _remove_account() -> None:
 
 def _remove_empty_folders(folders: list[DataDir]) -> None:
     ours = [path for data in folders for path in (data.engines, data.models, data.cache, data.path)]
-    for path in [layout.STATE / "instances", *ours, layout.STATE, *list(_NEEDRESTART.parents)[:2]]:
+    for path in [layout.STATE / "instances", *ours, layout.STATE, *list(layout.NEEDRESTART.parents)[:2]]:
         with contextlib.suppress(OSError):  # it holds models or the user's files, or is a mount point
             path.rmdir()

@@ -16,6 +16,11 @@ from .._base.layout import Instance
 from .._contracts.state import AgentState, agent_name
 from .release import Release
 
+_NO_RESTARTS = """\
+# Managed by llamafleet.llamacpp. A restart outside a rollout would cut requests, or end a compile.
+$nrconf{override_rc}->{qr(^llamafleet)} = 0;
+"""
+
 
 def read_agents() -> AgentState:
     stored = [path.name for path in layout.AGENTS.glob("agent-*") if _name_of(path) == path.name]
@@ -46,6 +51,7 @@ def adopt_shared() -> None:
 
 def become_shared() -> None:
     adopt_shared()
+    files.write(layout.NEEDRESTART, _NO_RESTARTS)
     _copy(running(), layout.AGENT)
 
 

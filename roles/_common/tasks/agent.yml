@@ -12,18 +12,7 @@
   diff: false
   when: _common_agent.missing
 
-- name: Keep needrestart from restarting servers and jobs
-  ansible.builtin.copy:
-    src: llamafleet.conf
-    dest: /etc/needrestart/conf.d/
-    owner: root
-    group: root
-    mode: "0644"
-    directory_mode: "0755"
-  become: true
-  when: _common_agent.missing
-
-- name: Install the agent in /usr/local/sbin
+- name: Install the agent in /usr/local/sbin, and keep needrestart from restarting its units
   ansible.builtin.command:
     argv: ["{{ _common_agent.path }}", share]
   become: true

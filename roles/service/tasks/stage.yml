@@ -16,13 +16,14 @@
     - name: Make systemd read the unit files  # noqa: no-handler (the tasks that follow need it now)
       ansible.builtin.systemd_service:
         daemon_reload: true
-      when: _service_unit_files is changed
+      when: _service_unit_files is changed and _llama_plan.work.units.enable | length == 0
 
     - name: Enable the instances, so that they start at boot
       ansible.builtin.systemd_service:
         name: "{{ item }}"
         enabled: true
         masked: false
+        daemon_reload: "{{ _service_unit_files is changed }}"
       loop: "{{ _llama_plan.work.units.enable }}"
 
 - name: Write the releases, and check their command lines against the engine
