@@ -11,7 +11,7 @@ from lab.fleet import Node
 
 # The high-water mark only grows, so the last reading before the job ends is its peak.
 WATCH = """while sleep 0.5; do
-    for job in $(pgrep -f 'llamafleet jo[b] model'); do grep VmHWM /proc/$job/status; done
+    for job in $(pgrep -f 'llamafleet/agent-.* jo[b] model'); do grep VmHWM /proc/$job/status; done
 done"""
 
 
