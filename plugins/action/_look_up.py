@@ -8,7 +8,7 @@ from typing import cast
 from ..module_utils._base.errors import FleetError, OutOfReachError
 from ..module_utils._contracts.jobs import LookUpRequest
 from ..module_utils._contracts.model import ModelAccess, Pin, Resolution
-from ..plugin_utils._ansible import hand_in, scratch
+from ..plugin_utils._ansible import scratch
 from ..plugin_utils._ansible.action import FleetAction, Result
 from ..plugin_utils._ansible.run import LATEST, NODES, PROGRESS, ROLLOUTS, STOCKS, unplanned_nodes
 from ..plugin_utils._ansible.variables import plain
@@ -46,6 +46,8 @@ class ActionModule(FleetAction):
                 request = LookUpRequest(instance=server.name, sha256=sha256)
                 return cast(Resolution, self.call("_resolve", request, {"models": {server.name: access}}))
             except OutOfReachError as out_of_reach:
+                from ..plugin_utils._ansible import hand_in  # slow to import, and Ansible loads this file in every run
+
                 try:
                     return scratch.once(key, lambda: hand_in.resolve(access, sha256, self.inventory_dir))
                 except FleetError as error:

@@ -142,7 +142,7 @@ metadata:
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._base.errors import FleetError
-from ..module_utils._base.http import redact
+from ..module_utils._base.urls import redact
 from ..module_utils._gguf.kv_cache import CACHE_TYPES
 from ..module_utils._models.info import gguf_info
 

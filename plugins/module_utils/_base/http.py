@@ -15,6 +15,7 @@ from typing import Any, Callable, Mapping, TypeVar
 from urllib.parse import quote, unquote_to_bytes, urljoin, urlsplit, urlunsplit
 
 from .errors import FleetError, OutOfReachError
+from .urls import is_http_url, origin_of, redact
 
 CONNECT_TIMEOUT = 4.0  # seconds for one address of a host
 CONNECT_ADDRESSES = 3
@@ -23,7 +24,6 @@ MAX_REDIRECTS = 10
 LOOKUP_RETRY_DELAYS = (0.5, 2.0)
 MAX_LOOKUP_WAIT = 5.0  # for a rate limit to end
 
-_DEFAULT_PORTS = {"http": 80, "https": 443}
 _REDIRECTS = (301, 302, 303, 307, 308)
 _T = TypeVar("_T")
 
@@ -97,21 +97,6 @@ class Response:
         self._raw.close()
 
 
-def is_http_url(url: str) -> bool:
-    try:
-        return bool(_origin(url)[1])
-    except (KeyError, ValueError):
-        return False
-
-
-def redact(url: str) -> str:
-    """The URL without its user, password, query and fragment."""
-    if not is_http_url(url):
-        return "an invalid URL"  # any part of it could be the secret
-    parts = urlsplit(url)
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
-
-
 def get(
     url: str, token: str | None = None, headers: Mapping[str, str] | None = None, timeout: float | None = None
 ) -> Response:
@@ -121,7 +106,7 @@ def get(
     credentials = _credentials(url, token)
     target = url
     for _hop in range(MAX_REDIRECTS + 1):
-        allowed = credentials if _origin(target) == _origin(url) else {}
+        allowed = credentials if origin_of(target) == origin_of(url) else {}
         raw = _send(target, {**(headers or {}), **allowed}, timeout or ANSWER_TIMEOUT)
         if raw.status in (200, 206):
             return Response(url, raw)
@@ -152,12 +137,6 @@ def rate_limit_advice(token: str | None) -> str:
     if token:
         return "On the Hub, all who use the account of llama_hf_token share its limit."
     return "On the Hub, a token in llama_hf_token raises the limit."
-
-
-def _origin(url: str) -> tuple[str, str | None, int]:
-    parts = urlsplit(url)
-    default_port = _DEFAULT_PORTS[parts.scheme]
-    return parts.scheme, parts.hostname, parts.port or default_port
 
 
 def _credentials(url: str, token: str | None) -> dict[str, str]:

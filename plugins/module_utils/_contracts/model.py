@@ -8,7 +8,7 @@ from typing import Literal, TypedDict, Union
 
 from .._base import files, layout
 from .._base.errors import OutOfReachError
-from .._base.http import redact
+from .._base.urls import redact
 from .._gguf.header import Header
 
 DEFAULT_REVISION = "main"

@@ -8,7 +8,7 @@ from typing import Literal, TypedDict, Union, cast
 
 from .._base import store
 from .._base.files import digest
-from .._base.http import redact
+from .._base.urls import redact
 
 
 class Toolchain(TypedDict):

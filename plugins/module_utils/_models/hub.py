@@ -12,6 +12,7 @@ from urllib.parse import quote, urlsplit
 from .._base import http
 from .._base.errors import FleetError
 from .._base.sizes import MIB
+from .._base.urls import is_http_url, redact
 from .._contracts.model import DEFAULT_REVISION
 from .._gguf.names import listing
 
@@ -30,7 +31,7 @@ def file_url(endpoint: str, repo: str, commit: str, path: str) -> str:
 
 class Hub:
     def __init__(self, endpoint: str, token: str | None) -> None:
-        if not http.is_http_url(endpoint):
+        if not is_http_url(endpoint):
             raise FleetError("llama_hf_endpoint is not an http(s) URL. Write it like https://huggingface.co.")
         self.endpoint = endpoint.rstrip("/")
         self.token = token
@@ -68,7 +69,7 @@ class Hub:
         fix = "check that llama_hf_token is valid and may read it" if self.token else "set llama_hf_token"
         return FleetError(
             f"{repo} is gated or private (HTTP {error.status}). "
-            f"Get access at {http.redact(self.endpoint)}/{repo}, and {fix}."
+            f"Get access at {redact(self.endpoint)}/{repo}, and {fix}."
         )
 
     def rate_limited(self, error: http.RateLimitError) -> FleetError:
@@ -97,7 +98,7 @@ class Hub:
 
     def _not_a_hub(self) -> FleetError:
         return FleetError(
-            f"{http.redact(self.endpoint)} does not answer as a Hugging Face Hub does. "
+            f"{redact(self.endpoint)} does not answer as a Hugging Face Hub does. "
             "Check llama_hf_endpoint, and whether a proxy or a login page answers instead."
         )
 
@@ -113,7 +114,7 @@ class Hub:
         # The Hub does not tell an unauthorized client whether a repository is private or missing.
         nearest = self._nearest(repo)
         return FleetError(
-            f"{http.redact(self.endpoint)} has no repository {repo}, or it is private (HTTP {error.status}). "
+            f"{redact(self.endpoint)} has no repository {repo}, or it is private (HTTP {error.status}). "
             + (f"Similar repositories: {listing(nearest)}. " if nearest else "")
             + "Check the name; for a private repository, "
             + ("check that llama_hf_token is valid and may read it." if self.token else "set llama_hf_token.")

@@ -14,6 +14,7 @@ from typing import Callable, Iterator
 from .._base import http
 from .._base.errors import FleetError, NoSpaceError
 from .._base.sizes import GIB, MIB, human_size
+from .._base.urls import redact
 from .._contracts.jobs import OnProgress
 from .._gguf.header import SNIFF_BYTES, GgufError, check_magic, is_web_page
 from .headers import read_local
@@ -91,7 +92,7 @@ class _Transfer:
         rate: int,
         neighbour: bool,
     ) -> None:
-        self.label = origin if origin.startswith("/") else http.redact(origin)
+        self.label = origin if origin.startswith("/") else redact(origin)
         self.done = 0
         self._origin = origin
         self._partial = partial

@@ -12,6 +12,7 @@ from typing import BinaryIO
 from .._base import http
 from .._base.errors import FleetError
 from .._base.sizes import MIB
+from .._base.urls import redact
 from .._gguf.header import Gguf, GgufError, read_gguf
 
 FIRST_RANGE = MIB
@@ -36,7 +37,7 @@ def read_remote(url: str, token: str | None) -> tuple[Gguf, int | None]:
 
     def attempt() -> tuple[Gguf, int | None]:
         with closing(_RangeStream(url, token)) as stream:
-            return read_gguf(stream, http.redact(url), stream.size), stream.size
+            return read_gguf(stream, redact(url), stream.size), stream.size
 
     return http.retried(attempt)
 
@@ -44,7 +45,7 @@ def read_remote(url: str, token: str | None) -> tuple[Gguf, int | None]:
 def write_skeleton(url: str, token: str | None, size: int, path: Path) -> None:
     """A sparse file with the header and the length of the one on the server."""
     with closing(_RangeStream(url, token)) as stream, path.open("wb") as file:
-        read_gguf(_Copying(stream, file), http.redact(url), size)
+        read_gguf(_Copying(stream, file), redact(url), size)
         file.truncate(size)
 
 
@@ -73,7 +74,7 @@ class _RangeStream:
     def read(self, size: int) -> bytes:
         if time.monotonic() > self._deadline:
             raise FleetError(
-                f"{http.redact(self._url)} did not send a GGUF header within {HEADER_TIMEOUT:.0f} s. "
+                f"{redact(self._url)} did not send a GGUF header within {HEADER_TIMEOUT:.0f} s. "
                 "Use a faster server, or copy the file to the node and give its path."
             )
         data = self._response.read_some(size)
@@ -95,9 +96,9 @@ class _RangeStream:
             )
         except http.RefusedError as error:
             if error.status == 416:
-                raise GgufError(f"{http.redact(self._url)} is truncated: it ends inside its GGUF header.") from None
+                raise GgufError(f"{redact(self._url)} is truncated: it ends inside its GGUF header.") from None
             raise
         if response.offset != self._position:
             response.close()
-            raise http.TransientError(f"{http.redact(self._url)} sent a different byte range than was requested.")
+            raise http.TransientError(f"{redact(self._url)} sent a different byte range than was requested.")
         return response

@@ -7,7 +7,7 @@ import re
 from urllib.parse import SplitResult, parse_qs, quote, unquote, urlsplit
 
 from ...module_utils._base.errors import FleetError
-from ...module_utils._base.http import is_http_url, redact
+from ...module_utils._base.urls import is_http_url, redact
 from ...module_utils._contracts.model import (
     DEFAULT_REVISION,
     HubSource,

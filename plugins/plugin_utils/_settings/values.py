@@ -11,8 +11,8 @@ import re
 import shlex
 from typing import Any, Callable
 
-from ...module_utils._base.http import is_http_url
 from ...module_utils._base.layout import is_hidden
+from ...module_utils._base.urls import is_http_url
 from ...module_utils._contracts.model import is_path
 
 MAX_CONTEXT = 16 * 1024**2

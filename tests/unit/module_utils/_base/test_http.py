@@ -153,15 +153,3 @@ def test_a_malformed_token_is_refused_without_being_shown(server):
     with pytest.raises(FleetError, match="llama_hf_token") as caught:
         body(server.url, "secret\nmore")
     assert "secret" not in str(caught.value)
-
-
-@pytest.mark.parametrize(
-    ("url", "shown"),
-    [
-        ("https://me:p@ss@host:8443/a.gguf?sig=1#x", "https://host:8443/a.gguf"),
-        ("http://[::1]:80/a", "http://[::1]:80/a"),
-        ("https://me:pa/ss@host/a", "an invalid URL"),
-    ],
-)
-def test_redact(url, shown):
-    assert http.redact(url) == shown
