@@ -3,7 +3,7 @@
 import shutil
 
 from lab import cuda, engine, hosts, images, inventory, registry, services
-from lab.common import CACHE, FILES_URL, sha256
+from lab.common import CACHE, FILES, FILES_URL, sha256
 
 MADE_WHEN_MOUNTED = {
     engine.OLD_ENGINE: engine.old_engine_dir,
@@ -18,13 +18,10 @@ def up(*wanted):
     services.start()
     archive = engine.engine_archive()
     services.share(archive)
-    arm64 = {}
     if any(host.vm for host in wanted):
-        cross = engine.arm64_archive()
-        services.share(cross)
-        arm64 = {"lab_arm64_url": f"{FILES_URL}/{cross.name}", "lab_arm64_sha256": sha256(cross)}
+        services.share(engine.arm64_archive())
+        (FILES / "arm64.sha256").write_text(sha256(engine.arm64_archive()))
     inventory.write(
-        **arm64,
         lab_archive_url=f"{FILES_URL}/{archive.name}",
         lab_archive_sha256=sha256(archive),
         lab_engine_dir=str(engine.engine_dir()),
