@@ -4,7 +4,7 @@ llama_nodes:
     lab-vm:
       lab_vm: true
   vars:
-    llama_archive_url: "{{ lab_hub }}/files/arm64.tar.gz"
+    llama_archive_url: "{{ lab_files }}/arm64.tar.gz"
     llama_archive_sha256: "{{ lookup('ansible.builtin.file', lab_cache ~ '/files/arm64.sha256') }}"
     llama_alias: tiny
     llama_ctx_size: 512
