@@ -11,7 +11,7 @@ from lab import tiny
 from lab.common import sha256
 from lab.fleet import Node, project_with_hook
 
-VM = "lab-vm"
+VM, SEEDS = "lab-vm", range(5)
 # A stage has begun when what its pattern matches has changed. The cut comes at most this many seconds later.
 STAGES = {
     "download": ("/var/lib/llamafleet/fleet-cache/*.partial*", 5),
@@ -30,7 +30,7 @@ while matches() == before:
 
 
 @pytest.mark.parametrize("stage", STAGES)
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", SEEDS)
 def test_a_power_cut(fleet, tmp_path, seed, stage):
     node, (pattern, seconds) = Node(VM), STAGES[stage]
     old, new = node.model, f"{stage}-{seed}"
@@ -38,8 +38,9 @@ def test_a_power_cut(fleet, tmp_path, seed, stage):
     file.parent.mkdir()
     tiny.write_model(file, "F16", seed=list(new.encode()))
     lab.control.publish(model, file.parent)
-    project = project_with_hook(tmp_path / "collection", "clean", f"_ = {new!r}")  # a new agent comes with the change
-    change = {"model": model, "alias": new, "project": project}
+    change = {"model": model, "alias": new}
+    if seed == SEEDS[-1]:  # a new agent comes with the change
+        change["project"] = project_with_hook(tmp_path / "collection", "clean", f"_ = {new!r}")
     pattern = pattern.format(previous=node.sh(f"basename $(readlink {node.home}/previous)"))
     if stage == "download":
         lab.control.fault("*/fresh-F16.gguf", rate=file.stat().st_size // 5)
@@ -51,6 +52,7 @@ def test_a_power_cut(fleet, tmp_path, seed, stage):
     except lab.LabError:
         pytest.fail(f"The run did not reach its {stage}:\n{running.kill().output[-3000:]}")
     lab.power_cut(VM, meanwhile=running.kill)
+    lab.control.reset()
 
     node.wait_until_it_answers(timeout=240)
     assert node.model in {"download": {old}, "staging": {old}, "switch": {old, new}, "prune": {new}}[stage]
