@@ -125,6 +125,8 @@ def failures():
         "amd": "On an AMD GPU",
         "docker": "In Docker",
         "jetson_image": "In Docker on a Jetson",
+        "archive": "With an archive",
+        "existing": "With an existing build",
         "args": "With flags",
         "env": "With variables",
     }

@@ -10,6 +10,7 @@ from ansible.errors import AnsibleError
 from ..module_utils._base.errors import FleetError, OutOfReachError
 from ..module_utils._base.files import digest
 from ..module_utils._contracts.jobs import Offer, OfferRequest, Ticket
+from ..module_utils._contracts.model import is_path
 from ..plugin_utils._ansible import hand_in, scratch
 from ..plugin_utils._ansible.action import ModuleCrashError, Result
 from ..plugin_utils._ansible.job_action import JobAction
@@ -63,9 +64,8 @@ class ActionModule(JobAction):
         return digest([stocks, sorted(live), cut_off]), rounds.assign(stocks, live, kind)
 
     def _pack(self, want: Want, out_of_reach: str) -> list[dict[str, str]]:
-        self.say(
-            f"copying {want['label']} from the controller, as this node cannot fetch it. {out_of_reach.splitlines()[0]}"
-        )
+        why = "" if is_path(want["label"]) else f", as this node cannot fetch it. {out_of_reach.splitlines()[0]}"
+        self.say(f"copying {want['label']} from the controller{why}")
         access = for_job(want["kind"], NODES[self.host].settings)
         try:
             parcel = hand_in.pack(want, access, self.inventory_dir, self._say_if_new)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
-# What is true of a server: which GPU it has, whether it runs in Docker, and whether it was given flags or variables.
-Trait = Literal["gpu", "nvidia", "jetson", "amd", "docker", "jetson_image", "args", "env"]
+# What is true of a server: which GPU and kind of engine it has, and whether it was given flags or variables.
+Trait = Literal["gpu", "nvidia", "jetson", "amd", "docker", "jetson_image", "archive", "existing", "args", "env"]
 
 
 class Failure(NamedTuple):
@@ -19,6 +19,11 @@ class Failure(NamedTuple):
 
 _CHECK_ARGS: tuple[Trait, str] = ("args", "Check llama_args against the lines above")
 _OTHER_IMAGE: tuple[Trait, str] = ("docker", "Choose another llama_image, or set llama_runtime=native")
+_NEWER_ENGINE: tuple[tuple[Trait, str], ...] = (
+    ("docker", "If you have set llama_image, name a newer one there"),
+    ("archive", "If you have set llama_archive_url, name a newer archive there, with its llama_archive_sha256"),
+    ("existing", "To keep llama_engine=existing, update the build at llama_engine_path instead"),
+)
 _LESS_MEMORY = "Lower llama_ctx_size or llama_parallel, choose a smaller quant, or stop other programs"
 
 # The first match wins, so a cause stands before the vaguer lines that follow it in a log.
@@ -225,6 +230,18 @@ FAILURES = [
         "Run site.yml, which pulls the same digest again",
     ),
     Failure(
+        "failed to load draft model",
+        r"failed to load draft model",
+        "The engine cannot load the draft model",
+        "Correct --model-draft in llama_args, or remove it. A newer draft model may need a newer llama_version",
+    ),
+    Failure(
+        "failed to load lora adapter",
+        r"failed to (load|apply) lora adapter",
+        "The file is no adapter, or was made for another model",
+        "Correct --lora or --lora-scaled in llama_args",
+    ),
+    Failure(
         "data is not within the file bounds, model is corrupted or incomplete",
         r"not within the file bounds|invalid magic|failed to read (magic|tensor)|failed to open GGUF",
         "A model file is damaged or missing",
@@ -235,14 +252,16 @@ FAILURES = [
         "unknown model architecture: 'gemma5'",
         r"(unknown|unsupported) (model architecture|pre-tokenizer|projector type)|has invalid ggml type",
         "The engine is older than this model",
-        "Set a newer llama_version or llama_image",
+        "Set a newer llama_version",
+        _NEWER_ENGINE,
     ),
     Failure(
         "missing tensor 'blk.1.attn_k.weight'",
         r"missing tensor|tensor '\S+' (not found|has wrong shape)|wrong number of tensors|key not found in model"
         r"|key \S+ has wrong (type|array length)",
         "The file does not hold what this engine expects. It is newer than the engine, or was made for another program",
-        "Set a newer llama_version or llama_image, or another conversion in llama_model",
+        "Set a newer llama_version, or another conversion in llama_model",
+        _NEWER_ENGINE,
     ),
     Failure(
         "failed to load multimodal model",

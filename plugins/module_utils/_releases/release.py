@@ -213,6 +213,8 @@ def _traits(spec: Spec, environment: dict[str, str]) -> list[Trait]:
         "amd": kinds & {"ROCm", "Vulkan"} and Path("/sys/module/amdgpu").exists(),
         "docker": docker,
         "jetson_image": jetson and docker,
+        "archive": spec["engine"]["kind"] == "archive",
+        "existing": spec["engine"]["kind"] == "existing",
         "args": dict(spec["flags"]).keys() - PLANNED_FLAGS,
         "env": environment,
     }

@@ -87,8 +87,9 @@ def draft_file(flags: Flags) -> str | None:
 
 
 def adapter_files(flags: Flags) -> list[str]:
-    scaled = [re.sub(r":[-0-9.]+$", "", each) for each in items(flags, "--lora-scaled")]
-    return [*items(flags, "--lora"), *scaled]
+    # A scale follows its file after a colon, or in older builds as a word of its own.
+    scaled = [re.sub(r"(^|:)[-0-9.]+$", "", each) for each in items(flags, "--lora-scaled")]
+    return [*items(flags, "--lora"), *filter(None, scaled)]
 
 
 def gguf_files(flags: Flags) -> list[str]:

@@ -104,6 +104,9 @@ ABORT = "x.service: Main process exited, code=killed, status=6/ABRT"
             "newer",
             "fit",
         ),
+        ("0.1 E missing tensor\n0.2 E failed to load draft model", "draft", "--model-draft", "llama_model"),
+        ("0.1 E failed to load lora adapter 'a.gguf'", "a.gguf", "--lora", "unknown"),
+        ("0.1 E unknown model architecture: 'gemma9'", "gemma9", "llama_version", "llama_image"),
         ("invalid device: Vulkan0", "Vulkan0", "does not find the GPU", "nvidia-smi"),
         (
             "E error loading model: missing tensor 'blk.1.attn_k.weight'\nE failed to load model",
@@ -125,6 +128,7 @@ def test_a_tip_is_for_the_servers_that_it_suits():
     assert "amdgpu.lockup_timeout" in explain("ErrorDeviceLost", ["gpu", "amd"])
     assert "llama_image" in explain("no kernel image is available", ["gpu", "nvidia", "docker"])
     assert "image" not in explain("CUBLAS_STATUS_NOT_SUPPORTED", ["gpu", "nvidia", "jetson"])
+    assert "llama_archive_url" in explain("unknown model architecture", ["archive"])
     assert "Orin" not in explain("[stuck]", ["gpu", "nvidia"])
 
 

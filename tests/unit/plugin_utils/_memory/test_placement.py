@@ -233,10 +233,11 @@ def test_a_draft_model_that_does_not_fit_is_refused(header):
     assert "2.1 GiB for weights, with the draft model" in problem
 
 
-def test_adapters_count_as_weights():
+@pytest.mark.parametrize("scale", [":0.5", " 0.5"])
+def test_adapters_count_as_weights(scale):
     state = node()
     state["instances"]["default"]["headers"] = {f"/srv/{x}.gguf": HEADER | {"tensor_bytes": 50 * MIB} for x in "ab"}
-    adapters = "--lora /srv/a.gguf --lora-scaled /srv/b.gguf:0.5"
+    adapters = f"--lora /srv/a.gguf --lora-scaled /srv/b.gguf{scale}"
     alone, adapted = (memory(plan({"llama_ctx_size": 4096, "llama_args": x}, state))["main"] for x in ("", adapters))
     assert adapted - alone == 100 * MIB
 
