@@ -3,6 +3,7 @@ llama_nodes:
   hosts:
     lab-vm:
       lab_vm: true
+      lab_memory: 3g  # the emulator needs as much again as its guest
   vars:
     llama_archive_url: "{{ lab_files }}/arm64.tar.gz"
     llama_archive_sha256: "{{ lookup('ansible.builtin.file', lab_cache ~ '/files/arm64.sha256') }}"

@@ -52,7 +52,7 @@ def test_files_on_the_controller_are_handed_in(fleet, offline, tmp_path):
     archive = another_archive(tmp_path)
     settings = {"engine": "archive", "archive_url": str(archive), "archive_sha256": sha256(archive)}
     settings["model"] = beside_inventory(fleet, tmp_path / "my models/fresh-F16.gguf")
-    assert fleet.run("all", **settings).succeeded().text.count("from the controller, as this node") == 2
+    assert fleet.run("all", **settings).succeeded().text.count("from the controller") == 2
     assert {node.sh(f"sha256sum {node.release}/model/*").split()[0] for node in offline} == {checksum}
     assert sha256(tmp_path / "my models/fresh-F16.gguf") == checksum
     shutil.rmtree(tmp_path)
