@@ -8,7 +8,7 @@ import pytest
 
 import lab
 from lab import tiny
-from lab.common import sha256
+from lab.common import sha256, wait_until
 from lab.fleet import Node, project_with_hook
 
 VM, SEEDS = "lab-vm", range(5)
@@ -25,7 +25,7 @@ def matches():
     return set(map(os.path.realpath, glob.glob(sys.argv[1], include_hidden=True)))
 before = matches()
 while matches() == before:
-    time.sleep(0.05)
+    time.sleep(float(sys.argv[2]) / 10)
 """
 
 
@@ -47,14 +47,15 @@ def test_a_power_cut(fleet, tmp_path, seed, stage):
 
     running = fleet.start(VM, **change)
     try:
-        node.sh(shlex.join(["timeout", "600", "python3", "-c", WAIT_FOR_CHANGE, pattern]))
+        node.sh(shlex.join(["timeout", "600", "python3", "-c", WAIT_FOR_CHANGE, pattern, str(min(seconds, 3))]))
         time.sleep(random.Random(new).uniform(0, seconds))
     except lab.LabError:
         pytest.fail(f"The run did not reach its {stage}:\n{running.kill().output[-3000:]}")
     lab.power_cut(VM, meanwhile=running.kill)
     lab.control.reset()
 
-    node.wait_until_it_answers(timeout=240)
+    wait_until(node.answers, "the node to answer", 240)  # without SSH, whose logins would slow the boot
+    node.wait_until_it_answers()
     assert node.model in {"download": {old}, "staging": {old}, "switch": {old, new}, "prune": {new}}[stage]
     fleet.run(VM, **change).succeeded()
     assert node.model == new
