@@ -22,6 +22,7 @@ from .process import attempt, last_lines, run
 Work = Callable[[Any, JobSecrets, Report], Outcome]  # each kind of job has its own type of request
 
 KEPT_SECONDS = 86400  # the outcome has been read long before this
+ASK_SYSTEMD_SECONDS = 3  # only a killed job leaves no outcome, and asking takes CPU from the job
 _INHERITED = re.compile(r"(https?|all|no)_proxy|SSL_CERT_(FILE|DIR)", re.IGNORECASE)
 _PROPERTIES = {
     "engine": ["Nice=10", "OOMScoreAdjust=800"],  # a running server has priority over a compile
@@ -72,10 +73,11 @@ class Job:
 
     def wait(self, seconds: float, seen: str | None = None) -> JobStatus:
         """The job's outcome, or else its progress, once that is not `seen` or `seconds` have passed."""
-        started = time.monotonic()
+        started = ask_at = time.monotonic()
         while True:
             with files.lock(f"job-{self.name}"):
-                running = self._is_running()
+                if time.monotonic() >= ask_at:
+                    running, ask_at = self._is_running(), time.monotonic() + ASK_SYSTEMD_SECONDS
                 outcome = files.load(self._outcome)
             if outcome is not None:
                 return JobStatus(progress=None, outcome=outcome)
