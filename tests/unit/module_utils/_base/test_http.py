@@ -6,6 +6,7 @@ import pytest
 
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base import http
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.errors import FleetError
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.urls import origin_of
 from unit.module_utils.model_fakes import FileServer, Reply, dead_url, running
 
 
@@ -51,8 +52,8 @@ def test_another_name_for_the_host_is_another_origin(server):
 
 
 def test_another_scheme_is_another_origin():
-    assert http._origin("https://host/a") == http._origin("https://HOST:443/b")
-    assert http._origin("https://host/a") != http._origin("http://host:443/a")
+    assert origin_of("https://host/a") == http._origin("https://HOST:443/b")
+    assert origin_of("https://host/a") != http._origin("http://host:443/a")
 
 
 def test_redirects_are_bounded(server):
