@@ -40,6 +40,10 @@ class DataDir:
         self.models = self.path / "models"
         self.cache = self.path / "fleet-cache"  # we own all its files, so the name must not match a user's folder
 
+    def create(self) -> None:
+        for folder in (self.engines, self.models):
+            folder.mkdir(parents=True, exist_ok=True)
+
     def folder_for(self, kind: str) -> Path:
         return self.engines if kind == "engine" else self.models
 

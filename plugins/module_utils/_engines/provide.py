@@ -24,6 +24,7 @@ from .existing import adopt
 
 def provide_engines(request: SupplyRequest, secrets: JobSecrets, report: Report) -> Outcome:
     data, limits = DataDir(request["data_dir"]), request.get("limits", {})
+    data.create()
     entries = [data.engines / engine_name(order["recipe"]) for order in request["engines"]]
     for entry in entries if request.get("reserve") else []:
         store.reserve(entry)

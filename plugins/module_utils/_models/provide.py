@@ -20,6 +20,7 @@ Fetch = Callable[[File, Path], str]
 
 def provide_models(request: SupplyRequest, secrets: JobSecrets, report: Report) -> Outcome:
     data, rate = DataDir(request["data_dir"]), request.get("limits", {}).get("rate", 0)
+    data.create()
     if request.get("only_verify"):
         for file in (file for order in request["models"] for file in order["pin"]["resolution"]["files"]):
             report(f"verifying {file['name']}")

@@ -52,8 +52,8 @@ def test_another_name_for_the_host_is_another_origin(server):
 
 
 def test_another_scheme_is_another_origin():
-    assert origin_of("https://host/a") == http._origin("https://HOST:443/b")
-    assert origin_of("https://host/a") != http._origin("http://host:443/a")
+    assert origin_of("https://host/a") == origin_of("https://HOST:443/b")
+    assert origin_of("https://host/a") != origin_of("http://host:443/a")
 
 
 def test_redirects_are_bounded(server):
