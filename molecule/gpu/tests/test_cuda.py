@@ -16,7 +16,7 @@ def with_cuda(version):
 
 
 def test_an_orin_build_ends_with_orin_code_and_never_serves_from_the_cpu(fleet):
-    node = with_cuda("13.0")
+    node = with_cuda("12.6")  # as in JetPack 6
     run = fleet.run(node.name).failed("invalid device: CUDA0", "The node has no NVIDIA driver")
     assert "compiling, " in run.text
     engine = node.sh("ls -d /var/lib/llamafleet/engines/source-*")
@@ -28,9 +28,9 @@ def test_an_orin_build_ends_with_orin_code_and_never_serves_from_the_cpu(fleet):
     print(json.loads(node.sh(f"cat {engine}/manifest.json"))["build"])
 
 
-@pytest.mark.parametrize(("version", "architecture"), [("12.6", "87-real"), ("13.0", "110"), ("13.0", "121a-real")])
-def test_the_builds_for_jetpack_6_thor_and_spark_configure(fleet, version, architecture):
-    node = with_cuda(version)
+@pytest.mark.parametrize("architecture", ["87-real", "110", "121a-real"])
+def test_the_builds_for_jetpack_7_thor_and_spark_configure(fleet, architecture):
+    node = with_cuda("13.0")
     node.sh(f"rm -f {LOG}")
     running = fleet.start(node.name, cuda_architectures=architecture)
     try:
