@@ -9,7 +9,6 @@
     # A node that cannot be measured becomes a row of the report.
     - name: Measure each instance
       llamafleet.llamacpp._bench:
-        request: {}
       become: true
       register: _llama_bench
       ignore_errors: true

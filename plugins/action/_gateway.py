@@ -10,7 +10,7 @@ from ..plugin_utils._ansible.action import FleetAction, ModuleCrashError, Result
 from ..plugin_utils._ansible.run import GATEWAY_PLANS, GATEWAY_PROGRESS, GATEWAYS, NODE_PLANS, PROGRESS, outcomes
 from ..plugin_utils._fleet.rollout import gateway_failed
 from ..plugin_utils._gateway.plan import NO_ROUTES, GatewayWork, configured, work_for
-from ..plugin_utils._gateway.routes import described, proved_routes, routes_to
+from ..plugin_utils._gateway.routes import described, proved_routes
 from ..plugin_utils._plan.outcome import outcome_of
 from ..plugin_utils._settings.reader import Values
 
@@ -26,7 +26,7 @@ class ActionModule(FleetAction):
             return {"changed": False, "work": {}}
         gateway, settled = GATEWAYS[self.host], not self.variables.get("_llama_switching")
         nodes = outcomes(gateway.nodes, settled=settled)
-        routes = routes_to(nodes, self.host, GATEWAY_PLANS[self.host].kept)
+        routes = GATEWAY_PLANS[self.host].routes_after(self.host, gateway.state["routes"], nodes)
         with self.recording(GATEWAY_PROGRESS) as progress:
             progress.switched = False
             if not routes:
@@ -59,7 +59,7 @@ class ActionModule(FleetAction):
         if "agent" in work:
             result["agent"] = self.offer_agent(work["agent"])
         if "files" in work:
-            result["files"] = {name: self.offer(text.encode()) for name, text in work["files"].items()}
+            result["files"] = [{"src": self.offer(x.encode()), "dest": path} for path, x in work["files"].items()]
         return result
 
     def _prove(self, gateway: str, edition: str, routes: list[Route]) -> None:

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ..module_utils._base.errors import FleetError
+from ..module_utils._contracts.keys import key_tag
 from ..plugin_utils._ansible import scratch
 from ..plugin_utils._ansible.action import FleetAction, Result
 from ..plugin_utils._ansible.run import (
+    EXTERNALS,
     GATEWAY_PLANS,
     GATEWAY_PROGRESS,
     GATEWAYS,
@@ -22,7 +24,7 @@ from ..plugin_utils._ansible.run import (
     unplanned_nodes,
 )
 from ..plugin_utils._ansible.variables import plain
-from ..plugin_utils._fleet.plan import Fleet, gives_up_a_model, plan_fleet
+from ..plugin_utils._fleet.plan import Fleet, gives_up_a_model_or_key, plan_fleet
 from ..plugin_utils._plan.deploy import checkable
 from ..plugin_utils._plan.result import SHARES, NodePlan, Plan, Work
 from ..plugin_utils._reports.deploy import after_a_refusal
@@ -58,7 +60,7 @@ class ActionModule(FleetAction):
             if node is None or node.problems:
                 work: Result = {}
             elif self._task.check_mode:
-                work = {"check": True} if is_first and checkable(node, NODES[self.host].state) else {}
+                work = {"check": True} if is_first and node.work and checkable(node, NODES[self.host].state) else {}
             else:
                 progress.staged |= "switch" not in node.work
                 work = self._take_share(node.work, progress.taken)
@@ -77,16 +79,23 @@ class ActionModule(FleetAction):
         tried = GATEWAY_PROGRESS.of(plain(self.variables["ansible_play_hosts_all"]))
         # In a play of the user's own, the gateway may follow in a later play.
         expected = self.variables["groups"].get("llama_gateway", []) if "_llama_playbook" in self.variables else []
-        # Evaluating the settings of other hosts is slow, and matters only where a model may be moving.
-        unread = [x for x in members if x not in nodes] if any(map(gives_up_a_model, nodes.values())) else []
+        # Evaluating the settings of other hosts is slow, and matters only where a model or a key may be going.
+        unread = [x for x in members if x not in nodes] if any(map(gives_up_a_model_or_key, nodes.values())) else []
+        listed = {name: self.listed(name) for name in unread}
         plan = plan_fleet(
             Fleet(
                 nodes,
                 gateways,
+                externals=EXTERNALS.of(host for host in hosts if host not in NODE_PLANS),
                 rollback=self.variables.get("_llama_playbook") == "rollback",
                 lost_gateways=[name for name, progress in tried.items() if progress.failure or name not in hosts],
                 skipped_gateways=[name for name in plain(expected) if name not in tried],
-                unread_models={x: [each.alias for each in self.listed(x).settings.instances] for x in unread},
+                unread_models={name: [each.alias for each in x.settings.instances] for name, x in listed.items()},
+                unread_keys={
+                    name: [key_tag(key) for each in x.settings.instances for key in each.api_key]
+                    for name, x in listed.items()
+                    if not any(each.setting in ("llama_api_key", "llama_instances") for each in x.mistakes)
+                },
                 earlier_stocks=STOCKS.of(hosts),
                 earlier_outcomes=outcomes(members, settled=True),
             )
@@ -102,7 +111,8 @@ class ActionModule(FleetAction):
     def _refusal(self, plan: Plan) -> str:
         ending = "The gateway was not changed."
         if isinstance(plan, NodePlan):
-            releases = [found["release"] for found in NODES[self.host].state["instances"].values()]
+            node = NODES.get(self.host)
+            releases = [found["release"] for found in node.state["instances"].values()] if node else []
             ending = after_a_refusal(plan, any(each and "keys" in each["other_secrets"] for each in releases))
         return "\n".join([*dict.fromkeys(plan.problems), ending])
 

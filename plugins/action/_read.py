@@ -13,6 +13,7 @@ from ..module_utils._contracts.state import public_facts, read_node_state
 from ..plugin_utils._ansible.action import COLLECTION_PREFIX, FleetAction, Result
 from ..plugin_utils._ansible.certificates import read_certificates
 from ..plugin_utils._ansible.run import (
+    EXTERNALS,
     GATEWAY_PLANS,
     GATEWAY_PROGRESS,
     GATEWAYS,
@@ -30,8 +31,8 @@ from ..plugin_utils._gateway.routes import route_to
 from ..plugin_utils._plan.deploy import read_request
 from ..plugin_utils._plan.endpoints import listed_endpoint
 from ..plugin_utils._plan.outcome import Progress
-from ..plugin_utils._plan.result import Node
-from ..plugin_utils._settings.reader import GatewaySettings, Mistake, Reader, ServerSettings, Values
+from ..plugin_utils._plan.result import External, Node
+from ..plugin_utils._settings.reader import GatewaySettings, Mistake, NodeSettings, Reader, ServerSettings, Values
 from ..plugin_utils._settings.scope import ALL_ROLES, NODE_ROLES, scope_of, scope_of_tags
 from ..plugin_utils._settings.secrets import release_secrets
 from ..plugin_utils._sharing import pins
@@ -54,12 +55,17 @@ class ActionModule(FleetAction):
             _forget(self.host, GATEWAYS, GATEWAY_PLANS, GATEWAY_PROGRESS)
             GATEWAY_PROGRESS[self.host] = Progress(failure="failed")  # until it has been read
         if visit.as_node:
-            _forget(self.host, NODES, NODE_PLANS, STOCKS)
+            _forget(self.host, NODES, EXTERNALS, NODE_PLANS, STOCKS)
             PROGRESS[self.host] = Progress()
-            with self.recording(PROGRESS, "refused"):
-                node = NODES[self.host] = self._read_node(address, visit, reader)
-            facts["llama_node"] = public_facts(node.state["hardware"], node.state["instances"])
-            must_look_up = visit.scope.needs_models and bool(pins.to_look_up(node.settings, node.state))
+            gateways = self.variables["groups"].get("llama_gateway", [])
+            settings = reader.node(given, gated=bool(gateways), is_gateway=self.host in gateways)
+            if settings.is_external:
+                self._read_external(address, settings, reader)
+            else:
+                with self.recording(PROGRESS, "refused"):
+                    node = NODES[self.host] = self._read_node(address, visit, settings, reader)
+                facts["llama_node"] = public_facts(node.state["hardware"], node.state["instances"])
+                must_look_up = visit.scope.needs_models and bool(pins.to_look_up(node.settings, node.state))
         if visit.as_gateway:
             with self.recording(GATEWAY_PROGRESS, "refused") as progress:
                 GATEWAYS[self.host] = self._read_gateway(address)
@@ -94,8 +100,21 @@ class ActionModule(FleetAction):
         named = [each for each in NODE_ROLES if role in (each, None) or COLLECTION_PREFIX + each in in_play]
         return Visit(play, given, scope_of(named), as_node=True, as_gateway=False)
 
-    def _read_node(self, address: str, visit: Visit, reader: Reader) -> Node:
-        settings = reader.node(visit.given, gated=bool(self.variables["groups"].get("llama_gateway")))
+    def _read_external(self, address: str, settings: NodeSettings, reader: Reader) -> None:
+        from ..plugin_utils._ansible.external import look_at  # slow to import, and most fleets have none
+
+        with self.recording(PROGRESS, "refused"):
+            if reader.mistakes:
+                raise FleetError("\n".join(dict.fromkeys(each.message for each in reader.mistakes)))
+        with self.recording(PROGRESS, "unreachable"):
+            try:
+                seen = {x.name: look_at(address, x) for x in settings.instances if x.state != "stopped"}
+            except FleetError as error:
+                EXTERNALS[self.host] = External(address, settings, {}, trouble=str(error))
+                raise
+        EXTERNALS[self.host] = External(address, settings, seen, reader.warnings)
+
+    def _read_node(self, address: str, visit: Visit, settings: NodeSettings, reader: Reader) -> Node:
         request = read_request(settings, telemetry=self.variables.get("_llama_playbook") == "status")
         mask = secrets.token_hex()
         state = read_node_state(
@@ -108,6 +127,7 @@ class ActionModule(FleetAction):
 
     def _read_gateway(self, address: str) -> Gateway:
         given, reader = self.given()
+        given["llama_key_limits"] = given.get("llama_key_limits") or self._limits_of_nodes()
         settings, mask, playbook = reader.gateway(given), secrets.token_hex(), self.variables.get("_llama_playbook")
         reader.mistakes += self._unpaired(settings)
         in_run = set(plain(self.variables["ansible_play_hosts_all"]) if playbook else [])
@@ -133,6 +153,13 @@ class ActionModule(FleetAction):
             warnings=reader.warnings,
             certificates=read_certificates([settings.tls_cert, state["certificate"]], [address, self.host]),
         )
+
+    def _limits_of_nodes(self) -> object:
+        """People write the limits beside the keys, in a group that a gateway on its own host is not in."""
+        hostvars = self.variables["hostvars"]
+        groups = [members for members in self.variables["groups"].values() if members and self.host not in members]
+        firsts = {members[0] for members in groups}.intersection(self.members())  # evaluating all of them is slow
+        return plain(next(filter(None, (hostvars[x].get("llama_key_limits") for x in sorted(firsts))), None))
 
     def _listed_routes(self, nodes: list[str]) -> tuple[list[Route], dict[str, list[str]]]:
         """The inventory's routes to these nodes, and the keys of each."""

@@ -66,15 +66,18 @@ class ActionModule(FleetAction):
         """Write the clients' files, and return the env file if its key is that of the route shown."""
         folder = self.output_dir().absolute()
         earlier, listed, candidates = client_files.recall(folder), [], {}
+        stopped = set()  # Prometheus would report them as down
         recorded, in_run = {server.node for server in earlier.servers}, set(self.nodes())
         for name in (name for name in self.members(recorded) if name in in_run or name in recorded):
             node = NODES.get(name) or self.listed(name)
             servers = [each for each in node.settings.instances if each.model]
             if name in read:
                 servers = [x for x in servers if any(y.installed and y.instance == x.name for y in read[name].servers)]
+            stopped |= {(name, server.name) for server in node.settings.instances if server.state == "stopped"}
             listed += [client_files.listed_server(name, node.address, each) for each in servers]
             candidates[name] = {server.name: server.api_key for server in node.settings.instances}
         fleet = client_files.best_known(listed, gateway_hosts, earlier, now, candidates)
+        fleet = fleet._replace(servers=[x for x in fleet.servers if (x.node, x.instance) not in stopped])
         try:
             keys = client_files.working_keys(fleet, candidates)
         except FleetError as error:
@@ -82,7 +85,7 @@ class ActionModule(FleetAction):
             return None
         routes = routes_of(*fleet)
         save_client_files(folder, client_files.render(folder, fleet, keys))
-        self._display.display(f"\nSettings for OpenCode, OpenAI's SDKs and Prometheus are in {folder}")
+        self._display.display(f"\nSettings for OpenCode, OpenAI's SDKs, Prometheus and Grafana are in {folder}")
         return str(folder / client_files.ENV_FILE) if keys.of(routes[0].server) == keys.of(shown.server) else None
 
 

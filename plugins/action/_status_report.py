@@ -7,13 +7,21 @@ from datetime import datetime, timezone
 
 from ..plugin_utils._ansible.action import FleetAction, Result
 from ..plugin_utils._ansible.output import save
-from ..plugin_utils._ansible.run import GATEWAY_PROGRESS, GATEWAYS, NODES, PROGRESS
+from ..plugin_utils._ansible.run import EXTERNALS, GATEWAY_PROGRESS, GATEWAYS, NODES, PROGRESS
 from ..plugin_utils._ansible.variables import plain
 from ..plugin_utils._fleet.plan import Fleet, FleetPlan, plan_fleet
 from ..plugin_utils._gateway.plan import plan_gateway
 from ..plugin_utils._plan.outcome import NodeOutcome, Progress, outcome_of
 from ..plugin_utils._reports.page import status_page
-from ..plugin_utils._reports.status import FORMAT, HostStatus, status_of, unread, with_gateway, without_servers
+from ..plugin_utils._reports.status import (
+    FORMAT,
+    HostStatus,
+    external_status,
+    status_of,
+    unread,
+    with_gateway,
+    without_servers,
+)
 from ..plugin_utils._reports.status_text import part_of_the_fleet, render
 from ..plugin_utils._settings.reader import Values
 
@@ -25,7 +33,7 @@ class ActionModule(FleetAction):
 
     def perform(self, arguments: Values) -> Result:
         names = plain(self.variables["ansible_play_hosts_all"])
-        fleet = Fleet(NODES.of(names))
+        fleet = Fleet(NODES.of(names), externals=EXTERNALS.of(names))
         plan = plan_fleet(fleet)
         running = {name: outcome_of(each, Progress()) for name, each in plan.nodes.items()}
         hosts = [_status(name, fleet, plan, running) for name in names]
@@ -46,10 +54,12 @@ class ActionModule(FleetAction):
 
 
 def _status(name: str, fleet: Fleet, plan: FleetPlan, running: dict[str, NodeOutcome]) -> HostStatus:
-    if name in PROGRESS and name not in fleet.nodes:
+    if name in PROGRESS and name not in fleet.nodes and name not in fleet.externals:
         return unread(name, PROGRESS[name])
     if name in GATEWAY_PROGRESS and name not in GATEWAYS:
         return unread(name, GATEWAY_PROGRESS[name], is_node=name in fleet.nodes)
     host = status_of(name, fleet.nodes[name], plan.nodes[name]) if name in fleet.nodes else without_servers(name)
+    if name in fleet.externals:
+        host = external_status(name, fleet.externals[name], plan.nodes.get(name))
     gateway = GATEWAYS.get(name)
     return with_gateway(host, gateway, plan_gateway(name, gateway, running)) if gateway else host

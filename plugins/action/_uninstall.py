@@ -29,14 +29,15 @@ class ActionModule(FleetAction):
             raise FleetError("\n".join(problems))
         preview = self._task.check_mode
         request = UninstallRequest(data_dir=settings.data_dir, remove_models=settings.remove_models, preview=preview)
-        done: Removal = self.call("_uninstall", request)
+        gateways = set(plain(self.variables["groups"].get("llama_gateway", [])))
+        is_ours = not settings.is_external or self.host in gateways
+        done: Removal = self.call("_uninstall", request) if is_ours else {"removed": [], "kept": []}
         if done["removed"]:
             self.say("\n  - ".join(["would remove" if preview else "removed", *done["removed"]]))
         if done["kept"]:
             self.say("\n  - ".join(["keeps these models, unless llama_remove_models is true", *done["kept"]]))
         if not preview:  # for the gateway that stays
             NODE_PLANS[self.host], PROGRESS[self.host] = NodePlan(self.host), Progress()
-        gateways = set(plain(self.variables["groups"].get("llama_gateway", [])))
         if done["removed"] and not gateways <= set(plain(self.variables["ansible_play_hosts_all"])):
             self.say("--limit leaves out the gateway. To remove its routes to this node, run site.yml --tags gateway.")
         return {"changed": bool(done["removed"])}

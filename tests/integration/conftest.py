@@ -2,7 +2,6 @@
 
 import os
 import signal
-import socket
 import subprocess
 from dataclasses import dataclass
 
@@ -10,6 +9,7 @@ import pytest
 
 import lab
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._server.client import Deadline, ProbeError, Server
+from lab.gateway import free_port
 
 
 @dataclass
@@ -40,7 +40,7 @@ def start_server(build, tmp_path):
     started = []
 
     def start(*flags, wait=True):
-        port = _free_port()
+        port = free_port()
         command = [program, "--host", "127.0.0.1", "--port", port, "--threads", 1, "--metrics", *flags]
         running = Running(port, subprocess.Popen(list(map(str, command)), env=environment, start_new_session=True))
         started.append(running.process)
@@ -53,12 +53,6 @@ def start_server(build, tmp_path):
         if process.poll() is None:
             os.killpg(process.pid, signal.SIGKILL)  # the group holds a router's children too
         process.wait()
-
-
-def _free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
 
 
 def _wait_until_loaded(running, scheme):

@@ -15,8 +15,11 @@ MAX_SECONDS, MAX_REQUESTS = 600, 20000
 
 
 def client_of(host, port=8000, key=KEY):
-    direct = openai.DefaultHttpxClient(trust_env=False)
-    url = f"http://{hosts.address(host)}:{port}/v1"
+    return client_at(f"{hosts.address(host)}:{port}", key)
+
+
+def client_at(address, key=KEY):
+    direct, url = openai.DefaultHttpxClient(trust_env=False), f"http://{address}/v1"
     return openai.OpenAI(base_url=url, api_key=key, max_retries=0, timeout=60, http_client=direct)
 
 

@@ -1,7 +1,10 @@
 """Real builds of llama.cpp: the current one, compiled by the collection's own role, and an older one."""
 
+import os
 import platform
 import re
+import shutil
+import tempfile
 from pathlib import Path
 
 from lab import hosts, inventory, services, source
@@ -14,14 +17,19 @@ VULKAN_HEADERS = CACHE / "vulkan-headers"
 OLD_PACKAGE = "llama.cpp=9222=cpu*"
 CROSS_TOOLS = ("g++", "g++-aarch64-linux-gnu", "cmake", "ninja-build", "git")
 # Without optimisation, which would take longer than all that the tests ask of it.
-CROSS_BUILD = f"""
-git clone --quiet --depth=1 {SOURCE_URL} /src
-cmake -S /src -B /build -G Ninja -DCMAKE_BUILD_TYPE=None -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \\
-    -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DBUILD_SHARED_LIBS=OFF \\
-    -DCMAKE_EXE_LINKER_FLAGS=-s -DGGML_CPU_ARM_ARCH=armv8.2-a+dotprod+fp16 \\
-    -DLLAMA_OPENSSL=OFF -DLLAMA_USE_PREBUILT_UI=OFF
+PLAIN_BUILD = """
+git clone --quiet --depth=1 {url} /src
+{prepare}
+cmake -S /src -B /build -G Ninja -DCMAKE_BUILD_TYPE=None -DBUILD_SHARED_LIBS=OFF -DCMAKE_EXE_LINKER_FLAGS=-s \\
+    -DLLAMA_OPENSSL=OFF -DLLAMA_USE_PREBUILT_UI=OFF {options}
 cmake --build /build --target llama-server --parallel $(nproc)
 """
+FOR_ARM64 = (
+    "-DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DGGML_CPU_ARM_ARCH=armv8.2-a+dotprod+fp16 "
+    "-DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++"
+)
+CROSS_BUILD = PLAIN_BUILD.format(url=SOURCE_URL, prepare="", options=FOR_ARM64)
+PAGE_BUILD = PLAIN_BUILD.format(url=SOURCE_URL, prepare="cp -r /page /src/ui/apps/chat/dist", options="")
 
 
 def engine_dir():
@@ -41,7 +49,12 @@ def old_engine_dir():
 
 def arm64_archive():
     """The current llama-server, cross-compiled for the lab's virtual machine."""
-    return cached(f"engine/arm64-{fingerprint(source.SDIST_SHA256, CROSS_BUILD)}", _cross_compile) / "arm64.tar.gz"
+    return _plain_archive("arm64", CROSS_BUILD)
+
+
+def page_archive():
+    """The current llama-server with its chat page, which the lab's usual engine lacks."""
+    return _plain_archive("page", PAGE_BUILD, lambda: [f"{cached(f'engine/chat-{source.SDIST}', _build_page)}:/page"])
 
 
 def vulkan_headers():
@@ -74,13 +87,25 @@ def _compile(destination):
     (destination / "manifest.json").unlink(missing_ok=True)
 
 
-def _cross_compile(folder):
-    say("compiling llama.cpp for arm64, once")
-    builder = hosts.Host("lab-cross", memory="6g", packages=CROSS_TOOLS)
-    services.start()
-    try:
-        hosts.create(builder)
-        hosts.run(builder.name, f"set -e{CROSS_BUILD}tar -czf /arm64.tar.gz -C /build bin/llama-server")
-        podman("cp", f"{builder.name}:/arm64.tar.gz", folder)
-    finally:
-        hosts.remove(builder.name)
+def _plain_archive(name, script, mounts=list):
+    def make(folder):
+        say(f"compiling llama.cpp for {name}, once")
+        builder = hosts.Host(f"lab-{name}-builder", memory="6g", packages=CROSS_TOOLS, mounts=mounts())
+        services.start()
+        try:
+            hosts.create(builder)
+            hosts.run(builder.name, f"set -e{script}tar -czf /{name}.tar.gz -C /build bin/llama-server")
+            podman("cp", f"{builder.name}:/{name}.tar.gz", folder)
+        finally:
+            hosts.remove(builder.name)
+
+    return cached(f"engine/{name}-{fingerprint(source.SDIST_SHA256, script)}", make) / f"{name}.tar.gz"
+
+
+def _build_page(folder):
+    environment = {**os.environ, "PATH": f"{from_conda(['nodejs=24'], CACHE / 'nodejs') / 'bin'}:{os.environ['PATH']}"}
+    with tempfile.TemporaryDirectory() as tree:
+        sh("git", "clone", "--quiet", source.repository(), tree)
+        for command in (["ci", "--no-audit", "--no-fund"], ["run", "build"]):
+            sh("npm", *command, cwd=f"{tree}/ui/apps/chat", env=environment)
+        shutil.copytree(f"{tree}/ui/apps/chat/dist", folder, dirs_exist_ok=True)

@@ -5,6 +5,7 @@ import json
 import socket
 import subprocess
 import tempfile
+import urllib.parse
 import urllib.request
 from pathlib import Path
 
@@ -67,7 +68,15 @@ def health(url):
     }
 
 
+def query(url, expression):
+    return _data(f"{url}/api/v1/query?query={urllib.parse.quote(expression)}")["result"]
+
+
 def _targets(url):
+    return _data(f"{url}/api/v1/targets")["activeTargets"]
+
+
+def _data(url):
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with direct.open(f"{url}/api/v1/targets", timeout=10) as reply:
-        return json.load(reply)["data"]["activeTargets"]
+    with direct.open(url, timeout=10) as reply:
+        return json.load(reply)["data"]

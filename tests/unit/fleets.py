@@ -8,10 +8,17 @@ from unit.states import agents
 
 def gateway(state=None, nodes=("orin",), **settings):
     bare = {"agents": agents(), "has_instances": False, "haproxy": [2, 6], "haproxy_offered": None, "enabled": False}
-    bare |= {"installed": dict.fromkeys(map(str, FILES.values())), "running": None, "listener": None, "moved": []}
-    bare |= {"routes": [], "statuses": {}, "port_owner": None}
+    bare |= {"installed": dict.fromkeys(map(str, FILES)), "running": None, "listener": None, "moved": []}
+    bare |= {
+        "memory": 8 * 2**30,
+        "key_limits": {},
+        "routes": [],
+        "statuses": {},
+        "port_owner": None,
+    }
     bare |= {"can_listen": True, "certificate": "", "full_disks": [], "sightings": {}}
     usual = {"gateway_host": "", "gateway_port": 8000, "tls_cert": "", "tls_key": "", "replace_keys": False}
+    usual["key_limits"] = {}
     return Gateway("gate.example", GatewaySettings(**usual | settings), bare | (state or {}), nodes)
 
 

@@ -62,7 +62,14 @@ def docker(**changes):
 
 def bare(board="cpu", instances=("default",), **changes):
     absent = {"release": None, "probe": None, "enabled": False, "active": False, "invocation": "", "restarts": 0}
-    absent |= {"previous": None, "rejected": None, "trouble": NO_RELEASE, "headers": {}, "missing_files": []}
+    absent |= {
+        "state": "serving",
+        "previous": None,
+        "rejected": None,
+        "trouble": NO_RELEASE,
+        "headers": {},
+        "missing_files": [],
+    }
     return {
         "hardware": boards.hardware(board),
         "agents": {"python": "/usr/bin/python3", "stored": [], "shared": None},

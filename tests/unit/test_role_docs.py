@@ -57,6 +57,7 @@ def test_a_role_asks_only_for_what_it_needs():
         "llama_tls_cert",
         "llama_tls_key",
         "llama_replace_keys",
+        "llama_key_limits",
     }
 
 

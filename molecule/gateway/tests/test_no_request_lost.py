@@ -57,7 +57,7 @@ def test_across_a_failed_upgrade_and_a_reboot(fleet, client):
     ],
     ids=["kill -9", "cut link"],
 )
-def test_a_dead_node_costs_only_the_streams_that_it_had_begun(client, blow, repair):
+def test_a_dead_node_costs_only_the_requests_that_it_had_begun(client, blow, repair):
     node = Node("lab-a")
     with load(client, tokens=1800, workers=8) as attempts:
         until(attempts, 8)
@@ -68,10 +68,9 @@ def test_a_dead_node_costs_only_the_streams_that_it_had_begun(client, blow, repa
     node.sh(repair)
     node.wait_until_it_answers()
     for attempt in lost(attempts):
-        print(f"a stream failed after {attempt.ended - struck:.1f} s")
-        assert attempt.chunks, attempt
+        print(f"a request failed after {attempt.ended - struck:.1f} s")
         assert attempt.ended - struck < 15
-    assert len(lost(attempts)) <= 3
+    assert 1 <= len(lost(attempts)) <= 3  # its slots
 
 
 @pytest.mark.slow

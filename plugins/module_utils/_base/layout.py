@@ -60,7 +60,10 @@ class Instance:
         self.current = self.home / "current"  # only ever names a release that has answered
         self.previous = self.home / "previous"
         self.rejected = self.home / "rejected"  # the release from which it was rolled back
+        self.state = self.home / "state.json"  # llama_state, unless that is serving
         self.run = RUN / "instances" / name
+        self.gate = self.run / "gate"  # the folder that a server behind a gateway serves
+        self.page = self.run / "page.html"  # the first file of its chat page
         self.next = self.run / "next"  # gets one start, and does not survive a reboot
         self.active = self.run / "active"
         self.next_agent = self.run / "next-agent"  # the agent that is to start `next`

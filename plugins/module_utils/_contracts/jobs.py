@@ -8,7 +8,7 @@ from .._base.store import Manifest
 from .model import ModelAccess, Pin
 from .probe import ProbeResult
 from .recipe import Recipe
-from .spec import ReleaseNotes, Secrets, Spec
+from .spec import ReleaseNotes, Secrets, ServerState, Spec
 from .tuning import Wish
 
 Report = Callable[[str], None]
@@ -72,7 +72,8 @@ class SwitchRequest(TypedDict, total=False):
     releases: dict[str, str]  # instance -> the staged release
     remove: list[str]
     take_over: dict[str, str]  # instance -> the service that holds its port
-    failing: dict[str, str]  # instance -> the invocation that did not answer
+    failing: dict[str, str]  # instance -> the invocation that must end, as it did not answer or is to restart
+    states: dict[str, ServerState]  # those that change
     unit: str  # the text of a unit file that is to be tried
     bystanders: list[str]
     rolling_back: bool

@@ -17,15 +17,8 @@ SOCKET, HEALTH = Path("/run/llamafleet-gateway/socket"), Path("/run/llamafleet-g
 READER_UNIT, READER_CONFIG = "llamafleet-gateway-reader.service", HOME / "reader.cfg"
 READER_SOCKET = Path("/run/llamafleet-gateway-reader/socket")
 NAMES_UNIT, NAMES_TIMER = "llamafleet-gateway-names.service", "llamafleet-gateway-names.timer"
-# What the plan writes, by the names that the role knows.
-FILES = {
-    "certificate": CERTIFICATE,
-    "config": CONFIG,
-    "reader_config": READER_CONFIG,
-    "routes": ROUTES,
-    **{unit: layout.UNITS / unit for unit in (UNIT, READER_UNIT, NAMES_UNIT, NAMES_TIMER)},
-}
-
+UNITS = (UNIT, READER_UNIT, NAMES_UNIT, NAMES_TIMER)
+FILES = [CERTIFICATE, CONFIG, READER_CONFIG, ROUTES, *(layout.UNITS / unit for unit in UNITS)]
 
 SIGN_PREFIX = "serving-"
 
@@ -39,10 +32,20 @@ class Route(TypedDict):
     tls: bool
     slots: int
     key_tags: list[str]
+    key_names: list[str]  # of those keys. Empty for one that has none
     anonymous: bool  # it is meant to be used without a key
+    other_names: list[str]
+    kind: str  # completion, embedding or rerank
+    resting: bool  # llama_state is drained or stopped
+    external: bool
     # The names in HAProxy. Each derives from its server or model, so none inherits another's health state.
     backend: str
     server: str
+
+
+class KeyLimit(TypedDict, total=False):
+    concurrent: int
+    per_minute: int
 
 
 class SavedRoutes(TypedDict):
@@ -50,6 +53,7 @@ class SavedRoutes(TypedDict):
 
     routes: list[Route]
     key_tags: list[str]  # those that the gateway accepts
+    key_limits: dict[str, KeyLimit]
 
 
 class Listener(TypedDict):
@@ -61,7 +65,7 @@ class Listener(TypedDict):
 class Sighting(TypedDict):
     """What a gateway sees of a server on a node that is not in the run."""
 
-    page: str | None  # its health page, if it answers
+    page: str | None  # the sign in its page, if it answers and has one
     accepted: list[bool]  # for each of the inventory's keys
 
 
@@ -70,6 +74,8 @@ class GatewayState(TypedDict):
     has_instances: bool
     haproxy: list[int] | None  # its version
     haproxy_offered: list[int] | None
+    memory: int
+    key_limits: dict[str, KeyLimit]
     installed: dict[str, str | None]  # path -> checksum
     enabled: bool
     running: str | None  # the edition of the configuration that HAProxy has loaded
@@ -102,7 +108,14 @@ def read_routes(stored: Any) -> list[Route]:
     if not stored:
         return []
     older = {"key_tags": stored["key_tags"], "anonymous": not stored["key_tags"]}
-    return [cast(Route, {**older, **route}) for route in stored["routes"]]
+    older.update(other_names=[], kind="completion", resting=False, external=False)
+    routes = [{**older, **route} for route in stored["routes"]]
+    return [cast(Route, {"key_names": [""] * len(route["key_tags"]), **route}) for route in routes]
+
+
+def script_path(checksum: str) -> Path:
+    """Named after its content, so that the configuration that names it changes both in one step."""
+    return HOME / f"script-{checksum[:12]}.lua"
 
 
 def with_masked_keys(routes: list[Route], secret: str) -> list[Route]:
@@ -110,5 +123,5 @@ def with_masked_keys(routes: list[Route], secret: str) -> list[Route]:
 
 
 def sign(alias: str) -> str:
-    """The text of the health page by which a server tells the gateway which model it serves."""
+    """The text in its page by which a server tells the gateway which model it serves."""
     return SIGN_PREFIX + digest(alias)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Dict, List, Mapping, Tuple, TypedDict, Union, cast
+from typing import Any, Dict, List, Literal, Mapping, Tuple, TypedDict, Union, cast
 
 from .._base.files import digest
 from .model import Pin, Role
@@ -21,6 +21,7 @@ PLANNED_FLAGS = {
 
 FlagValue = Union[None, bool, str, List[str], Dict[str, object]]
 Flag = Tuple[str, FlagValue]
+ServerState = Literal["serving", "drained", "stopped"]
 
 
 class SpecFile(TypedDict):
@@ -29,7 +30,14 @@ class SpecFile(TypedDict):
     sha256: str | None  # unknown only in a plan, until the file has been fetched
 
 
-class Spec(TypedDict):
+class _OnlyWhereSet(TypedDict, total=False):
+    other_names: list[
+        str
+    ]  # for the gateway. llama-server answers to any name, and would sort these before the main one
+    hides_page: bool  # behind a gateway, where --no-webui would hide the gate too
+
+
+class Spec(_OnlyWhereSet):
     """A release's name is a digest of these keys and values. A change to any key restarts every fleet."""
 
     alias: str
@@ -105,11 +113,17 @@ def returning_spec(current: Spec, previous: Spec) -> Spec:
 
 
 def with_gating(spec: Spec, gated: bool) -> Spec:
-    """The health page is served in place of the web UI, which must therefore be on."""
-    return {**spec, "gated": gated, "flags": [each for each in spec["flags"] if not gated or each[0] != "--no-webui"]}
+    """The gate is served in place of the web UI, which must therefore be on."""
+    flags = [each for each in spec["flags"] if not gated or each[0] != "--no-webui"]
+    changed: Spec = {**spec, "gated": gated, "flags": flags}
+    if flags != spec["flags"]:
+        changed["hides_page"] = True
+    elif not gated and changed.pop("hides_page", False):
+        flags.append(("--no-webui", None))
+    return changed
 
 
 def serves_alike(one: Spec, other: Spec) -> bool:
     """Whether they differ at most in being behind a gateway, which a rollback does not undo."""
     gated = one["gated"] or other["gated"]
-    return with_gating(one, gated) == with_gating(other, gated)
+    return {**with_gating(one, gated), "hides_page": False} == {**with_gating(other, gated), "hides_page": False}

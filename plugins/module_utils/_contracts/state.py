@@ -9,7 +9,7 @@ from .hardware import Hardware
 from .keys import masked
 from .model import Pin
 from .probe import ProbeResult
-from .spec import PlannedMemory, Spec, read_spec
+from .spec import PlannedMemory, ServerState, Spec, read_spec
 from .tuning import TuningState, Wish
 
 
@@ -79,6 +79,7 @@ class ReleaseState(ReleaseSummary):
 class InstanceState(TypedDict):
     enabled: bool
     active: bool
+    state: ServerState
     restarts: int
     invocation: str
     release: ReleaseState | None
@@ -170,6 +171,7 @@ def public_facts(hardware: Hardware, instances: Mapping[str, InstanceState]) -> 
             "release": found["release"]["name"],
             "model": found["release"]["spec"]["alias"],
             "port": found["release"]["spec"]["port"],
+            "state": found["state"],
             "answering": found["probe"] is not None,
             "problem": found["trouble"]["message"] if found["trouble"] else None,
             "restarts": found["restarts"],

@@ -16,6 +16,7 @@ from .._contracts.hardware import JETSONS, Hardware
 from .._contracts.jobs import JobSecrets
 from .._contracts.spec import Spec
 from .._hardware.detect import read_hardware
+from .._releases import maintenance
 from .._releases.health import PROBE_SECONDS
 from .._releases.release import Release
 from .._server.client import Deadline, ProbeError, Server, dig, dig_list
@@ -46,6 +47,8 @@ def _bench_instance(instance: Instance, hardware: Hardware) -> BenchResult:
     if not release:
         return {"problem": "It has no release. Run site.yml."}
     model = release.spec["alias"]
+    if maintenance.state_of(instance) == "stopped":
+        return {"model": model, "problem": "It is stopped, as llama_state asks."}
     try:
         measurement = measure(release.server(), release.model_path)
     except FleetError as error:

@@ -20,8 +20,10 @@ from .._contracts.routes import (
     CONFIG,
     FILES,
     HEALTH,
+    HOME,
     READER_UNIT,
     ROUTES,
+    SIGN_PREFIX,
     SOCKET,
     UNIT,
     GatewayProof,
@@ -33,6 +35,7 @@ from .._contracts.routes import (
     read_routes,
     with_masked_keys,
 )
+from .._hardware.capacity import read_memory
 from .._hardware.sysfs import read_text
 from .._releases import agents
 from .._server.client import Deadline, Reply, Server
@@ -56,7 +59,9 @@ def read_gateway(request: GatewayRequest, secrets: JobSecrets) -> GatewayState:
         "has_instances": bool(Instance.all()),
         "haproxy": installed,
         "haproxy_offered": None if installed else _version("Version:", "apt-cache", "show", "haproxy"),
-        "installed": {str(path): files.checksum_of(path) for path in FILES.values()},
+        "memory": read_memory(Path("/"), shared_with_gpu=False)["total"],
+        "key_limits": (files.load(ROUTES) or {}).get("key_limits", {}),
+        "installed": {str(path): files.checksum_of(path) for path in [*FILES, *HOME.glob("*.lua")]},
         "enabled": systemd.status(UNIT)["UnitFileState"] == "enabled",
         "running": _running(),
         "moved": _moved(),
@@ -129,7 +134,8 @@ def _sight(route: Route, keys: list[str]) -> Sighting:
         return Server(url, key, validate_certs=False).get(path, Deadline(SIGHTING_SECONDS))
 
     try:
-        return Sighting(page=get("/").text[:100], accepted=[get("/props", key).status == 200 for key in keys])
+        signed = re.search(rf"{SIGN_PREFIX}\w+", get("/").text[:100])
+        return Sighting(page=signed[0] if signed else None, accepted=[get("/props", x).status == 200 for x in keys])
     except FleetError:
         return Sighting(page=None, accepted=[])
 

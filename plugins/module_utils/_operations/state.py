@@ -20,7 +20,7 @@ from .._contracts.recipe import engine_details
 from .._contracts.state import NO_DOCKER, InstanceQuery, InstanceState, NodeState, ReadRequest, ReleaseSummary
 from .._engines.existing import fingerprint
 from .._hardware.detect import read_hardware
-from .._releases import agents, health
+from .._releases import agents, health, maintenance
 from .._releases.release import Release
 from .._system import disks, docker, ports, systemd
 from .._system.jobs import Job
@@ -89,6 +89,7 @@ def read_instance(instance: Instance, secrets: JobSecrets) -> InstanceState:
     found: InstanceState = {
         "enabled": unit["UnitFileState"] == "enabled",
         "active": unit["ActiveState"] == "active",
+        "state": maintenance.state_of(instance),
         "restarts": int(unit["NRestarts"] or 0),
         "invocation": unit["InvocationID"],
         "release": None,

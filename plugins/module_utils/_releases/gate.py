@@ -1,4 +1,4 @@
-"""The page by which a server tells the gateway that it takes requests, and for which model.
+"""The sign by which a server tells the gateway that it takes requests, and for which model. It is in its page at /.
 
 A node thus drains by itself at every stop, and needs no access to the gateway.
 """
@@ -6,30 +6,35 @@ A node thus drains by itself at every stop, and needs no access to the gateway.
 from __future__ import annotations
 
 import time
-from pathlib import Path
 
-from .._base import files
 from .._base.layout import Instance
-from .._contracts.routes import sign
+from .._contracts.routes import SIGN_PREFIX, sign
 
 # The gateway checks once a second. It drops a server after two failed checks, and uses it after one good check.
 CLOSING_SECONDS = 3
 OPENING_SECONDS = 1.2
 
 
-def folder_of(instance: Instance) -> Path:
-    return instance.run / "gate"
-
-
 def open_gate(instance: Instance, alias: str) -> None:
-    files.write(folder_of(instance) / "index.html", sign(alias))
+    _show(instance, (f"<!-- {sign(alias)} -->\n" if instance.page.exists() else sign(alias)).encode())
     time.sleep(OPENING_SECONDS)  # or the next node of a rollout could close before this one counts
 
 
 def close_gate(instance: Instance) -> None:
     """Return once the gateway has noticed. After a crash too: the next server on this port may have another model."""
-    page = folder_of(instance) / "index.html"
-    if page.exists():
-        page.write_text("")
+    was_open = is_open(instance)
+    if instance.gate.exists():
+        _show(instance, b"")
+    if was_open:
         time.sleep(CLOSING_SECONDS)
-        page.unlink()
+
+
+def is_open(instance: Instance) -> bool:
+    index = instance.gate / "index.html"
+    return index.exists() and SIGN_PREFIX.encode() in index.read_bytes()[:20]
+
+
+def _show(instance: Instance, start: bytes) -> None:
+    draft = instance.run / "index.html"
+    draft.write_bytes(start + (instance.page.read_bytes() if instance.page.exists() else b""))
+    draft.replace(instance.gate / "index.html")

@@ -20,7 +20,7 @@ from .._contracts.probe import ProbeResult, gpus_in_use
 from .._server.probe import probe
 from .._system import disks, docker, nvidia, systemd
 from .._system.process import attempt, is_running
-from . import agents, gate, records, sense
+from . import agents, gate, maintenance, page, records, sense
 from .records import Record
 from .release import Release
 
@@ -30,7 +30,7 @@ MAX_BACKOFF_SECONDS = 30
 
 def pick(instance: Instance) -> None:
     """Choose the release to start."""
-    gate.folder_of(instance).mkdir(parents=True, exist_ok=True)
+    instance.gate.mkdir(parents=True, exist_ok=True)
     gate.close_gate(instance)
     failures = records.read(instance, "start").get("failures", -1) + 1
     if instance.next.is_symlink():
@@ -47,6 +47,7 @@ def pick(instance: Instance) -> None:
     if release.spec["engine"]["kind"] == "image":
         attempt(["systemctl", "start", "docker.service"])  # the unit cannot want it: a native node may have it off
     _remove_container(instance, release)
+    page.provide(instance, release)
     if failures > 2:  # a board that is short of memory gains nothing from a load every other second
         time.sleep(min(2 ** min(failures - 2, 10), MAX_BACKOFF_SECONDS))
     _prepare_gpu(release)
@@ -85,8 +86,7 @@ def commit(instance: Instance) -> None:
     records.clear(instance, "exit")
     if result["sensible"]:
         sense.note(release, True)
-    if release.spec["gated"]:
-        gate.open_gate(instance, release.spec["alias"])
+    maintenance.set_gate(instance, release)
     systemd.log(f"release {release.name} answers")
     # The links come last. An agent that crashed after them would be the one to fall back on.
     agent = agents.running()
@@ -102,14 +102,8 @@ def drain(instance: Instance) -> None:
     """Let requests finish, which SIGTERM alone does not, then end the server."""
     gate.close_gate(instance)
     server = _main_process()
-    release = Release.at(instance.active)
-    if release:
-        deadline = time.monotonic() + release.spec["drain_timeout"]
-        idle = 0
-        while idle < 2 and is_running(server) and (left := deadline - time.monotonic()) > 0:
-            activity = release.server().activity(min(left, 10))
-            idle = idle + 1 if activity and not activity["requests"] else 0
-            time.sleep(0.25 if idle else 2)  # faster polling keeps older builds from noticing a client that has gone
+    if release := Release.at(instance.active):
+        maintenance.wait_until_idle(release, lambda: is_running(server))
     if is_running(server):
         with contextlib.suppress(ProcessLookupError):
             os.kill(server, signal.SIGTERM)

@@ -30,7 +30,6 @@ from .._server.client import Server
 from .._server.flags import parse_help, spell
 from .._system import launch
 from .._system.process import account_ids, last_lines
-from . import gate
 
 
 class Release:
@@ -86,6 +85,18 @@ class Release:
             {**self.spec["environment"], **self.secrets()["environment"]},
             [*self.spec["docker_flags"], *([f"--name={container}"] if container else [])],
             [*map(str, [self.path, *self.models]), *filter(os.path.exists, own_files)],
+        )
+
+    def without_model(self, port: int, key: str, container: str) -> launch.Command:
+        """Its engine on loopback, where it serves only its chat page."""
+        given = {**self.spec["environment"], **self.secrets()["environment"]}
+        environment = {name: value for name, value in given.items() if not name.startswith("LLAMA_")}
+        return launch.command(
+            self.engine,
+            _engine_manifest(self.engine),
+            ["--host", "127.0.0.1", "--port", str(port)],
+            {**environment, "LLAMA_API_KEY": key},
+            [*self.spec["docker_flags"], f"--name={container}"],
         )
 
     @property
@@ -165,7 +176,7 @@ def _arguments(instance: Instance, path: Path, spec: Spec, secrets: Secrets) -> 
     if spec["tls"]:
         flags += [("--ssl-cert-file", str(path / "tls.crt")), ("--ssl-key-file", str(path / "tls.key"))]
     if spec["gated"]:
-        flags.append(("--path", str(gate.folder_of(instance))))
+        flags.append(("--path", str(instance.gate)))
     return _spelt(spec, flags, secrets["environment"])
 
 

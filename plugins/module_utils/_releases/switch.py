@@ -14,11 +14,12 @@ from .._base.errors import FleetError
 from .._base.layout import Instance
 from .._contracts.jobs import JobSecrets, Outcome, ProofRequest, Report, SettleRequest, SwitchRequest
 from .._contracts.probe import ProbeResult
+from .._contracts.spec import ServerState
 from .._contracts.state import port_refusal
 from .._system import ports, systemd
 from .._system.process import attempt
 from .._system.systemd import UnitStatus
-from . import agents, health, records, sense, undo
+from . import agents, health, maintenance, records, sense, undo
 from .release import Release
 
 
@@ -30,12 +31,14 @@ def switch_instances(request: SwitchRequest, secrets: JobSecrets, report: Report
         before = {name: (Release.at(Instance(name).current), systemd.status(Instance(name).unit)) for name in staged}
         undo.begin(map(Instance, staged), request.get("remove", []), request.get("unit"))
         try:
+            _enter(request.get("states", {}), report)
             probes = _switch_all(staged, request, report)
         except FleetError as error:
             restarted = [name for name, (_release, unit) in before.items() if _has_restarted(name, unit)]
             raise FleetError(f"{error}\n{_go_back(None, restarted)}".rstrip()) from None
         undo.hold(request.get("unit"), request.get("hold_for", "nobody"))
-        changed = "unit" in request or "remove" in request or any(_has_restarted(x, y[1]) for x, y in before.items())
+        changed = bool({"unit", "remove", "states"} & request.keys())
+        changed |= any(_has_restarted(name, unit) for name, (_release, unit) in before.items())
         replaced = [name for name, (old, _unit) in before.items() if old and not old.runs_as(staged[name])]
         if "hold_for" not in request:
             undo.keep()
@@ -51,6 +54,12 @@ def settle(request: SettleRequest, secrets: JobSecrets, report: Report) -> Outco
             raise FleetError(f"{request['undo_because']}\n{_go_back(request['run'], request['instances'])}")
         undo.keep()
     return {"changed": False}
+
+
+def _enter(states: dict[str, ServerState], report: Report) -> None:
+    for name in sorted(states, key=lambda name: states[name] != "serving"):  # one may take over from another
+        report(f"the instance {name} is to be {states[name]}")
+        maintenance.enter(Instance(name), states[name])
 
 
 def _switch_all(staged: dict[str, Release], request: SwitchRequest, report: Report) -> dict[str, ProbeResult]:

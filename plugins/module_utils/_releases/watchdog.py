@@ -12,6 +12,7 @@ from .._server.client import Activity, ProbeError
 from .._server.probe import probe
 from .._system import systemd
 from .._system.process import attempt
+from . import gate, maintenance
 from .health import PROBE_SECONDS
 from .release import Release
 
@@ -32,6 +33,8 @@ def watch(instance: Instance) -> None:
     unit, release = systemd.status(instance.unit), Release.at(instance.active)
     if unit["ActiveState"] != "active" or release is None:
         return
+    if maintenance.state_of(instance) != "serving" and gate.is_open(instance):
+        gate.close_gate(instance)  # a rollback may bring back an agent that does not know llama_state
     limit = release.spec["stall_timeout"]
     activity = release.server().activity(min(ANSWER_SECONDS, limit))
     notes = instance.run / "watch.json"

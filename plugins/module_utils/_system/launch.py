@@ -23,6 +23,12 @@ class Command(NamedTuple):
     def attempt(self) -> subprocess.CompletedProcess[str]:
         return attempt(self.argv, 180, self.environment, self.unprivileged)
 
+    def start(self) -> subprocess.Popen[bytes]:
+        quiet, before = subprocess.DEVNULL, drop_privileges if self.unprivileged else None
+        return subprocess.Popen(
+            self.argv, stdin=quiet, stdout=quiet, stderr=quiet, env=self.environment, cwd="/", preexec_fn=before
+        )
+
     def replace_this_process(self) -> NoReturn:
         if self.unprivileged:
             drop_privileges()

@@ -10,7 +10,7 @@ from ...module_utils._contracts.jobs import Ticket
 from .._fleet.rollout import Rollout, held_back, ready_batches
 from .._gateway.plan import Gateway, GatewayPlan
 from .._plan.outcome import NodeOutcome, Progress, outcome_of
-from .._plan.result import Node, NodePlan
+from .._plan.result import External, Node, NodePlan
 from .._settings.reader import Values
 from .._settings.scope import Scope
 from .._sharing.rounds import Stock, Want
@@ -43,6 +43,7 @@ class Turn:
 
 VISITS = Topic[Visit]("visit")
 NODES = Topic[Node]("node")
+EXTERNALS = Topic[External]("external")
 NODE_PLANS = Topic[NodePlan]("node plan")
 PROGRESS = Topic[Progress]("progress")
 STOCKS = Topic[Stock]("stock")

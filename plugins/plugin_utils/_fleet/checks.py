@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 
-from .._plan.result import NodePlan
+from .._plan.result import Endpoint, InstancePlan, NodePlan
 
 
-def require_one_kind_for_each_name(nodes: Mapping[str, NodePlan]) -> None:
-    """A gateway pools the servers of a name, and a chat server refuses the requests that are meant for embeddings."""
-    servers = [
+def _servers(nodes: Mapping[str, NodePlan]) -> list[tuple[str, str, InstancePlan, Endpoint]]:
+    """Each instance, with its endpoint once the plan has been carried out."""
+    return [
         (node, name, instance, endpoint)
         for node, plan in nodes.items()
         for name, instance in plan.instances.items()
         if (endpoint := (None if plan.problems else instance.wanted) or instance.running) and not instance.leaving
     ]
+
+
+def require_one_kind_for_each_name(nodes: Mapping[str, NodePlan]) -> None:
+    """A gateway pools the servers of a name, and a chat server refuses the requests that are meant for embeddings."""
+    servers = _servers(nodes)
     kinds: dict[str, dict[str, str]] = defaultdict(dict)
     for node, name, _instance, endpoint in servers:
         kinds[endpoint.alias].setdefault(endpoint.kind, f"{node}/{name}")
@@ -28,6 +33,38 @@ def require_one_kind_for_each_name(nodes: Mapping[str, NodePlan]) -> None:
                 f"The instance {name} serves {endpoint.kind} requests and {others[0][1]} serves {others[0][0]} "
                 f"requests, but both are named {endpoint.alias}. Give one of them another llama_alias."
             )
+
+
+def require_one_model_for_each_name(nodes: Mapping[str, NodePlan]) -> None:
+    servers, owners = _servers(nodes), defaultdict(set)
+    for *_where, endpoint in servers:
+        for name in (endpoint.alias, *endpoint.other_names):
+            owners[name].add(endpoint.alias)
+    for node, _name, instance, endpoint in servers:
+        old = instance.running
+        for name in (x for x in (endpoint.alias, *endpoint.other_names) if len(owners[x]) > 1 and endpoint.gated):
+            is_new = not old or not old.gated or name not in (old.alias, *old.other_names)
+            (nodes[node].problems if is_new else nodes[node].warnings).append(
+                f"The name {name} stands for the models {' and '.join(sorted(owners[name]))}, so the gateway cannot "
+                "tell which a client wants. Keep it in the llama_alias of one of them."
+            )
+
+
+def tell_of_last_servers(
+    nodes: Mapping[str, NodePlan], restarting: Mapping[str, list[str]], served_elsewhere: Collection[str], partly: bool
+) -> None:
+    """Say where llama_state or llama_restart leaves a model with no server. `partly`: other nodes may have it."""
+    copies = Counter(x for plan in nodes.values() for x in (plan.serving if plan.problems else plan.will_serve))
+    where, unless = (" in this run", "Unless another node has it, clients") if partly else ("", "Clients")
+    for node, plan in nodes.items():
+        for name, instance in ({} if plan.problems else plan.instances).items():
+            if not instance.running or not instance.serves or (model := instance.running.alias) in served_elsewhere:
+                continue
+            is_taken_away = instance.next_state == "stopped" or (instance.next_state and instance.running.gated)
+            if is_taken_away and not copies[model]:
+                plan.steps.append(f"take away the last server of {model}{where}. {unless} will get no answer from it")
+            elif name in restarting.get(node, ()) and copies[model] == 1:
+                plan.steps.append(f"restart the only server of {model}{where}. {unless} will get no answer meanwhile")
 
 
 def keep_last_copies(

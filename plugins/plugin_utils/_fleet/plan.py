@@ -8,9 +8,10 @@ from dataclasses import dataclass, field, replace
 from ...module_utils._contracts.model import Pin
 from .._gateway.plan import Gateway, GatewayPlan, plan_gateway
 from .._plan.deploy import plan_node
+from .._plan.external import plan_external
 from .._plan.node_files import agent_path
 from .._plan.outcome import NodeOutcome, intended_outcome
-from .._plan.result import Node, NodePlan
+from .._plan.result import External, Node, NodePlan
 from .._plan.rollback import plan_rollback
 from .._plan.rollout import Change, Order, order_of
 from .._sharing.rounds import Stock, Want, common_pins, engine_givers
@@ -29,6 +30,8 @@ class Fleet:
     lost_gateways: Sequence[str] = ()  # they are in the run, but could not be read
     skipped_gateways: Sequence[str] = ()  # --limit or --tags leaves them out
     unread_models: Mapping[str, Sequence[str]] = field(default_factory=dict)  # as listed for the other nodes
+    unread_keys: Mapping[str, Sequence[str]] = field(default_factory=dict)  # likewise, as tags
+    externals: Mapping[str, External] = field(default_factory=dict)
     # What an earlier batch or play of the user's has left on other nodes
     earlier_stocks: Mapping[str, Stock] = field(default_factory=dict)
     earlier_outcomes: Mapping[str, NodeOutcome] = field(default_factory=dict)
@@ -45,7 +48,9 @@ class FleetPlan:
 def plan_fleet(fleet: Fleet) -> FleetPlan:
     fleet = replace(fleet, nodes=with_versions(fleet.nodes))
     nodes = _plan_rollbacks(fleet) if fleet.rollback else _plan_nodes(fleet)
+    nodes.update({name: plan_external(each) for name, each in fleet.externals.items() if not each.trouble})
     checks.require_one_kind_for_each_name(nodes)
+    checks.require_one_model_for_each_name(nodes)
     gateways = _plan_gateways(fleet, nodes)
     refused = {name: plan for name, plan in gateways.items() if plan.problems}
     reasons = [*map(gateway_failed, [*fleet.lost_gateways, *refused]), *map(gateway_skipped, fleet.skipped_gateways)]
@@ -61,7 +66,12 @@ def plan_fleet(fleet: Fleet) -> FleetPlan:
     stocks = {
         name: _stock(fleet.nodes[name], [*plan.work.get("engines", []), *plan.work.get("models", [])])
         for name, plan in going.items()
+        if name in fleet.nodes
     }
+    restarting = {name: [x.name for x in node.settings.instances if x.restart] for name, node in fleet.nodes.items()}
+    checks.tell_of_last_servers(
+        nodes, restarting, _served_elsewhere(fleet, nodes, gateways), bool(fleet.skipped_gateways)
+    )
     rollout = Rollout(
         nodes=list(nodes),
         gateways=[name for name, plan in gateways.items() if plan.routes and not plan.problems],
@@ -75,15 +85,21 @@ def _keep_last_copies(fleet: Fleet, nodes: Mapping[str, NodePlan], gateways: Map
     if fleet.rollback:  # it does not follow the inventory
         return False
     listed = {name: [server.alias for server in node.settings.instances] for name, node in fleet.nodes.items()}
-    # Only a gateway knows what the other nodes serve.
-    elsewhere = {route["model"] for plan in gateways.values() for route in plan.kept if route["node"] not in nodes}
-    elsewhere.update(x.alias for outcome in fleet.earlier_outcomes.values() for x in outcome.endpoints)
+    elsewhere = _served_elsewhere(fleet, nodes, gateways)
     return checks.keep_last_copies(nodes, {**(fleet.unread_models if gateways else {}), **listed}, elsewhere)
 
 
-def gives_up_a_model(node: Node) -> bool:
-    running = {x["release"]["spec"]["alias"] for x in node.state["instances"].values() if x["release"]}
-    return not running <= {server.alias for server in node.settings.instances}
+def _served_elsewhere(fleet: Fleet, nodes: Mapping[str, NodePlan], gateways: Mapping[str, GatewayPlan]) -> set[str]:
+    """Only a gateway knows what the other nodes serve."""
+    kept = [route for plan in gateways.values() for route in plan.kept if route["node"] not in nodes]
+    earlier = [endpoint for outcome in fleet.earlier_outcomes.values() for endpoint in outcome.endpoints]
+    return {*(x["model"] for x in kept if not x["resting"]), *(x.alias for x in earlier if x.state == "serving")}
+
+
+def gives_up_a_model_or_key(node: Node) -> bool:
+    releases = [found["release"] for found in node.state["instances"].values() if found["release"]]
+    models = {release["spec"]["alias"] for release in releases} - {server.alias for server in node.settings.instances}
+    return bool(models) or any("keys" in release["other_secrets"] for release in releases)
 
 
 def _order(fleet: Fleet, nodes: Mapping[str, NodePlan]) -> Order:
@@ -149,4 +165,4 @@ def _plan_gateways(fleet: Fleet, nodes: Mapping[str, NodePlan]) -> dict[str, Gat
     if not fleet.gateways:
         return {}
     outcomes = {**fleet.earlier_outcomes, **{name: intended_outcome(plan) for name, plan in nodes.items()}}
-    return {name: plan_gateway(name, gateway, outcomes) for name, gateway in fleet.gateways.items()}
+    return {name: plan_gateway(name, gateway, outcomes, fleet.unread_keys) for name, gateway in fleet.gateways.items()}

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
-from ...module_utils._contracts.routes import SIGN_PREFIX, Route, Sighting, sign
-from .routes import distinct
+from ...module_utils._contracts.routes import Route, Sighting, sign
+from .routes import distinct, key_names, with_keys
 
 
 def kept_routes(
@@ -17,8 +17,7 @@ def kept_routes(
         return route["server"] in seen and seen[route["server"]]["page"] == sign(route["model"])
 
     def serves_another(route: Route) -> bool:
-        page = seen[route["server"]]["page"] if route["server"] in seen else None
-        return bool(page and page.startswith(SIGN_PREFIX)) and not answers(route)
+        return route["server"] in seen and bool(seen[route["server"]]["page"]) and not answers(route)
 
     confirmed = [_with_accepted_keys(route, seen[route["server"]]) for route in listed if answers(route)]
     deployed = {route["node"] for route in confirmed} - {route["node"] for route in listed if not answers(route)}
@@ -32,5 +31,19 @@ def kept_routes(
     return distinct([*confirmed, *still])
 
 
+def without_revoked_keys(
+    routes: Sequence[Route], before: Sequence[Route], read: Collection[str], listed_keys: Mapping[str, Collection[str]]
+) -> list[Route]:
+    """A key that the run has taken from its nodes no longer reaches the others, unless the inventory lists it."""
+    had, have = (key_names(route for route in each if route["node"] in read) for each in (before, routes))
+
+    def corrected(route: Route) -> Route:
+        revoked = had.keys() - have.keys() - set(listed_keys[route["node"]])
+        return with_keys(route, {tag: name for tag, name in key_names([route]).items() if tag not in revoked})
+
+    return [corrected(x) if x["node"] in listed_keys and x["node"] not in read else x for x in routes]
+
+
 def _with_accepted_keys(route: Route, seen: Sighting) -> Route:
-    return {**route, "key_tags": [tag for tag, accepted in zip(route["key_tags"], seen["accepted"]) if accepted]}
+    names = key_names([route])
+    return with_keys(route, {tag: names[tag] for tag, accepted in zip(route["key_tags"], seen["accepted"]) if accepted})

@@ -4,13 +4,26 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypedDict
 
+from ...module_utils._base import layout
 from ...module_utils._base.files import FORMAT
 from ...module_utils._base.tls import first_certificate
-from ...module_utils._contracts.routes import CERTIFICATE, FILES, UNIT, GatewayState, Listener, Route, SavedRoutes
+from ...module_utils._contracts.routes import (
+    CERTIFICATE,
+    CONFIG,
+    READER_CONFIG,
+    ROUTES,
+    UNIT,
+    GatewayState,
+    KeyLimit,
+    Listener,
+    Route,
+    SavedRoutes,
+    script_path,
+)
 from ...module_utils._contracts.state import full_disk
 from .._plan import node_files
 from .._plan.certificates import plan_certificate
@@ -20,13 +33,13 @@ from .._plan.spec import diff_of
 from .._plan.staging import INSTALL_AGENT
 from .._settings.reader import GatewaySettings, Mistake
 from .._settings.role_data import ROLES
-from . import haproxy
-from .outside import kept_routes
-from .routes import accepted_keys, described, distinct, routes_to
+from . import haproxy, script
+from .outside import kept_routes, without_revoked_keys
+from .routes import accepted_keys, described, distinct, key_names, routes_to
 
-OLDEST_HAPROXY = [2, 4]  # the first that can read JSON
+OLDEST_HAPROXY = [2, 4]
 NO_ROUTES = "The gateway has no server to route to. Deploy a node first, and check that its llama_host is not loopback."
-UNIT_TEXTS = {path.name: path.read_text() for path in (ROLES / "gateway/files").iterdir()}
+UNIT_TEXTS = {layout.UNITS / path.name: path.read_text() for path in (ROLES / "gateway/files").glob("llamafleet-*")}
 
 
 @dataclass(frozen=True)
@@ -38,7 +51,7 @@ class Gateway:
     state: GatewayState
     nodes: Sequence[str]  # all of the inventory's
     listed: Sequence[Route] = ()  # the inventory's routes to those that are not in the run
-    only_routes: bool = False  # as in a rollback, which leaves its address and certificate as they are
+    only_routes: bool = False  # as in a rollback, which leaves its address, certificate and limits as they are
     mistakes: Sequence[Mistake] = ()
     warnings: Sequence[str] = ()
     certificates: Mapping[str, Certificate] = field(default_factory=dict)  # by PEM text
@@ -50,27 +63,41 @@ class Gateway:
         )
         return (self.state["listener"] if self.only_routes else None) or wanted
 
+    @property
+    def key_limits(self) -> Mapping[str, KeyLimit]:
+        return self.state["key_limits"] if self.only_routes else self.settings.key_limits
+
 
 @dataclass
 class GatewayPlan(Plan):
     routes: list[Route] = field(default_factory=list)  # once every node has switched
     kept: list[Route] = field(default_factory=list)  # those of them to nodes that were not read
+    unread_keys: Mapping[str, Collection[str]] = field(default_factory=dict)  # the tags that the inventory gives those
+
+    def routes_after(self, name: str, before: Sequence[Route], outcomes: Mapping[str, NodeOutcome]) -> list[Route]:
+        return without_revoked_keys(routes_to(outcomes, name, self.kept), before, outcomes, self.unread_keys)
 
 
 class GatewayWork(TypedDict, total=False):
     haproxy: bool
     agent: AgentWork
-    files: dict[str, str]  # the texts that are outdated, by their names in FILES. If it is there, HAProxy reloads
+    files: dict[str, str]  # the texts that are outdated, by their paths. If it is there, HAProxy reloads
+    old_scripts: list[str]
 
 
-def plan_gateway(name: str, gateway: Gateway, outcomes: Mapping[str, NodeOutcome]) -> GatewayPlan:
+def plan_gateway(
+    name: str,
+    gateway: Gateway,
+    outcomes: Mapping[str, NodeOutcome],
+    unread_keys: Mapping[str, Collection[str]] | None = None,
+) -> GatewayPlan:
     state, members = gateway.state, set(gateway.nodes)
-    plan = GatewayPlan(gateway.address)
+    plan = GatewayPlan(gateway.address, unread_keys=unread_keys or {})
     if gateway.only_routes and not state["listener"]:
         return plan
     saved = [route for route in state["routes"] if route["node"] in members]
     plan.kept = kept_routes(saved, gateway.listed, state["sightings"], gateway.settings.replace_keys)
-    plan.routes = routes_to({node: each for node, each in outcomes.items() if node in members}, name, plan.kept)
+    plan.routes = plan.routes_after(name, saved, {node: each for node, each in outcomes.items() if node in members})
     if not plan.routes and not state["routes"]:  # a new gateway that is set up before its nodes
         plan.routes = plan.kept = distinct(gateway.listed)
     if not gateway.only_routes:
@@ -92,7 +119,7 @@ def work_for(gateway: Gateway, routes: Sequence[Route]) -> tuple[GatewayWork, st
     """The work, which holds secrets, and the edition that HAProxy must run afterwards."""
     state, work = gateway.state, GatewayWork()
     texts, edition = _texts(gateway, routes)
-    outdated = {name: text for name, text in texts.items() if state["installed"][str(FILES[name])] != _checksum(text)}
+    outdated = {path: text for path, text in texts.items() if state["installed"].get(path) != _checksum(text)}
     if not state["haproxy"]:
         work["haproxy"] = True
     # Where the host serves a model too, the shared agent is replaced only after a trial.
@@ -100,6 +127,7 @@ def work_for(gateway: Gateway, routes: Sequence[Route]) -> tuple[GatewayWork, st
         work["agent"] = agent
     if outdated or state["moved"] or state["running"] != edition or not state["enabled"]:
         work["files"] = outdated
+        work["old_scripts"] = [path for path in state["installed"] if path.endswith(".lua") and path not in texts]
     return work, edition
 
 
@@ -107,21 +135,27 @@ def configured(gateway: Gateway, routes: list[Route]) -> Gateway:
     """The gateway once that work is done."""
     texts, edition = _texts(gateway, routes)
     state, agent = gateway.state.copy(), node_files.agent_path(gateway.state["agents"]).name
-    state["installed"] = {**state["installed"], **{str(FILES[name]): _checksum(text) for name, text in texts.items()}}
-    state["listener"] = gateway.listener
+    kept = {path: checksum for path, checksum in state["installed"].items() if not path.endswith(".lua")}
+    state["installed"] = {**kept, **{path: _checksum(text) for path, text in texts.items()}}
+    state.update({"listener": gateway.listener, "key_limits": dict(gateway.key_limits)})
     state["agents"] = {**state["agents"], "stored": [agent], "shared": agent}
     state.update({"haproxy": OLDEST_HAPROXY, "running": edition, "enabled": True, "moved": [], "routes": routes})
     return replace(gateway, state=state)
 
 
 def _texts(gateway: Gateway, routes: Sequence[Route]) -> tuple[dict[str, str], str]:
-    settings, key_tags = gateway.settings, accepted_keys(routes)
-    texts = {} if gateway.only_routes else {"certificate": settings.tls_cert + settings.tls_key}
-    certificate = _checksum(texts["certificate"]) if texts else gateway.state["installed"][str(CERTIFICATE)]
-    config, edition = haproxy.render(routes, gateway.listener, certificate, key_tags)
-    saved = {"format": FORMAT, **SavedRoutes(routes=list(routes), key_tags=key_tags)}
-    texts.update(config=config, reader_config=haproxy.render_reader(routes), **UNIT_TEXTS)
-    return {**texts, "routes": json.dumps(saved, indent=1, sort_keys=True)}, edition
+    """By path, in the order in which they are written."""
+    settings, limits = gateway.settings, dict(gateway.key_limits)
+    texts = {} if gateway.only_routes else {CERTIFICATE: settings.tls_cert + settings.tls_key}
+    certificate = _checksum(texts[CERTIFICATE]) if texts else gateway.state["installed"][str(CERTIFICATE)]
+    memory = gateway.state["memory"]
+    main, reader = script.render(routes, limits, memory), script.render_reader(memory)
+    texts.update({script_path(_checksum(text)): text for text in (main, reader)})
+    texts[CONFIG], edition = haproxy.render(routes, gateway.listener, certificate, script_path(_checksum(main)))
+    texts[READER_CONFIG] = haproxy.render_reader(script_path(_checksum(reader)))
+    saved = {"format": FORMAT, **SavedRoutes(routes=list(routes), key_tags=accepted_keys(routes), key_limits=limits)}
+    texts[ROUTES] = json.dumps(saved, indent=1, sort_keys=True)
+    return {str(path): text for path, text in {**texts, **UNIT_TEXTS}.items()}, edition
 
 
 def _checksum(text: str) -> str:
@@ -139,7 +173,7 @@ def _describe(plan: GatewayPlan, gateway: Gateway, work: GatewayWork) -> None:
     if listener != state["listener"]:
         instead = f", instead of {before['listens']}" if state["listener"] else ""
         changes.append(f"make the gateway serve {after['listens']}{instead}")
-    elif "certificate" in work["files"]:
+    elif str(CERTIFICATE) in work["files"]:
         changes.append("replace the gateway's certificate")
     old, new = ({route["server"]: route for route in routes} for routes in (state["routes"], plan.routes))
     changes += [f"route {x['model']} to {described(x)}" for name, x in new.items() if name not in old]
@@ -151,6 +185,14 @@ def _describe(plan: GatewayPlan, gateway: Gateway, work: GatewayWork) -> None:
     ]
     if old and accepted_keys(state["routes"]) != accepted_keys(plan.routes):
         changes.append("change the API keys that the gateway accepts")
+    elif old and key_names(state["routes"]) != key_names(plan.routes):
+        changes.append("change the names of the API keys at the gateway")
+    if state["key_limits"] != gateway.key_limits:
+        changes.append("change the limits of the API keys")
+    was, now = (script.names_of(routes) for routes in (state["routes"], plan.routes))
+    for model, names in now.items():
+        changes += [f"answer to {name} with {model}" for name in names[1:] if name not in was.get(model, [])]
+        changes += [f"stop answering to {name} with {model}" for name in was.get(model, []) if name not in names]
     plan.steps += changes or ["reload the gateway with an updated configuration"]
     plan.diff.append(diff_of("the gateway", before, after))
 
@@ -190,6 +232,12 @@ def _check_settings(plan: GatewayPlan, gateway: Gateway) -> None:
         plan.problems.append(f"Port {settings.gateway_port} is held by {holder}. Choose another llama_gateway_port.")
     if not state["can_listen"]:
         plan.problems.append(f"llama_gateway_host is {settings.gateway_host}, which is not an address of this host.")
+    named = set(key_names(plan.routes).values())
+    plan.warnings += [
+        f"llama_key_limits names {name}, but no node has a key of that name in llama_api_key, so it limits nothing."
+        for name in settings.key_limits
+        if name not in named
+    ]
     if not settings.tls_cert and any(route["tls"] for route in plan.routes):
         plan.warnings.append(
             "The nodes use HTTPS, but the gateway serves plain HTTP, so its clients' keys are not encrypted. "

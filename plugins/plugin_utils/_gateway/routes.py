@@ -21,6 +21,7 @@ def route_to(node: str, address: str, server: Endpoint, is_gateway: bool) -> Rou
     elif is_gateway:
         address = "127.0.0.1"
     label = "".join(each if each.isascii() and each.isalnum() else "-" for each in node)[:40]
+    names = dict(server.key_names)
     return Route(
         node=node,
         model=server.alias,
@@ -30,8 +31,13 @@ def route_to(node: str, address: str, server: Endpoint, is_gateway: bool) -> Rou
         tls=server.tls,
         slots=server.parallel,
         key_tags=server.key_tags,
+        key_names=[names.get(tag, "") for tag in server.key_tags],
         anonymous=server.anonymous,
-        backend=f"model-{digest(server.alias)}",
+        other_names=list(server.other_names),
+        kind=server.kind,
+        resting=server.state != "serving",
+        external=server.external,
+        backend=f"{'external' if server.external else 'model'}-{digest(server.alias)}",  # they differ in their checks
         server=f"{label}-{digest([node, server.alias, address, server.port, server.tls], 8)}",
     )
 
@@ -53,13 +59,30 @@ def proved_routes(outcomes: Mapping[str, NodeOutcome], gateway: str) -> list[Rou
 
 
 def distinct(routes: Iterable[Route | None]) -> list[Route]:
-    """In a steady order. Of two routes to one server the first holds, with the keys of both."""
+    """In a steady order. Of two routes to one server the first holds, with the keys and names of both."""
     found: dict[str, Route] = {}
     for route in filter(None, routes):
         first = found.get(route["server"], route)
-        key_tags, anonymous = sorted({*first["key_tags"], *route["key_tags"]}), first["anonymous"] or route["anonymous"]
-        found[route["server"]] = {**first, "key_tags": key_tags, "anonymous": anonymous}
+        found[route["server"]] = {
+            **with_keys(first, key_names([first, route])),
+            "anonymous": first["anonymous"] or route["anonymous"],
+            "other_names": list(dict.fromkeys([*first["other_names"], *route["other_names"]])),
+            "resting": first["resting"] and route["resting"],
+        }
     return sorted(found.values(), key=lambda route: (route["model"], route["server"]))
+
+
+def key_names(routes: Iterable[Route]) -> dict[str, str]:
+    """By tag."""
+    names: dict[str, str] = {}
+    for route in routes:
+        for tag, name in zip(route["key_tags"], route["key_names"]):
+            names[tag] = names.get(tag) or name
+    return names
+
+
+def with_keys(route: Route, names: Mapping[str, str]) -> Route:
+    return {**route, "key_tags": sorted(names), "key_names": [names[tag] for tag in sorted(names)]}
 
 
 def accepted_keys(routes: Sequence[Route]) -> list[str]:

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from ...module_utils._base import layout
+from ...module_utils._base.sizes import human_size
 from ...module_utils._base.tls import first_certificate
 from ...module_utils._contracts.jobs import ReleaseOrder
 from ...module_utils._contracts.model import Pin, describe
 from ...module_utils._contracts.recipe import engine_name
 from ...module_utils._contracts.state import NodeState, ReadRequest, full_disk, not_mounted
 from .._memory import advice, placing_flags, sizing
+from .._memory.gateway import gateway_memory
 from .._memory.sizing import Tenant
 from .._platforms import backends
 from .._platforms.engine import choose_engine, toolkit_warnings
@@ -62,9 +64,12 @@ def plan_node(node: Node, fleet_pins: Sequence[Pin], givers: Mapping[str, str]) 
             engines.append((server, engine))
         if node.scope.needs_models and (pin := _pin(plan, server, node, fleet_pins)):
             models.append((server, pin))
-    staging.plan_prerequisites(plan, [engine for _server, engine in engines], node)
-    staging.plan_engines(plan, engines, node)
-    staging.plan_models(plan, models, {server.name: engine for server, engine in engines}, node)
+    # A stopped instance cannot prove a change, so it gets none. It keeps its share of the memory.
+    to_stage = [(server, engine) for server, engine in engines if server.state != "stopped"]
+    staging.plan_prerequisites(plan, [engine for _server, engine in to_stage], node)
+    staging.plan_engines(plan, to_stage, node)
+    to_fetch = [(server, pin) for server, pin in models if server.state != "stopped"]
+    staging.plan_models(plan, to_fetch, {server.name: engine for server, engine in engines}, node)
     chosen = {server.name: pin for server, pin in models}
     for server, engine in engines:
         files = chosen[server.name]["resolution"]["files"] if server.name in chosen else []
@@ -103,6 +108,9 @@ def _plan_service(plan: NodePlan, choices: list[Choice], node: Node) -> None:
     staging.plan_units(plan, settings, state)
     switch.plan_unlisted(plan, settings, state)
     for server in settings.instances:
+        switch.plan_state(plan, server, node)
+        if server.state == "stopped":
+            continue
         plan.problems += switch.key_problems(server, state["instances"][server.name]["release"])
         plan.problems += [
             f"llama_args names {path}, which does not exist on this node."
@@ -116,6 +124,8 @@ def _plan_service(plan: NodePlan, choices: list[Choice], node: Node) -> None:
         )
         plan_certificate(plan, f"the instance {server.name}", wanted, running)
     for choice, tenant in zip(choices, plan.attempt(_plan_memory, plan, choices, settings, state) or []):
+        if choice.server.state == "stopped":
+            continue
         switch.plan_release(plan, choice, tenant, node)
         plan.warnings += chat.template_warnings(choice.server, choice.pin["resolution"])
     switch.plan_bystanders(plan, [server.name for server in settings.instances])
@@ -139,9 +149,16 @@ def _plan_memory(plan: NodePlan, choices: list[Choice], settings: NodeSettings, 
     ]
     releases = [state["instances"][each.server.name]["release"] for each in choices]
     running = [dict(release["spec"]["flags"]).get("--cache-ram") if release else None for release in releases]
-    tenants = sizing.fit_steadily(wanted, running, sizing.beside_desktop(room, hardware), hardware) if wanted else []
+    gateway = gateway_memory(hardware["memory"]["total"]) if settings.is_gateway else 0
+    shared = room.without([{"main": gateway, "gpu": 0}])
+    tenants = sizing.fit_steadily(wanted, running, sizing.beside_desktop(shared, hardware), hardware) if wanted else []
     if tenants and not room.holds(tenants):
         (plan.problems if settings.memory_check else plan.warnings).append(advice.refusal(tenants, room))
+    elif tenants and not shared.holds(tenants):
+        plan.warnings.append(
+            f"The servers leave less than the {human_size(gateway)} that the gateway on this host may take under load. "
+            "Lower llama_ctx_size, or put the gateway on another host."
+        )
     elif not state["compiling"]:
         ours = [state["instances"][server.name] for server in settings.instances]
         held = sum(each["release"]["memory"]["main"] for each in ours if each["release"] and each["active"])

@@ -37,7 +37,14 @@ def endpoint_of(spec: Spec, key_tags: list[str], node: Node, instance: str) -> E
         key_tags,
         kind_of(dict(spec["flags"])),
         anonymous,
+        spec.get("other_names", []),
+        [pair for server in node.settings.instances for pair in _key_names(server)],
+        node.state["instances"][instance]["state"],
     )
+
+
+def _key_names(server: ServerSettings) -> list[tuple[str, str]]:
+    return [(key_tag(key), name) for key, name in server.key_names.items()]
 
 
 def listed_endpoint(server: ServerSettings) -> Endpoint:
@@ -54,6 +61,10 @@ def listed_endpoint(server: ServerSettings) -> Endpoint:
         key_tags,
         kind_of(server.args),
         anonymous,
+        server.other_names,
+        _key_names(server),
+        server.state,
+        server.runtime == "external",
     )
 
 

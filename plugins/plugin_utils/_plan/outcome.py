@@ -10,7 +10,7 @@ from ...module_utils._contracts.probe import ProbeResult
 from .result import Endpoint, InstancePlan, NodePlan
 
 Failure = Literal["unreachable", "refused", "failed"]
-State = Literal["answering", "busy", "asleep", "down", "pending", "new", "failed"]
+State = Literal["answering", "busy", "asleep", "drained", "stopped", "down", "pending", "new", "failed"]
 
 
 @dataclass
@@ -57,14 +57,15 @@ def outcome_of(plan: NodePlan, progress: Progress, checking: bool = False, settl
         failure = "failed"  # while staging
     servers, endpoints, keeps_old_keys = [], [], False
     for name, instance in plan.instances.items():
-        old, new, done = instance.running, instance.wanted, progress.switched
+        old, new, done = instance.running, instance.upcoming, progress.switched
         endpoints += [new] if new and (done or progress.uncertain or (going and not settled and not failure)) else []
         endpoints += [old] if old and not (done and (new or instance.leaving)) else []
         keeps_old_keys |= bool(old and new and old.key_tags != new.key_tags and not done and not checking)
         if (endpoint := (new if done else None) or old or new) and not (done and instance.leaving):
             probe = progress.probes.get(name) or instance.probe
+            state = _state(instance, endpoint, probe, done, failure)
             servers.append(
-                ServerOutcome(name, endpoint, _state(instance, probe, done, failure), probe, bool(old or done))
+                ServerOutcome(name, endpoint, state, None if state == "stopped" else probe, bool(old or done))
             )
     return NodeOutcome(plan.address, failure, servers, endpoints, keeps_old_keys)
 
@@ -74,11 +75,16 @@ def intended_outcome(plan: NodePlan) -> NodeOutcome:
     return outcome_of(plan, Progress() if plan.problems else Progress(staged=True, switched=True))
 
 
-def _state(instance: InstancePlan, probe: ProbeResult | None, done: bool, failure: Failure | None) -> State:
-    if failure == "unreachable" or (failure == "failed" and (instance.wanted or not probe)):
+def _state(
+    instance: InstancePlan, endpoint: Endpoint, probe: ProbeResult | None, done: bool, failure: Failure | None
+) -> State:
+    is_stopped = endpoint.state == "stopped"
+    if failure == "unreachable" or (failure == "failed" and (instance.upcoming or not (probe or is_stopped))):
         return "failed"
-    if instance.wanted and not done and not failure:
-        return "pending" if probe else "down" if instance.running else "new"
+    if instance.upcoming and not done and not failure:
+        return "pending" if probe or is_stopped else "down" if instance.running else "new"
+    if is_stopped or (probe and endpoint.state == "drained"):
+        return "stopped" if is_stopped else "drained"
     return state_of(probe) if probe else "down"
 
 

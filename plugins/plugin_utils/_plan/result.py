@@ -10,6 +10,7 @@ from ...module_utils._base.errors import FleetError
 from ...module_utils._contracts.jobs import ProofRequest, ReleaseOrder, SupplyRequest, SwitchRequest, TuningRequest
 from ...module_utils._contracts.model import Pin, Resolution
 from ...module_utils._contracts.probe import ProbeResult
+from ...module_utils._contracts.spec import ServerState
 from ...module_utils._contracts.state import NodeState
 from .._platforms.engine import Engine
 from .._settings.reader import Mistake, NodeSettings, ServerSettings
@@ -44,6 +45,22 @@ class Node:
     certificates: Mapping[str, Certificate] = field(default_factory=dict)  # by PEM text
 
 
+@dataclass(frozen=True)
+class External:
+    """A host whose servers someone else runs, as they were seen over HTTP."""
+
+    address: str
+    settings: NodeSettings
+    sightings: Mapping[str, ExternalServer]  # by instance. One that is stopped is not looked at
+    warnings: Sequence[str] = ()
+    trouble: str = ""  # why they could not be seen. The gateway then keeps what it knew
+
+
+class ExternalServer(NamedTuple):
+    probe: ProbeResult
+    keys: list[str]  # those of the settings that it accepts
+
+
 class Endpoint(NamedTuple):
     """A release as its clients and the gateway see it."""
 
@@ -57,6 +74,10 @@ class Endpoint(NamedTuple):
     key_tags: list[str]
     kind: str  # completion, embedding or rerank
     anonymous: bool  # it is meant to be used without a key. A server on loopback may merely have none
+    other_names: Sequence[str] = ()
+    key_names: Sequence[tuple[str, str]] = ()  # tags, with the names that the inventory gives their keys
+    state: ServerState = "serving"
+    external: bool = False
 
 
 @dataclass
@@ -66,6 +87,18 @@ class InstancePlan:
     command: list[str] = field(default_factory=list)  # likewise
     wanted: Endpoint | None = None  # if it is to switch
     leaving: bool = False
+    next_state: ServerState | None = None  # if llama_state changes
+
+    @property
+    def serves(self) -> bool:
+        return bool(self.running and self.probe and self.running.state == "serving")
+
+    @property
+    def upcoming(self) -> Endpoint | None:
+        """What takes the place of the running one, with or without a restart."""
+        if self.wanted or not (self.running and self.next_state):
+            return self.wanted
+        return self.running._replace(state=self.next_state)
 
     @property
     def needs_new_route(self) -> bool:
@@ -175,12 +208,12 @@ class NodePlan(Plan):
     @property
     def serving(self) -> list[str]:
         """The models that a restart would take from clients."""
-        return [*(x.running.alias for x in self.instances.values() if x.running and x.probe), *self.taking_over]
+        return [*(x.running.alias for x in self.instances.values() if x.running and x.serves), *self.taking_over]
 
     @property
     def will_serve(self) -> list[str]:
-        staying = [x.wanted or (x.running if x.probe else None) for x in self.instances.values() if not x.leaving]
-        return [endpoint.alias for endpoint in staying if endpoint]
+        staying = [x.upcoming or (x.running if x.probe else None) for x in self.instances.values() if not x.leaving]
+        return [endpoint.alias for endpoint in staying if endpoint and endpoint.state == "serving"]
 
     @property
     def needs_new_routes(self) -> bool:

@@ -25,7 +25,10 @@ def plan_rollback(node: Node, chosen: Collection[str] | None = None) -> NodePlan
             continue
         current, previous = found["release"], found["previous"]
         rolled_back |= bool(found["rejected"])
-        if current and previous and not found["rejected"]:  # a second rollback must not undo the first
+        if found["state"] == "stopped":
+            rolled_back = True
+            plan.warnings.append(f"The instance {name} is stopped, and is not rolled back. Change llama_state first.")
+        elif current and previous and not found["rejected"]:  # a second rollback must not undo the first
             spec = returning_spec(current["spec"], previous["spec"])
             wanted = endpoint_of(spec, current["key_tags"] or previous["key_tags"], node, name)
             plan.instances.setdefault(name, InstancePlan()).wanted = wanted

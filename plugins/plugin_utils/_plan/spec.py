@@ -21,6 +21,8 @@ _LABELS = {
     "keyed": "requiring an API key",
     "tls": "HTTPS",
     "gated": "serving behind a gateway",
+    "other_names": "the other names in llama_alias",
+    "hides_page": "hiding the chat page",
     "data_dir": "llama_data_dir",
     "environment": "the GPU's environment variables",
     "docker_flags": "Docker's options",
@@ -53,12 +55,11 @@ def make_spec(tenant: Tenant, engine: Engine, pin: Pin, hardware: Hardware, sett
         "--cache-ram": str(size.cache_ram),
         "--ctx-checkpoints": str(size.checkpoints),
         "--metrics": None,  # tells a busy server from an idle or a stuck one
-        # Behind a gateway, the gate takes the place of the web UI.
         **({} if server.web_ui or settings.gated else {"--no-webui": None}),
         **size.batch_flags,
         **server.args,
     }
-    return {
+    spec: Spec = {
         "alias": server.alias,
         "host": server.host,
         "port": server.port,
@@ -78,6 +79,11 @@ def make_spec(tenant: Tenant, engine: Engine, pin: Pin, hardware: Hardware, sett
         "stall_timeout": server.stall_timeout,
         "drain_timeout": server.drain_timeout,
     }
+    if server.other_names:
+        spec["other_names"] = server.other_names
+    if settings.gated and not server.web_ui:
+        spec["hides_page"] = True
+    return spec
 
 
 def outline(spec: Spec) -> dict[str, str]:
@@ -90,7 +96,7 @@ def outline(spec: Spec) -> dict[str, str]:
     lines.update({flag: "" if value is None else _shown(value) for flag, value in spec["flags"]})
     # Older builds spell this one in other flags, so it is not shown as a flag.
     lines = {"load mode" if key == "--load-mode" else key: value for key, value in lines.items()}
-    return {**lines, **{label: _shown(dict(spec)[key]) for key, label in _LABELS.items()}}
+    return {**lines, **{label: _shown(dict(spec)[key]) for key, label in _LABELS.items() if key in spec}}
 
 
 def differences(old: Spec, new: Spec) -> list[str]:

@@ -171,7 +171,8 @@ def _skipped(label: str, role: str) -> str:
 
 def plan_units(plan: NodePlan, settings: NodeSettings, state: NodeState) -> None:
     files = [name for name in node_files.outdated_units(state) if not node_files.needs_trial(name, state)]
-    disabled = [layout.Instance(x.name).unit for x in settings.instances if not state["instances"][x.name]["enabled"]]
+    to_run = [server.name for server in settings.instances if server.state != "stopped"]
+    disabled = [layout.Instance(name).unit for name in to_run if not state["instances"][name]["enabled"]]
     if files or disabled:
         plan.work["units"] = {"files": files, "enable": disabled}
         plan.steps += [f"install {', '.join(files)}"] if files else []

@@ -17,6 +17,12 @@ from .endpoints import endpoint_of
 from .result import Choice, InstancePlan, Node, NodePlan, has_model
 from .spec import diff, differences, make_spec
 
+_STATE_STEPS = {
+    "serving": "put the instance {} back in service",
+    "drained": "drain the instance {}: its requests finish, and the gateway sends it no more",
+    "stopped": "stop the instance {} once its requests have finished, and keep it stopped",
+}
+
 
 def unlisted(settings: NodeSettings, state: NodeState) -> list[str]:
     return [name for name in state["instances"] if name not in {server.name for server in settings.instances}]
@@ -82,13 +88,13 @@ def plan_release(plan: NodePlan, choice: Choice, tenant: Tenant, node: Node) -> 
     if not reason:
         return
     request = plan.switch()
-    wanted = endpoint_of(spec, list(map(key_tag, server.api_key)), node, server.name)
+    wanted = endpoint_of(spec, list(map(key_tag, server.api_key)), node, server.name)._replace(state=server.state)
     plan.instances.setdefault(server.name, InstancePlan()).wanted = wanted
     order = ReleaseOrder(instance=server.name, spec=spec, pin=choice.pin, memory=tenant.memory)
     plan.work.setdefault("releases", []).append(order)
     if settings.force or (found["probe"] and found["probe"]["sensible"]):
         request.setdefault("sensible", {})[server.name] = not settings.force
-    if found["active"] and not found["probe"]:
+    if found["active"] and (server.restart or not found["probe"]):
         request.setdefault("failing", {})[server.name] = found["invocation"]
     if node_files.needs_trial(layout.UNIT_TEMPLATE, state):
         request["unit"] = UNITS[layout.UNIT_TEMPLATE]
@@ -100,12 +106,23 @@ def plan_release(plan: NodePlan, choice: Choice, tenant: Tenant, node: Node) -> 
     plan.diff.append(diff(server.name, release["spec"] if release else None, spec))
 
 
+def plan_state(plan: NodePlan, server: ServerSettings, node: Node) -> None:
+    found = node.state["instances"][server.name]
+    if server.state == "drained" and not node.settings.gated:
+        plan.warnings.append(f"The instance {server.name} is drained, which has no effect without a gateway.")
+    if server.state == "stopped" and not found["release"]:
+        plan.warnings.append(f"The instance {server.name} is not installed, as its llama_state is stopped.")
+    elif server.state != found["state"] or (server.state == "stopped" and (found["active"] or found["enabled"])):
+        plan.switch().setdefault("states", {})[server.name] = server.state
+        plan.instances.setdefault(server.name, InstancePlan()).next_state = server.state
+        plan.steps.append(_STATE_STEPS[server.state].format(server.name))
+
+
 def plan_bystanders(plan: NodePlan, instances: list[str]) -> None:
     """A compile or a load beside an instance can make it run out of memory, so it is checked again too."""
     pending = plan.pending
-    if pending and (
-        bystanders := [x for x in instances if x not in pending and x in plan.instances and plan.instances[x].probe]
-    ):
+    running = {name for name, each in plan.instances.items() if each.probe and each.next_state != "stopped"}
+    if pending and (bystanders := [x for x in instances if x not in pending and x in running]):
         plan.switch()["bystanders"] = bystanders
 
 
@@ -127,10 +144,14 @@ def _reason_to_switch(plan: NodePlan, choice: Choice, spec: Spec, node: Node) ->
         changes.append("the agent")
     if changes:
         return f", for a change of {', '.join(changes)}", False
+    if found["state"] == "stopped" and not found["active"]:
+        return ", which was stopped", False
     if found["trouble"]:
         return f", as it does not answer. {found['trouble']['message']}", True
     if release["stale"] or not release["untouched"]:
         return ", as its files have changed", False
+    if choice.server.restart:
+        return ", as llama_restart asks", False
     if node.settings.verify or not choice.engine.stored or not has_model(choice.pin, state):
         return ", if a file had to be repaired", False
     return ", if it does not answer after the tuning" if "tuning" in plan.work else "", False

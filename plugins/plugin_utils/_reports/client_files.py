@@ -16,6 +16,7 @@ from ...module_utils._contracts.keys import key_tag
 from .._plan.endpoints import listed_endpoint
 from .._settings.reader import ServerSettings
 from .._settings.server_flags import kind_of
+from . import monitoring
 from .clients import GatewayEntry, Route, Server, routes_of, server_of
 
 ENV_FILE = "openai.env"
@@ -128,6 +129,8 @@ def render(folder: Path, fleet: Known, keys: Keys) -> ClientFiles:
     public = {
         "opencode.json": json.dumps(opencode(routes, keys, folder), indent=2, ensure_ascii=False) + "\n",
         "prometheus.yml": yaml.safe_dump(prometheus(fleet, keys), sort_keys=False),
+        monitoring.RULES_FILE: yaml.safe_dump(monitoring.rules(), sort_keys=False, width=1000),
+        monitoring.DASHBOARD_FILE: json.dumps(monitoring.dashboard(), indent=2) + "\n",
     }
     return ClientFiles(secret, public)
 
@@ -186,9 +189,10 @@ def prometheus(fleet: Known, keys: Keys) -> dict[str, object]:
         {
             "job_name": f"{job}-{number}",
             "scheme": scheme,
+            **({"honor_labels": True} if job == "llamafleet-gateway" else {}),  # its figures of a server name that node
             **({"authorization": {"credentials_file": key_file}} if key_file else {}),
             "static_configs": static_configs,
         }
         for number, ((job, scheme, key_file), static_configs) in enumerate(jobs.items(), 1)
     ]
-    return {"scrape_configs": configs}
+    return {"rule_files": [monitoring.RULES_FILE], "scrape_configs": configs}

@@ -48,9 +48,15 @@ def _row(label: str, address: str, server: ServerOutcome) -> Row:
         return Row(label, state, endpoint.alias, url=url if server.installed or server.state == "new" else "")
     speed = f"{probe['tokens_per_second']:.1f}" if probe["tokens_per_second"] else ""
     # Up to v1.0.0, a server does not tell where its weights are.
-    named = f"{','.join(endpoint.devices)} (unconfirmed)" if endpoint.devices else "CPU"
+    named = (
+        f"{','.join(endpoint.devices)} (unconfirmed)"
+        if endpoint.devices
+        else "external"
+        if endpoint.external
+        else "CPU"
+    )
     device = ",".join(gpus_in_use(probe)) or named
-    return Row(label, state, probe["model"], device, str(probe["context"]), speed, url)
+    return Row(label, state, endpoint.alias, device, str(probe["context"]), speed, url)
 
 
 def after_a_refusal(plan: NodePlan, rotating: bool) -> str:

@@ -18,7 +18,7 @@ from .status_text import grouped, label
 TEMPLATE = COLLECTION / "playbooks/templates/report.html.j2"
 
 _TONES = {
-    **dict.fromkeys(("answering", "busy", "asleep", "routing", "ok"), "good"),
+    **dict.fromkeys(("answering", "busy", "asleep", "routing", "ok", "drained", "stopped"), "good"),
     **dict.fromkeys((*UNHEALTHY, "slow"), "error"),
     "disturbed": "drift",
 }

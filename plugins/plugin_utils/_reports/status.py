@@ -6,7 +6,7 @@ import shlex
 from typing import TypedDict, cast
 
 from ...module_utils._base.layout import Instance
-from ...module_utils._contracts.probe import gpus_in_use
+from ...module_utils._contracts.probe import ProbeResult, gpus_in_use
 from ...module_utils._contracts.routes import UNIT
 from ...module_utils._contracts.state import InstanceState, ReleaseState, Trouble
 from .._gateway.plan import Gateway, GatewayPlan
@@ -15,7 +15,7 @@ from .._memory.footprint import Load, footprint
 from .._memory.sizing import room_of
 from .._plan.certificates import why_invalid
 from .._plan.outcome import Progress, state_of
-from .._plan.result import Certificate, Node, NodePlan
+from .._plan.result import Certificate, External, Node, NodePlan
 from .._platforms.engine import describe
 from .sense import sense_warning
 
@@ -59,12 +59,14 @@ def status_of(name: str, node: Node, plan: NodePlan) -> HostStatus:
     state, status = node.state, without_servers(name)
     telemetry, room = state["telemetry"], room_of(state["hardware"])
     listed = set(state["instances"]) if node.mistakes else {server.name for server in node.settings.instances}
+    to_stop = {server.name for server in node.settings.instances if server.state == "stopped"}
+    used = telemetry["memory_used"] if telemetry else {}
     status["instances"] = [
-        _instance(each, found, each in listed, telemetry["memory_used"].get(each) if telemetry else None)
+        _instance(each, found, each in listed, found["state"] == "stopped" or each in to_stop, used.get(each))
         for each, found in state["instances"].items()
     ] or [_blank("default", "absent", "It is not installed. Correct the settings, and run site.yml.")]
     for row, found in zip(status["instances"], state["instances"].values()):
-        if found["release"] and row["state"] != "retired":
+        if found["release"] and row["state"] not in ("retired", "stopped"):
             row["problem"] = row["problem"] or _invalid(node.certificates.get(found["release"]["certificate"]))
     status["healthy"] = not any(each["problem"] for each in status["instances"])
     on_card = any(found["release"] and found["release"]["memory"]["gpu"] for found in state["instances"].values())
@@ -81,6 +83,24 @@ def status_of(name: str, node: Node, plan: NodePlan) -> HostStatus:
         None, (sense_warning(each, probe, state["hardware"]) for each, probe in probes.items())
     )
     return status
+
+
+def external_status(name: str, host: External, plan: NodePlan | None) -> HostStatus:
+    rows = []
+    for server in host.settings.instances:
+        seen = host.sightings.get(server.name)
+        row = _blank(server.name, "down", host.trouble) if host.trouble else _blank(server.name, server.state, None)
+        row = {**row, "model": server.alias or None, "engine": "external", "port": server.port}
+        if seen:
+            row = {**_with_probe(row, seen.probe), "model": server.alias or seen.probe["model"]}
+            row["state"] = state_of(seen.probe) if server.state == "serving" else server.state
+        rows.append(row)
+    return {
+        **without_servers(name),
+        "healthy": not host.trouble,
+        "warnings": plan.warnings if plan else [],
+        "instances": rows,
+    }
 
 
 def without_servers(name: str) -> HostStatus:
@@ -111,12 +131,15 @@ def with_gateway(host: HostStatus, gateway: Gateway, plan: GatewayPlan) -> HostS
     found = gateway.state
     routes, statuses, log = found["routes"], found["statuses"], f"journalctl -u {UNIT}"
     reached = [route for route in routes if statuses.get(route["server"], "").startswith("UP")]
+    # A run that left the gateway out may have drained a server, or put it back.
+    resting = {route["server"] for route in plan.routes if route["resting"]}
+    expected = [route for route in routes if route["server"] not in resting]
     missed = [
         f"The gateway does not reach {described(route)}: {statuses.get(route['server'], 'not loaded')}."
-        for route in routes
+        for route in expected
         if found["running"] and route not in reached
     ]
-    unserved = sorted({route["model"] for route in routes} - {route["model"] for route in reached})
+    unserved = sorted({route["model"] for route in expected} - {route["model"] for route in reached})
     if not routes:
         row = _blank(GATEWAY, "absent", "It is not installed. Run site.yml.")
     elif not found["running"]:
@@ -174,10 +197,12 @@ def budget_of(release: ReleaseState) -> dict[str, int]:
     }
 
 
-def _instance(name: str, found: InstanceState, listed: bool, memory_used: int | None) -> InstanceStatus:
+def _instance(name: str, found: InstanceState, listed: bool, stopped: bool, memory_used: int | None) -> InstanceStatus:
     release, probe, unit = found["release"], found["probe"], Instance(name).unit
     if probe:
-        entry = _blank(name, state_of(probe), None)
+        entry = _blank(name, "drained" if found["state"] == "drained" else state_of(probe), None)
+    elif listed and stopped and not found["active"]:
+        entry = _blank(name, "stopped", None)
     elif not listed and not (release and (found["enabled"] or found["active"])):
         entry = _blank(name, "retired", None)
     elif release and found["trouble"]:
@@ -193,16 +218,22 @@ def _instance(name: str, found: InstanceState, listed: bool, memory_used: int | 
             "port": spec["port"],
             "device": ",".join(spec["devices"]) or "CPU",
             "restarts": found["restarts"],
-            "memory_budget": None if entry["state"] == "retired" else budget_of(release),
+            "memory_budget": None if entry["state"] in ("retired", "stopped") else budget_of(release),
             "memory_used": memory_used,
             "command": shlex.join(release["command"]),
             "log": f"journalctl -u {unit}",
         }
-    if probe:
-        entry["build"], entry["context"] = probe["build"], probe["context"]
-        entry["device"] = ",".join(gpus_in_use(probe)) or entry["device"]
-        entry["tokens_per_second"] = probe["tokens_per_second"] or None
-    return entry
+    return _with_probe(entry, probe) if probe else entry
+
+
+def _with_probe(entry: InstanceStatus, probe: ProbeResult) -> InstanceStatus:
+    return {
+        **entry,
+        "build": probe["build"],
+        "context": probe["context"],
+        "device": ",".join(gpus_in_use(probe)) or entry["device"],
+        "tokens_per_second": probe["tokens_per_second"] or None,
+    }
 
 
 def _diagnosis(trouble: Trouble, unit: str) -> str:

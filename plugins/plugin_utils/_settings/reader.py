@@ -11,6 +11,8 @@ from typing import Any, Callable, NamedTuple
 
 from ...module_utils._base.errors import FleetError
 from ...module_utils._contracts.model import Projector, Source, is_path
+from ...module_utils._contracts.routes import KeyLimit
+from ...module_utils._contracts.spec import ServerState
 from . import role_data, server_flags, values
 from .model_source import default_alias, parse_mmproj, parse_model
 from .values import BadValueError
@@ -30,6 +32,7 @@ class ServerSettings:
     model: Source | None  # not every role needs one
     profile: str
     alias: str
+    other_names: list[str]  # the rest of llama_alias
     mmproj: Projector
     model_sha256: str
     hf_endpoint: str
@@ -50,6 +53,7 @@ class ServerSettings:
     host: str
     port: int
     api_key: list[str]
+    key_names: dict[str, str]  # by key, for those that have one
     allow_anonymous: bool
     replace_keys: bool
     tls_cert: str
@@ -67,6 +71,8 @@ class ServerSettings:
     start_timeout: int
     drain_timeout: int
     stall_timeout: int
+    state: ServerState
+    restart: bool
 
 
 @dataclass(frozen=True)
@@ -76,12 +82,14 @@ class GatewaySettings:
     tls_cert: str
     tls_key: str
     replace_keys: bool
+    key_limits: dict[str, KeyLimit]
 
 
 @dataclass(frozen=True)
 class NodeSettings:
     instances: list[ServerSettings]
     gated: bool  # not a setting: whether the inventory has a gateway
+    is_gateway: bool  # not a setting: whether this host is one too
     data_dir: str
     memory_check: bool
     verify: bool
@@ -103,10 +111,14 @@ class NodeSettings:
     allow_downtime: bool
     has_twin: bool  # not a setting: whether other nodes will serve its clients while it compiles
 
+    @property
+    def is_external(self) -> bool:
+        return any(server.runtime == "external" for server in self.instances)
+
 
 # Booleans, choices and plain text need no entry: the argument spec says what they are.
 _CONVERTERS: dict[str, Callable[[Any], Any]] = {
-    "alias": values.alias,
+    "alias": values.aliases,
     "mmproj": lambda value: values.word(value) if isinstance(value, bool) else values.text(value),
     "model_sha256": values.checksum,
     "hf_endpoint": lambda value: values.url(value).rstrip("/"),
@@ -125,7 +137,8 @@ _CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "gateway_host": lambda value: "" if values.address(value) == "0.0.0.0" else values.address(value),
     "undo": values.instance_list,
     "gateway_port": values.number(1, 65535),
-    "api_key": values.keys,
+    "api_key": values.named_keys,
+    "key_limits": values.key_limits,
     "ctx_size": values.context_size,
     "parallel": values.number(1, 256),
     "gpu_layers": values.gpu_layers,
@@ -146,7 +159,9 @@ _CONVERTERS: dict[str, Callable[[Any], Any]] = {
 _MERGED = ("args", "env", "cmake_options")
 _EMPTY = {
     **{name: {} for name in _MERGED},
-    "api_key": [],
+    "api_key": {},
+    "key_limits": {},
+    "alias": [],
     "cuda_architectures": [],
     "undo": [],
     "serial": ["1", "25%"],
@@ -155,7 +170,7 @@ _EMPTY = {
 _FREE_TEXT = (*_MERGED, "api_key", "alias", "instances", "output_dir", "tls_cert", "tls_key")
 _OF_ONE_MODEL = ("model", "alias", "mmproj", "model_sha256")
 _REPAIRS = ("--chat-template", "--override-kv")
-_SERVER_FIELDS = [field.name for field in fields(ServerSettings) if field.name not in ("name", "names_version")]
+_SERVER_FIELDS = [field.name for field in fields(ServerSettings) if PREFIX + field.name in role_data.OPTIONS]
 # What people call a setting when they follow llama.cpp's flags or other playbooks.
 _OTHER_NAMES = {
     "ctx": "ctx_size",
@@ -202,7 +217,7 @@ class Reader:
             }
         )
 
-    def node(self, variables: Values, gated: bool = False) -> NodeSettings:
+    def node(self, variables: Values, gated: bool = False, is_gateway: bool = False) -> NodeSettings:
         """`variables` holds only what the user has set."""
         self._report_unknown(name for name in variables if name not in role_data.OPTIONS)
         own = self._typed(variables)
@@ -212,8 +227,11 @@ class Reader:
         for port in sorted({port for port in ports if ports.count(port) > 1}):
             names = " and ".join(server.name for server in instances if server.port == port)
             self._note("port", f"The instances {names} share port {port}. Give each a llama_port of its own.")
+        if len({server.runtime == "external" for server in instances}) > 1:
+            self._note("runtime", "llama_runtime=external must hold for all of a host's instances, or for none.")
         values = self._with_defaults(own, [field.name for field in fields(NodeSettings)])
-        return NodeSettings(**{**values, "instances": instances, "gated": gated, "has_twin": False})
+        values.update(instances=instances, gated=gated, is_gateway=is_gateway, has_twin=False)
+        return NodeSettings(**values)
 
     def gateway(self, variables: Values) -> GatewaySettings:
         """A gateway needs no model, and if the host is also a node, the node's mistakes are reported for the node."""
@@ -242,7 +260,8 @@ class Reader:
 
     def _as_meant(self, name: str, value: Any, where: str) -> Any:
         setting, bare = name[len(PREFIX) :], values.without_comment(value)
-        if setting == "api_key" and any(isinstance(x, int) for x in (value if isinstance(value, list) else [value])):
+        parts = value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]
+        if setting == "api_key" and any(isinstance(each, int) for each in parts):
             self.warnings.append(
                 f"{where}{name} was read by Ansible as a number, which drops a leading 0 or a _. {values.QUOTE_IT}"
             )
@@ -308,6 +327,7 @@ class Reader:
             shared = {key: value for key, value in shared.items() if key not in _OF_ONE_MODEL}
         own = _layered(shared, overrides)
         values = self._with_defaults(_over_profile(self._profile(own.get("profile"), where), own), _SERVER_FIELDS)
+        _split_names(values)
         found = [
             Mistake(PREFIX + subjects.split()[0], problem)
             for problem, subjects in _conflicts(values)
@@ -345,10 +365,16 @@ class Reader:
         return f"{text.strip()}\n" if value else ""
 
 
+def _split_names(values: Values) -> None:
+    names, keys = values["alias"], values["api_key"]
+    values.update(alias=names[0] if names else "", other_names=names[1:])
+    values.update(api_key=list(keys), key_names={key: name for key, name in keys.items() if name})
+
+
 def _parse_model(values: Values) -> list[Mistake]:
     written, projector = values["model"], values["mmproj"]
     values.update(model=None, mmproj=None)
-    if not written:
+    if not written or values["runtime"] == "external":
         return []
     try:
         model = parse_model(written, values["hf_endpoint"])
@@ -390,8 +416,8 @@ def _nearest(name: str, cutoff: float) -> str | None:
 
 def _conflicts(values: Values) -> Iterable[tuple[str, str]]:
     """Each problem, with the settings whose own mistakes would make it a false alarm. The first is at fault."""
-    if not values["model"]:
-        yield "No model is named. Set llama_model, llama_profile or llama_instances.", "model instances"
+    if not values["model"] and values["runtime"] != "external":
+        yield "No model is named. Set llama_model, llama_profile or llama_instances.", "model instances runtime"
     if not values["api_key"] and not values["allow_anonymous"] and not ipaddress.ip_address(values["host"]).is_loopback:
         yield (
             "llama_api_key is empty, so anyone on the network could use the server. "

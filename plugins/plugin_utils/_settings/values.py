@@ -9,15 +9,17 @@ import ipaddress
 import json
 import re
 import shlex
-from typing import Any, Callable
+from typing import Any, Callable, cast
 
 from ...module_utils._base.layout import is_hidden
 from ...module_utils._base.urls import is_http_url
 from ...module_utils._contracts.model import is_path
+from ...module_utils._contracts.routes import KeyLimit
 
 MAX_CONTEXT = 16 * 1024**2
 MIN_BANDWIDTH = 100_000  # below this, senders treat the receiver as stalled
 QUOTE_IT = """Put it in quotes, and on an INI file's host line in two pairs: "'like this'"."""
+RESERVED_KEY_NAMES = ("unnamed", "anonymous", "unknown")  # the gateway's own, in its metrics and log
 _COMMENT = re.compile(r"\s+(#|;\s*[A-Za-z]).*")
 _TRUE, _FALSE = ("true", "yes", "on", "y", "1"), ("false", "no", "off", "n", "0")
 
@@ -117,11 +119,17 @@ def matching(pattern: str, advice: str) -> Callable[[Any], str]:
     return convert
 
 
-def alias(value: Any) -> str:
-    name = text(value)
-    if "," in name or not name.isprintable() or len(name) > 200:
-        raise BadValueError("must be one name on one line, of at most 200 characters and without a comma.")
-    return name
+def aliases(value: Any) -> list[str]:
+    """A list, or names with commas between them, as llama-server takes them."""
+    listed = structured(value)
+    if isinstance(listed, str) and re.fullmatch(r"\[.*,.*\]", listed.strip()):
+        raise BadValueError('looks like a list, but is not one. Write ["first-name", "second-name"].')
+    names = [
+        name.strip() for each in (listed if isinstance(listed, list) else [listed]) for name in text(each).split(",")
+    ]
+    if not all(name.isprintable() and 0 < len(name) <= 200 for name in names):
+        raise BadValueError("must be one name or a list of names, each on one line and of 1 to 200 characters.")
+    return list(dict.fromkeys(names))
 
 
 def checksum(value: Any) -> str:
@@ -220,6 +228,39 @@ def keys(value: Any) -> list[str]:
     if not all(re.fullmatch(r"[ -~]{1,4096}", key) and not key.startswith("#") for key in found):
         raise BadValueError("holds a key that llama-server cannot read. Use printable ASCII, and no # at the start.")
     return list(dict.fromkeys(found))
+
+
+def named_keys(value: Any) -> dict[str, str]:
+    """Each key, with its name or an empty one. A name may have several keys, as it does while one replaces another."""
+    mapping = structured(value)
+    if isinstance(mapping, str) and re.fullmatch(r"\{.*:.*\}", mapping.strip(), re.DOTALL):
+        raise BadValueError('looks like a mapping, but is not one. Write {"first-name": "first-key"}.')
+    if not isinstance(mapping, dict):
+        return dict.fromkeys(keys(value), "")
+    found: dict[str, str] = {}
+    for name, own in mapping.items():
+        if not str(name).isprintable() or not 0 < len(str(name)) <= 64 or name in RESERVED_KEY_NAMES:
+            raise BadValueError(f"needs names of 1 to 64 characters, other than {', '.join(RESERVED_KEY_NAMES)}.")
+        for key in keys([None] if is_blank(own) else own):
+            if found.setdefault(key, str(name)) != str(name):
+                raise BadValueError(f"gives {found[key]} and {name} the same key, so they could not be told apart.")
+    return found
+
+
+def key_limits(value: Any) -> dict[str, KeyLimit]:
+    mapping = structured(value)
+    if not isinstance(mapping, dict) or not all(isinstance(each or {}, dict) for each in mapping.values()):
+        raise BadValueError('must map names to limits, as in {"editors": {"concurrent": 2, "per_minute": 60}}.')
+    found = {}
+    for name, limits in mapping.items():
+        if unknown := set(limits or {}) - set(KeyLimit.__annotations__):
+            raise BadValueError(f"gives {name} the limit {unknown.pop()}. The limits are concurrent and per_minute.")
+        try:
+            typed = {kind: number(1, 10**6)(each) for kind, each in (limits or {}).items() if not is_blank(each)}
+        except BadValueError as error:
+            raise BadValueError(f"has a limit for {name} that {error}") from None
+        found[str(name)] = cast(KeyLimit, typed)
+    return found
 
 
 def environment(value: Any) -> dict[str, str]:

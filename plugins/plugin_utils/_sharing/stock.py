@@ -44,7 +44,7 @@ def compiles_wanted(settings: NodeSettings, state: NodeState) -> list[Want]:
     for server in settings.instances:
         with contextlib.suppress(FleetError):
             engine = choose_engine(server, state)
-            if engine.recipe["kind"] == "source" and not engine.stored:
+            if engine.recipe["kind"] == "source" and not engine.stored and server.state != "stopped":
                 wants.append(engine_want(engine, server, settings, state))
     return wants
 

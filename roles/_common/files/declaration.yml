@@ -176,9 +176,9 @@ settings:
     roles: [prerequisites, model]
   llama_alias:
     description: >-
-      The model name that clients use in their requests.
+      The model name that clients use in their requests, or a list of names, of which the first is the main one.
       By default, the model's own name in lower case, without its quantization.
-    type: str
+    type: raw
     roles: [service]
   llama_mmproj:
     description: >-
@@ -211,9 +211,11 @@ settings:
     roles: [model]
 
   llama_runtime:
-    description: Whether the server runs directly on the node, or in a Docker container from O(llama_image).
+    description: >-
+      Whether the server runs directly on the node, or in a Docker container from O(llama_image).
+      V(external) is a llama-server that someone else runs. It is routed and probed, and its host is never logged in to.
     type: str
-    choices: [native, docker]
+    choices: [native, docker, external]
     default: native
     roles: [prerequisites, build, runtime]
   llama_engine:
@@ -288,7 +290,8 @@ settings:
     roles: [service]
   llama_api_key:
     description: >-
-      The API keys that clients must send: one key, a list of keys, or text with one key on each line.
+      The API keys that clients must send: one key, a list of keys, text with one key on each line, or a mapping from
+      names to keys. The gateway's metrics, log and limits use those names.
       Required unless O(llama_host) is a loopback address or O(llama_allow_anonymous=true).
     type: raw
     roles: [service]
@@ -313,7 +316,7 @@ settings:
     type: str
     roles: [service, gateway]
   llama_web_ui:
-    description: Serve the chat page of llama.cpp. A node behind a gateway never serves it.
+    description: Serve the chat page of llama.cpp, where the engine has one. A gateway takes the page from its nodes.
     type: bool
     default: true
     roles: [service]
@@ -388,6 +391,19 @@ settings:
       It must be longer than the server takes to process one batch of a prompt.
     type: int
     default: 300
+    roles: [service]
+  llama_state:
+    description: >-
+      V(drained) keeps the server running, but a gateway sends it no requests. V(stopped) stops it, across reboots too.
+      Its requests finish first, for at most O(llama_drain_timeout).
+    type: str
+    choices: [serving, drained, stopped]
+    default: serving
+    roles: [service]
+  llama_restart:
+    description: Restart the servers in batches, although nothing has changed. Set it for one run, with C(-e).
+    type: bool
+    default: false
     roles: [service]
 
   llama_instances:
@@ -476,7 +492,7 @@ settings:
     type: str
     roles: [service]
   llama_client_settings:
-    description: Write configuration files for OpenCode, the OpenAI SDKs and Prometheus to O(llama_output_dir).
+    description: Write configuration files for OpenCode, the OpenAI SDKs, Prometheus and Grafana to O(llama_output_dir).
     type: bool
     default: false
     roles: [service]
@@ -489,6 +505,12 @@ settings:
     description: The port on which the gateway listens. A gateway is a host in the group C(llama_gateway).
     type: int
     default: 8000
+    roles: [gateway]
+  llama_key_limits:
+    description: >-
+      Limits at the gateway. Map the name of a key in C(llama_api_key) to C(concurrent), the requests that it may have at
+      a time, and C(per_minute), the requests that it may make in a minute.
+    type: raw
     roles: [gateway]
 
   llama_power_mode:

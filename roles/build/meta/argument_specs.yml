@@ -21,10 +21,13 @@ argument_specs:
         type: str
       llama_runtime:
         description: Whether the server runs directly on the node, or in a Docker container from O(llama_image).
+          V(external) is a llama-server that someone else runs. It is routed and probed, and its host
+          is never logged in to.
         type: str
         choices:
           - native
           - docker
+          - external
         default: native
       llama_engine:
         description: 'How a node gets a native llama-server: compile the source, unpack an archive, or

@@ -30,3 +30,8 @@ argument_specs:
         description: The port on which the gateway listens. A gateway is a host in the group C(llama_gateway).
         type: int
         default: 8000
+      llama_key_limits:
+        description: Limits at the gateway. Map the name of a key in C(llama_api_key) to C(concurrent),
+          the requests that it may have at a time, and C(per_minute), the requests that it may make in
+          a minute.
+        type: raw

@@ -3,7 +3,7 @@
   become: true
   diff: false  # the files hold a private key, and hashes of the API keys
   vars:
-    _gateway_files: "{{ _gateway_plan.work.files | default({}) }}"
+    _gateway_files: "{{ _gateway_plan.work.files | default([]) }}"
   block:
     - name: Install HAProxy
       ansible.builtin.import_role:
@@ -38,45 +38,48 @@
 
     - name: Write the gateway's configuration, which HAProxy checks first
       ansible.builtin.copy:
-        src: "{{ _gateway_files[item.name] }}"
+        src: "{{ item.src }}"
         dest: "{{ item.dest }}"
         owner: root
         group: root
         mode: "0600"
-        validate: "{{ item.check | default(omit) }}"
-      loop:
-        - {name: certificate, dest: /var/lib/llamafleet/gateway/tls.pem}
-        - {name: config, dest: /var/lib/llamafleet/gateway/haproxy.cfg, check: /usr/sbin/haproxy -c -q -f %s}
-        - {name: reader_config, dest: /var/lib/llamafleet/gateway/reader.cfg, check: /usr/sbin/haproxy -c -q -f %s}
-        - {name: routes, dest: /var/lib/llamafleet/gateway/routes.json}
+        validate: "{{ '/usr/sbin/haproxy -c -q -f %s' if item.dest.endswith('.cfg') else omit }}"
+      loop: "{{ _gateway_files | selectattr('dest', 'match', '/var/') | list }}"
       loop_control:
         label: "{{ item.dest }}"
-      when: item.name in _gateway_files
 
     - name: Install the gateway's units
       ansible.builtin.copy:
-        src: "{{ _gateway_files[item] }}"
-        dest: /etc/systemd/system/{{ item }}
+        src: "{{ item.src }}"
+        dest: "{{ item.dest }}"
         owner: root
         group: root
         mode: "0644"
-      loop: "{{ _gateway_files | select('match', 'llamafleet-') | list }}"
+      loop: "{{ _gateway_files | selectattr('dest', 'match', '/etc/') | list }}"
+      loop_control:
+        label: "{{ item.dest }}"
       register: _gateway_units
-
-    - name: Start or reload the gateway's reader of large requests
-      ansible.builtin.systemd_service:
-        name: llamafleet-gateway-reader
-        state: reloaded
-        daemon_reload: "{{ _gateway_units is changed }}"
-      when: "'files' in _gateway_plan.work"
 
     - name: Start or reload the gateway
       ansible.builtin.systemd_service:
         name: llamafleet-gateway
         state: reloaded
         enabled: true
+        daemon_reload: "{{ _gateway_units is changed }}"
+      when: "'files' in _gateway_plan.work"
+
+    - name: Start or reload the gateway's reader of large requests
+      ansible.builtin.systemd_service:
+        name: llamafleet-gateway-reader
+        state: reloaded
       when: "'files' in _gateway_plan.work"
 
     - name: Flush the gateway's files to disk, so that they survive a power cut
       ansible.builtin.command: sync
       changed_when: false
+
+    - name: Remove the scripts of earlier configurations
+      ansible.builtin.file:
+        path: "{{ item }}"
+        state: absent
+      loop: "{{ _gateway_plan.work.old_scripts | default([]) }}"

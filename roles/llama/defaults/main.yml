@@ -51,6 +51,8 @@ llama_env:
 llama_start_timeout: 900
 llama_drain_timeout: 60
 llama_stall_timeout: 300
+llama_state: serving
+llama_restart: false
 
 # The node
 llama_instances:
@@ -72,6 +74,7 @@ llama_client_settings: false
 # The gateway
 llama_gateway_host:
 llama_gateway_port: 8000
+llama_key_limits:
 
 # Tuning
 llama_power_mode:

@@ -32,9 +32,9 @@ argument_specs:
           override it.
         type: str
       llama_alias:
-        description: The model name that clients use in their requests. By default, the model's own name
-          in lower case, without its quantization.
-        type: str
+        description: The model name that clients use in their requests, or a list of names, of which the
+          first is the main one. By default, the model's own name in lower case, without its quantization.
+        type: raw
       llama_mmproj:
         description: The vision projector, which lets a model read images. V(auto) uses the one in the
           model's Hub repository, and V(none) uses none. You can also give the name of a file beside the
@@ -60,10 +60,13 @@ argument_specs:
         default: false
       llama_runtime:
         description: Whether the server runs directly on the node, or in a Docker container from O(llama_image).
+          V(external) is a llama-server that someone else runs. It is routed and probed, and its host
+          is never logged in to.
         type: str
         choices:
           - native
           - docker
+          - external
         default: native
       llama_engine:
         description: 'How a node gets a native llama-server: compile the source, unpack an archive, or
@@ -128,8 +131,9 @@ argument_specs:
         type: int
         default: 8080
       llama_api_key:
-        description: 'The API keys that clients must send: one key, a list of keys, or text with one key
-          on each line. Required unless O(llama_host) is a loopback address or O(llama_allow_anonymous=true).'
+        description: 'The API keys that clients must send: one key, a list of keys, text with one key
+          on each line, or a mapping from names to keys. The gateway''s metrics, log and limits use those
+          names. Required unless O(llama_host) is a loopback address or O(llama_allow_anonymous=true).'
         type: raw
       llama_allow_anonymous:
         description: Allow a server to run without an API key. Anyone who can reach it can then use it.
@@ -147,7 +151,8 @@ argument_specs:
           controller. It must not be encrypted.
         type: str
       llama_web_ui:
-        description: Serve the chat page of llama.cpp. A node behind a gateway never serves it.
+        description: Serve the chat page of llama.cpp, where the engine has one. A gateway takes the page
+          from its nodes.
         type: bool
         default: true
       llama_allow_tools:
@@ -213,6 +218,20 @@ argument_specs:
           It must be longer than the server takes to process one batch of a prompt.
         type: int
         default: 300
+      llama_state:
+        description: V(drained) keeps the server running, but a gateway sends it no requests. V(stopped)
+          stops it, across reboots too. Its requests finish first, for at most O(llama_drain_timeout).
+        type: str
+        choices:
+          - serving
+          - drained
+          - stopped
+        default: serving
+      llama_restart:
+        description: Restart the servers in batches, although nothing has changed. Set it for one run,
+          with C(-e).
+        type: bool
+        default: false
       llama_instances:
         description: Run several servers on one node. Map the name of each instance to the settings that
           differ from the node's. By default, a node has one instance, named C(default).
@@ -278,7 +297,8 @@ argument_specs:
           or C(.output) if C(-i) names a folder, since Ansible would read the reports as inventories.
         type: str
       llama_client_settings:
-        description: Write configuration files for OpenCode, the OpenAI SDKs and Prometheus to O(llama_output_dir).
+        description: Write configuration files for OpenCode, the OpenAI SDKs, Prometheus and Grafana to
+          O(llama_output_dir).
         type: bool
         default: false
       llama_gateway_host:
@@ -288,6 +308,11 @@ argument_specs:
         description: The port on which the gateway listens. A gateway is a host in the group C(llama_gateway).
         type: int
         default: 8000
+      llama_key_limits:
+        description: Limits at the gateway. Map the name of a key in C(llama_api_key) to C(concurrent),
+          the requests that it may have at a time, and C(per_minute), the requests that it may make in
+          a minute.
+        type: raw
       llama_power_mode:
         description: The power mode of a Jetson, by its name in C(/etc/nvpmodel.conf), such as V(25W)
           or V(MAXN_SUPER).

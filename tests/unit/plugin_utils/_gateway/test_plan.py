@@ -29,7 +29,7 @@ def test_a_gateway_that_is_up_to_date_has_no_work():
 
 @pytest.mark.parametrize("change", [{"running": "older"}, {"moved": [ROUTES[0]["server"]]}])
 def test_a_reload_that_was_missed_or_a_name_that_is_back_reloads(change):
-    assert work_for(gateway(running_gateway(ROUTES).state | change), ROUTES)[0] == {"files": {}}
+    assert work_for(gateway(running_gateway(ROUTES).state | change), ROUTES)[0] == {"files": {}, "old_scripts": []}
 
 
 @pytest.mark.parametrize("change", [{"haproxy": [2, 0]}, {"haproxy": None, "haproxy_offered": [2, 0]}])
@@ -79,4 +79,20 @@ def test_a_server_on_loopback_that_merely_has_no_key_does_not_open_the_gateway()
 
 def test_an_address_cannot_add_to_the_configuration():
     with pytest.raises(FleetError, match="ansible_host"):
-        haproxy.render([route_to("orin", "x\n  server y", ENDPOINT, is_gateway=False)], gateway().listener, "", [])
+        haproxy.render([route_to("orin", "x\n  server y", ENDPOINT, is_gateway=False)], gateway().listener, "", "a.lua")
+
+
+def test_a_new_script_is_written_before_the_configuration_that_names_it_and_the_old_one_goes():
+    running = running_gateway(ROUTES)
+    work = work_for(gateway(running.state, key_limits={"ci": {"concurrent": 1}}), ROUTES)[0]
+    script, config, _routes = work["files"]
+    assert f"lua-load {script}\n" in work["files"][config]
+    (old,) = work["old_scripts"]
+    assert old in running.state["installed"]
+
+
+def test_a_limit_for_a_name_that_no_key_has_is_a_warning():
+    named = [ENDPOINT._replace(key_names=[(key_tag("a-key"), "team")])]
+    planned = plan(endpoints=named, key_limits={"team": {"concurrent": 1}, "taem": {"concurrent": 1}})
+    assert [each.split(",")[0] for each in planned.warnings] == ["llama_key_limits names taem"]
+    assert planned.steps == ["change the names of the API keys at the gateway", "change the limits of the API keys"]

@@ -31,6 +31,7 @@ def test_every_option_is_a_field_and_every_field_an_option():
         f"llama_{field.name}" for kind in (ServerSettings, NodeSettings, GatewaySettings) for field in fields(kind)
     }
     derived = {"llama_name", "llama_gated", "llama_has_twin", "llama_names_version"}
+    derived |= {"llama_is_gateway", "llama_other_names", "llama_key_names"}
     assert names - derived == set(OPTIONS) - {"llama_hosts"}  # the playbook reads llama_hosts
 
 
@@ -140,7 +141,8 @@ def test_no_key_is_needed_on_loopback_or_by_choice(way):
         {"llama_api_key": f"#{SECRET}"},
         {"llama_api_key": [SECRET, ""]},
         {"llama_api_key": f"[{SECRET}, b]"},
-        {"llama_api_key": {"a": SECRET}},
+        {"llama_api_key": {"a": SECRET, "b": SECRET}},
+        {"llama_api_key": f"{{a: {SECRET}}}"},
         {"llama_apikey": SECRET},
         {"llama_hf_token": [SECRET]},
         {"llama_hf_endpoint": f"user:{SECRET}@hub.example"},

@@ -26,7 +26,21 @@ ACCEPTED = {
     ],
     values.gpu_layers: [(-1, "all"), ("All", "all"), ("auto", "auto"), ("99", 99), (0, 0)],
     values.text: [(" v1 ", "v1"), (9222, "9222")],
-    values.alias: [("My Model: ü", "My Model: ü"), (7, "7")],
+    values.aliases: [
+        ("My Model: ü", ["My Model: ü"]),
+        (7, ["7"]),
+        *((each, ["a", "gpt-4o"]) for each in (["a", "gpt-4o", "a"], '["a", "gpt-4o"]', "a, gpt-4o")),
+    ],
+    values.named_keys: [
+        (["a", "b"], {"a": "", "b": ""}),
+        *(
+            (each, {"a": "team", "b": "team", "1": "ci"})
+            for each in ({"team": ["a", "b"], "ci": 1}, '{"team": "a\\nb", "ci": "1"}')
+        ),
+    ],
+    values.key_limits: [
+        ('{"ci": {"concurrent": "2", "per_minute": ""}, "team": null}', {"ci": {"concurrent": 2}, "team": {}}),
+    ],
     values.checksum: [(each, SHA) for each in (SHA, SHA.upper(), f"sha256:{SHA}", f"{SHA}  model.gguf\n")],
     values.url: [('"https://hub.example/a"', "https://hub.example/a")],
     values.url_or_path: [(each, each) for each in ("https://x.example/a.tgz", "/srv/a.tgz", "./a.tgz")],
@@ -70,7 +84,9 @@ REFUSED = {
     values.context_size: [255, "17m", "1.5k", "-1", "16kb", True],
     values.gpu_layers: [-2, "most"],
     values.text: [["a"], {"a": 1}, "a\0b"],
-    values.alias: ["a,b", "a\nb", "a" * 201],
+    values.aliases: ["a,,b", "[a, b]", ["a", ""], ["a", ["b"]], "a\nb", "a" * 201],
+    values.named_keys: [{"a": ""}, {"a": "x", "b": "x"}, {"unknown": "x"}, {"a\n": "x"}, {"a": {"b": "c"}}, "{a: b}"],
+    values.key_limits: [5, {"a": 5}, {"a": {"rate": 5}}, {"a": {"concurrent": 0}}, {"a": {"per_minute": "often"}}],
     values.checksum: [SHA[1:], f"md5:{SHA}"],
     values.url: ["hub.example", "ftp://hub.example", "https://"],
     values.bandwidth: [10, "10k", "fast", "-1M", "10 MB/h", True],
@@ -101,7 +117,7 @@ def test_a_wrong_value_is_refused(convert, given):
         convert(given)
 
 
-@pytest.mark.parametrize("convert", [values.text, values.alias, values.keys])
+@pytest.mark.parametrize("convert", [values.text, values.aliases, values.keys])
 @pytest.mark.parametrize("given", [12.10, 1234e5, False])
 def test_text_that_ansible_may_have_altered_needs_quotes(convert, given):
     with pytest.raises(BadValueError, match="Put it in quotes"):

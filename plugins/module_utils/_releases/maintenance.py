@@ -1,0 +1,52 @@
+"""llama_state on a node. It is no part of a release, so that changing it restarts nothing."""
+
+from __future__ import annotations
+
+import time
+from typing import Callable
+
+from .._base import files
+from .._base.layout import Instance
+from .._contracts.spec import ServerState
+from .._system import systemd
+from .._system.process import attempt
+from . import gate
+from .release import Release
+
+
+def state_of(instance: Instance) -> ServerState:
+    state: ServerState = (files.load(instance.state) or {}).get("state", "serving")
+    return state
+
+
+def enter(instance: Instance, state: ServerState) -> None:
+    """Return once its requests have finished, or the release's time for that is up."""
+    if state == "serving":
+        files.remove(instance.state)
+    else:
+        files.save(instance.state, {"state": state})
+    release = Release.at(instance.active)
+    if state == "stopped":
+        attempt(["systemctl", "disable", instance.unit])
+        attempt(["systemctl", "stop", instance.unit], timeout=None)
+    elif release and release.spec["gated"] and systemd.is_active(instance.unit):
+        set_gate(instance, release)
+        if state == "drained":
+            wait_until_idle(release, lambda: systemd.is_active(instance.unit))
+
+
+def set_gate(instance: Instance, release: Release) -> None:
+    """For a server that has answered."""
+    if release.spec["gated"] and state_of(instance) == "serving":
+        gate.open_gate(instance, release.spec["alias"])
+    else:
+        gate.close_gate(instance)
+
+
+def wait_until_idle(release: Release, runs: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + release.spec["drain_timeout"]
+    idle = 0
+    while idle < 2 and runs() and (left := deadline - time.monotonic()) > 0:
+        activity = release.server().activity(min(left, 10))
+        idle = idle + 1 if activity and not activity["requests"] else 0
+        time.sleep(0.25 if idle else 2)  # faster polling keeps older builds from noticing a client that has gone

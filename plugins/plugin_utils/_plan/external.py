@@ -1,0 +1,34 @@
+"""The plan of a host whose servers someone else runs. It has no work, and only tells the gateway what is there."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from .._settings.reader import ServerSettings
+from .endpoints import listed_endpoint
+from .result import External, ExternalServer, InstancePlan, NodePlan
+
+
+def plan_external(host: External) -> NodePlan:
+    plan = NodePlan(host.address, warnings=list(host.warnings))
+    for server in host.settings.instances:
+        if seen := host.sightings.get(server.name):
+            probe = seen.probe
+            found = replace(server, alias=server.alias or probe["model"], parallel=probe["slots"], api_key=seen.keys)
+            endpoint = listed_endpoint(found)
+            plan.instances[server.name] = InstancePlan(endpoint._replace(kind=probe["kind"] or endpoint.kind), probe)
+            plan.warnings += _warnings(server, seen)
+        else:
+            plan.instances[server.name] = InstancePlan(listed_endpoint(server)._replace(gated=bool(server.alias)))
+    return plan
+
+
+def _warnings(server: ServerSettings, seen: ExternalServer) -> list[str]:
+    found, model = [], seen.probe["model"]
+    if seen.probe["key_enforced"] is False:
+        found.append("answers without a key, so only the gateway checks keys. Start it with --api-key-file.")
+    if refused := len(server.api_key) - len(seen.keys):
+        found.append(f"refuses {refused} of the keys in llama_api_key. The gateway sends it no requests with those.")
+    if server.alias not in ("", model):
+        found.append(f"calls its model {model}, but gets the requests for {server.alias}. Check its --alias.")
+    return [f"The external server on port {server.port} {text}" for text in found]

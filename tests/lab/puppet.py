@@ -1,0 +1,72 @@
+"""A server behind a gateway that holds or fails its requests on command, which a real one cannot be made to."""
+
+import contextlib
+import json
+import select
+import socketserver
+import threading
+import time
+from http.server import BaseHTTPRequestHandler
+
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.routes import sign
+from lab.fleet import KEY
+
+LONGEST_HOLD = 120
+
+
+class Puppet(socketserver.ThreadingTCPServer):
+    """It answers with its port and the body's size. A body with `hold` waits for `release`, and `bad` gets a 500."""
+
+    allow_reuse_address = True
+    daemon_threads = True
+    request_queue_size = 512
+
+    def __init__(self, model="tiny", keys=(KEY,)):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.model, self.keys, self.port = model, keys, self.server_address[1]
+        self.signed, self.failing, self.release = True, False, threading.Event()
+        self.seen, self.abandoned = [], []  # the `id` of each body
+        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+
+    def __exit__(self, *_):
+        self.release.set()
+        self.stop_listening()
+
+    def stop_listening(self):
+        self.shutdown()
+        self.server_close()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def handle(self):
+        with contextlib.suppress(ConnectionError):
+            super().handle()
+
+    def log_message(self, *_):
+        pass
+
+    def do_GET(self):
+        self._reply(200, sign(self.server.model) if self.server.signed else "")
+
+    def do_POST(self):
+        server, raw = self.server, self.rfile.read(int(self.headers["Content-Length"]))
+        if self.headers.get("Authorization", "").removeprefix("Bearer ") not in server.keys:
+            return self._reply(401, {"error": {"message": "Invalid API Key"}})
+        body = json.loads(raw) if raw.startswith(b"{") else {}
+        server.seen.append(body.get("id"))
+        deadline = time.monotonic() + LONGEST_HOLD
+        while body.get("hold") and not server.release.wait(0.05) and time.monotonic() < deadline:
+            if select.select([self.connection], [], [], 0)[0]:
+                return server.abandoned.append(body.get("id"))
+        status = 500 if server.failing or body.get("bad") else 200
+        return self._reply(status, {"port": server.port, "model": server.model, "size": len(raw)})
+
+    def _reply(self, status, document):
+        text = json.dumps(document).encode()
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(text)))
+        self.end_headers()
+        self.wfile.write(text)
