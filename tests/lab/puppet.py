@@ -57,9 +57,10 @@ class _Handler(BaseHTTPRequestHandler):
             return self._reply(401, {"error": {"message": "Invalid API Key"}})
         body = json.loads(raw) if raw.startswith(b"{") else {}
         server.seen.append(body.get("id"))
-        deadline = time.monotonic() + LONGEST_HOLD
+        deadline, closing = time.monotonic() + LONGEST_HOLD, select.poll()
+        closing.register(self.connection, select.POLLIN)
         while body.get("hold") and not server.release.wait(0.05) and time.monotonic() < deadline:
-            if select.select([self.connection], [], [], 0)[0]:
+            if closing.poll(0):
                 return server.abandoned.append(body.get("id"))
         status = 500 if server.failing or body.get("bad") else 200
         return self._reply(status, {"port": server.port, "model": server.model, "size": len(raw)})

@@ -85,11 +85,12 @@ def test_a_client_that_leaves_frees_its_place_its_slot_and_the_server(puppet, ga
     gateway.load(route(server.port, slots=1), limits={"team": {"concurrent": 2}})
     served, queued = fill(gateway, 2)
     queued.close()
-    gateway.wait_for("queue_length", 0)
+    if gateway.version == "2.6":  # 3.0 notices only when that request's turn comes
+        gateway.wait_for("queue_length", 0)
     served.close()
-    wait_until(lambda: server.abandoned == [0], "the server to see its client go", 20)
-    assert [gateway.post({"id": "next"}).status, server.seen] == [200, [0, "next"]]
-    assert gateway.metric("requests_total", status=499) == 2
+    gateway.wait_for("requests_total", 2, status=499)
+    wait_until(lambda: server.abandoned == server.seen, "the server to see its clients go", 20)
+    assert gateway.post({}).status == 200
 
 
 def test_a_reload_hands_the_queue_to_servers_that_the_old_process_never_knew(puppet, gateway):
@@ -196,7 +197,8 @@ def test_a_frozen_server_lets_its_client_go_and_a_slow_or_draining_one_does_not(
     slow.signed = False
     frozen.process.send_signal(signal.SIGSTOP)
     started = time.monotonic()
-    assert answer_of(held).status == 502
+    with contextlib.suppress(http.client.RemoteDisconnected):  # 3.0 only closes the connection
+        assert answer_of(held).status == 502
     print(f"answered after {time.monotonic() - started:.0f} s")
     time.sleep(5)
     slow.release.set()

@@ -1,5 +1,5 @@
 -- Turns at the reader, whose buffers are so large that only a few bodies may be in it at once.
--- A turn lasts until the request has a slot, and its body therefore leaves for a server.
+-- A turn lasts until the body has left for a server.
 local common = require("common")
 local fleet = require("fleet")
 local health = require("health")
@@ -7,6 +7,7 @@ local queue = require("queue")
 
 local large = {}
 
+local SLOWEST_LINK = 5e6 -- bytes a second, to a node
 local holding, waiting, from_the_back = {}, {}, false
 
 local function remove(list, request)
@@ -19,6 +20,11 @@ end
 
 -- The oldest and the newest take turns, so that a crowd of stalled uploads does not hold up the request after them.
 local function hand_out_turns()
+  for index = #holding, 1, -1 do
+    if (holding[index].turn_ends or math.huge) < common.now() then
+      table.remove(holding, index)
+    end
+  end
   while waiting[1] and #holding < fleet.large_bodies do
     local request = table.remove(waiting, from_the_back and #waiting or 1)
     request.has_turn, from_the_back = true, not from_the_back
@@ -30,6 +36,11 @@ function large.leave(request)
   if remove(holding, request) or remove(waiting, request) then
     hand_out_turns()
   end
+end
+
+-- HAProxy does not tell when a body has been sent. The turn ends with the answer's first line, or after this time.
+function large.note_departure(request)
+  request.turn_ends = common.now() + (request.size or 0) / SLOWEST_LINK
 end
 
 -- One model's queue must not keep the reader from the others.
@@ -60,6 +71,7 @@ function large.wait_for_turn(request, model)
     queue.require_patience(request)
     make_room(model)
     core.msleep(20)
+    hand_out_turns()
   end
   return "reader"
 end

@@ -33,7 +33,7 @@ local function run(step, request, txn)
   if request.reply then
     txn:set_var("txn.goes_to", "reply")
   elseif type(destination) == "table" then
-    large.leave(request)
+    large.note_departure(request)
     request.server = destination
     txn:set_var("txn.goes_to", destination.backend)
     txn:set_var("txn.server", destination.name)
@@ -111,6 +111,7 @@ core.register_action("note_answer", {"http-res"}, function(txn)
   local request = request_of(txn)
   if request then
     request.status = tonumber(txn.sf:status())
+    large.leave(request)
   end
   if request and request.slot and request.slot.name == txn.sf:srv_name() then
     health.note(request.slot, request.status, request)
