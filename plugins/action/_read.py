@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import secrets
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ..module_utils._base.errors import FleetError
 from ..module_utils._base.tls import NOT_A_PAIR, is_pair
-from ..module_utils._contracts.routes import GatewayRequest, GatewayState, Route, with_masked_keys
+from ..module_utils._contracts.routes import GatewayRequest, GatewayState, KeyLimit, Route, with_masked_keys
 from ..module_utils._contracts.state import public_facts, read_node_state
 from ..plugin_utils._ansible.action import COLLECTION_PREFIX, FleetAction, Result
 from ..plugin_utils._ansible.certificates import read_certificates
@@ -127,9 +128,9 @@ class ActionModule(FleetAction):
 
     def _read_gateway(self, address: str) -> Gateway:
         given, reader = self.given()
-        given["llama_key_limits"] = given.get("llama_key_limits") or self._limits_of_nodes()
         settings, mask, playbook = reader.gateway(given), secrets.token_hex(), self.variables.get("_llama_playbook")
         reader.mistakes += self._unpaired(settings)
+        settings = replace(settings, key_limits={**self._limits_of_nodes(reader), **settings.key_limits})
         in_run = set(plain(self.variables["ansible_play_hosts_all"]) if playbook else [])
         nodes = set(self.nodes())
         outside = [x for x in self.members() if not (x in in_run and x in nodes) and x not in PROGRESS]
@@ -154,12 +155,14 @@ class ActionModule(FleetAction):
             certificates=read_certificates([settings.tls_cert, state["certificate"]], [address, self.host]),
         )
 
-    def _limits_of_nodes(self) -> object:
+    def _limits_of_nodes(self, reader: Reader) -> dict[str, KeyLimit]:
         """People write the limits beside the keys, in a group that a gateway on its own host is not in."""
         hostvars = self.variables["hostvars"]
         groups = [members for members in self.variables["groups"].values() if members and self.host not in members]
         firsts = {members[0] for members in groups}.intersection(self.members())  # evaluating all of them is slow
-        return plain(next(filter(None, (hostvars[x].get("llama_key_limits") for x in sorted(firsts))), None))
+        written = [plain(hostvars[node].get("llama_key_limits")) for node in sorted(firsts)]
+        found = [reader.gateway({"llama_key_limits": each}).key_limits for each in written if each]
+        return {name: limit for limits in found for name, limit in limits.items()}
 
     def _listed_routes(self, nodes: list[str]) -> tuple[list[Route], dict[str, list[str]]]:
         """The inventory's routes to these nodes, and the keys of each."""

@@ -76,6 +76,19 @@ def test_a_drained_server_is_upgraded_and_rolled_back_without_getting_requests(f
 
 
 @pytest.mark.slow
+def test_a_change_that_fails_leaves_each_state_as_it_was(fleet, hosts):
+    node, broken = Node("lab-a"), {"llama_args": "-ctv q8_0", "llama_flash_attn": "off"}
+    successor = {"default": {"llama_state": "stopped"}, "successor": {"llama_port": 8082, **broken}}
+    start = node.start
+    fleet.run("all", hosts({"lab-a": {"llama_instances": successor}})).failed("was removed again")
+    assert (node.start, node.answers(), node.show("UnitFileState")) == (start, True, "enabled")
+    fleet.run("lab-a", state="stopped").succeeded()
+    fleet.run("lab-a", hosts({"lab-a": broken})).failed("The instance default is stopped again")
+    assert (node.show("ActiveState"), node.show("UnitFileState")) == ("inactive", "disabled")
+    fleet.run("all").succeeded()
+
+
+@pytest.mark.slow
 def test_a_rolling_restart_loses_no_request(fleet, client):
     starts = {Node(name).start for name in NODES}
     with load(client) as attempts:

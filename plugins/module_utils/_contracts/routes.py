@@ -33,6 +33,7 @@ class Route(TypedDict):
     slots: int
     key_tags: list[str]
     key_names: list[str]  # of those keys. Empty for one that has none
+    keyless: bool  # it has no key at all, rather than none that the gateway may use
     anonymous: bool  # it is meant to be used without a key
     other_names: list[str]
     kind: str  # completion, embedding or rerank
@@ -110,7 +111,7 @@ def read_routes(stored: Any) -> list[Route]:
     older = {"key_tags": stored["key_tags"], "anonymous": not stored["key_tags"]}
     older.update(other_names=[], kind="completion", resting=False, external=False)
     routes = [{**older, **route} for route in stored["routes"]]
-    return [cast(Route, {"key_names": [""] * len(route["key_tags"]), **route}) for route in routes]
+    return [cast(Route, {"key_names": [""] * len(x["key_tags"]), "keyless": not x["key_tags"], **x}) for x in routes]
 
 
 def script_path(checksum: str) -> Path:

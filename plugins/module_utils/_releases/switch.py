@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
+from typing import Mapping
 
 from .._base import files
 from .._base.errors import FleetError
@@ -29,10 +30,14 @@ def switch_instances(request: SwitchRequest, secrets: JobSecrets, report: Report
         agents.adopt_shared()
         staged = {name: _staged(Instance(name), release) for name, release in request["releases"].items()}
         before = {name: (Release.at(Instance(name).current), systemd.status(Instance(name).unit)) for name in staged}
-        undo.begin(map(Instance, staged), request.get("remove", []), request.get("unit"))
+        states = request.get("states", {})
+        undo.begin(map(Instance, staged), request.get("remove", []), request.get("unit"), states)
         try:
-            _enter(request.get("states", {}), report)
+            # An instance leaves service last, as another may be taking over its model.
+            last = {name: state for name, state in states.items() if state != "serving" and name not in staged}
+            _enter({name: state for name, state in states.items() if name not in last}, report)
             probes = _switch_all(staged, request, report)
+            _enter(last, report)
         except FleetError as error:
             restarted = [name for name, (_release, unit) in before.items() if _has_restarted(name, unit)]
             raise FleetError(f"{error}\n{_go_back(None, restarted)}".rstrip()) from None
@@ -56,10 +61,10 @@ def settle(request: SettleRequest, secrets: JobSecrets, report: Report) -> Outco
     return {"changed": False}
 
 
-def _enter(states: dict[str, ServerState], report: Report) -> None:
-    for name in sorted(states, key=lambda name: states[name] != "serving"):  # one may take over from another
-        report(f"the instance {name} is to be {states[name]}")
-        maintenance.enter(Instance(name), states[name])
+def _enter(states: Mapping[str, ServerState], report: Report) -> None:
+    for name, state in states.items():
+        report(f"the instance {name} is to be {state}")
+        maintenance.enter(Instance(name), state)
 
 
 def _switch_all(staged: dict[str, Release], request: SwitchRequest, report: Report) -> dict[str, ProbeResult]:
@@ -192,6 +197,8 @@ def _go_back(run: str | None, restarted: list[str]) -> str:
         current, which = Release.at(instance.current), f" for the instance {instance.name}" if instances[1:] else ""
         if current is None:
             lines.append(f"The instance {instance.name} had no earlier release, and was removed again.")
+        elif maintenance.state_of(instance) == "stopped":
+            lines.append(f"The instance {instance.name} is stopped again.")
         elif instance.name not in restarted:
             continue
         elif health.wait_until_started(instance, current):

@@ -1,7 +1,7 @@
 """What a switch changes on a node, noted first so that all of it can be undone together.
 
-That is each instance's links, the unit file, and the services that are in the way. The notes are in /run. After a
-power cut, each instance starts the last release that answered, under the last unit file that was kept.
+That is each instance's links and state, the unit file, and the services that are in the way. The notes are in /run.
+After a power cut, each instance starts the last release that answered, under the last unit file that was kept.
 """
 
 from __future__ import annotations
@@ -12,9 +12,10 @@ from typing import Iterable, TypedDict, cast
 
 from .._base import files, layout
 from .._base.layout import Instance
+from .._contracts.spec import ServerState
 from .._system import systemd
 from .._system.process import attempt
-from . import prune, records
+from . import maintenance, prune, records
 from .release import Release
 
 # The one folder in /run whose units win over those in /etc.
@@ -26,13 +27,15 @@ class _Notes(TypedDict):
     displaced: dict[str, int]  # service -> the port that it held
     disabled: list[str]
     leaving: list[str]
+    states: dict[str, ServerState]  # before the switch, of the instances whose state it changes
     held_for: str | None  # the run that is still to say whether the change stays
 
 
-def begin(instances: Iterable[Instance], leaving: list[str], unit: str | None) -> None:
+def begin(instances: Iterable[Instance], leaving: list[str], unit: str | None, changing: Iterable[str] = ()) -> None:
     restore()  # in case this job got the lock ahead of a killed one's recovery
     links = {instance.name: _links_of(instance) for instance in instances}
-    _save(_Notes(links=links, displaced={}, disabled=[], leaving=leaving, held_for=None))
+    states = {name: maintenance.state_of(Instance(name)) for name in changing}
+    _save(_Notes(links=links, displaced={}, disabled=[], leaving=leaving, states=states, held_for=None))
     if unit:
         files.write(TRIAL_UNIT, unit)
         systemd.systemctl("daemon-reload")
@@ -81,8 +84,13 @@ def restore(run: str | None = None) -> tuple[list[Instance], list[str]]:
     instances = [Instance(name) for name in notes["links"]]
     for instance in instances:  # all stop before any starts, as the old ones need their memory and ports
         _put_back(instance, notes["links"][instance.name])
-    for instance in instances:
-        if instance.current.is_symlink():
+    states = {name: state for name, state in notes.get("states", {}).items() if Instance(name).current.is_symlink()}
+    for name, state in states.items():
+        maintenance.enter(Instance(name), state)
+        if state != "stopped":
+            attempt(["systemctl", "enable", Instance(name).unit])
+    for instance in [*instances, *map(Instance, states)]:
+        if instance.current.is_symlink() and maintenance.state_of(instance) != "stopped":
             attempt(["systemctl", "start", "--no-block", instance.unit])
     for unit in notes["disabled"]:
         attempt(["systemctl", "enable", unit])

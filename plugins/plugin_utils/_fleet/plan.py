@@ -48,7 +48,8 @@ class FleetPlan:
 def plan_fleet(fleet: Fleet) -> FleetPlan:
     fleet = replace(fleet, nodes=with_versions(fleet.nodes))
     nodes = _plan_rollbacks(fleet) if fleet.rollback else _plan_nodes(fleet)
-    nodes.update({name: plan_external(each) for name, each in fleet.externals.items() if not each.trouble})
+    partly = bool(fleet.skipped_gateways)
+    nodes.update({name: plan_external(each, partly) for name, each in fleet.externals.items() if not each.trouble})
     checks.require_one_kind_for_each_name(nodes)
     checks.require_one_model_for_each_name(nodes)
     gateways = _plan_gateways(fleet, nodes)
@@ -69,9 +70,7 @@ def plan_fleet(fleet: Fleet) -> FleetPlan:
         if name in fleet.nodes
     }
     restarting = {name: [x.name for x in node.settings.instances if x.restart] for name, node in fleet.nodes.items()}
-    checks.tell_of_last_servers(
-        nodes, restarting, _served_elsewhere(fleet, nodes, gateways), bool(fleet.skipped_gateways)
-    )
+    checks.tell_of_last_servers(nodes, restarting, _served_elsewhere(fleet, nodes, gateways), partly)
     rollout = Rollout(
         nodes=list(nodes),
         gateways=[name for name, plan in gateways.items() if plan.routes and not plan.problems],

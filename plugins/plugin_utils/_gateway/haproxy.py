@@ -18,6 +18,7 @@ from ...module_utils._base.errors import FleetError
 from ...module_utils._base.files import digest
 from ...module_utils._contracts.routes import CERTIFICATE, HEALTH, READER_SOCKET, SOCKET, Listener, Route, sign
 from .._memory.gateway import MAX_BODY, SMALL_BODY
+from .routes import is_closed
 
 MAX_CLIENTS = 8000
 HEADROOM = 128 * 1024  # in a buffer, for the headers
@@ -89,6 +90,7 @@ frontend newest
   bind unix@{_NEWEST_SOCKET} user haproxy mode 600
   http-request set-var(txn.earlier) req.fhdr(x-llamafleet-request)
   http-request set-var(txn.found) req.fhdr(x-llamafleet-found)
+  http-request set-var(txn.old_backend) req.fhdr(x-llamafleet-backend)
 {_ROUTING}
 frontend questions
   bind unix@{QUESTIONS_SOCKET} user haproxy mode 600
@@ -201,7 +203,8 @@ def _server(route: Route) -> str:
     address = f"[{route['address']}]" if ":" in route["address"] else route["address"]
     family = "ipv4@" if route["ipv4"] else ""  # or HAProxy takes the first address of a name, which may be IPv6
     tls = " ssl verify none" if route["tls"] else ""
-    return f"server {route['server']} {family}{address}:{route['port']} weight {route['slots']}{tls}"
+    weight = 0 if is_closed(route) else route["slots"]
+    return f"server {route['server']} {family}{address}:{route['port']} weight {weight}{tls}"
 
 
 def _error(status: int, kind: str, message: str) -> str:

@@ -35,7 +35,7 @@ from .._settings.reader import GatewaySettings, Mistake
 from .._settings.role_data import ROLES
 from . import haproxy, script
 from .outside import kept_routes, without_revoked_keys
-from .routes import accepted_keys, described, distinct, key_names, routes_to
+from .routes import accepted_keys, described, distinct, is_closed, key_names, routes_to
 
 OLDEST_HAPROXY = [2, 4]
 NO_ROUTES = "The gateway has no server to route to. Deploy a node first, and check that its llama_host is not loopback."
@@ -183,6 +183,14 @@ def _describe(plan: GatewayPlan, gateway: Gateway, work: GatewayWork) -> None:
         for name, x in old.items()
         if name not in new
     ]
+    served = {route["model"] for route in plan.routes if not route["resting"]}
+    for route in (x for name, x in new.items() if name in old and x["resting"] != old[name]["resting"]):
+        last = (
+            f", which is the last server of {route['model']}"
+            if is_closed(route) and route["model"] not in served
+            else ""
+        )
+        changes.append(f"mark {described(route)} as {'out of' if route['resting'] else 'in'} service{last}")
     if old and accepted_keys(state["routes"]) != accepted_keys(plan.routes):
         changes.append("change the API keys that the gateway accepts")
     elif old and key_names(state["routes"]) != key_names(plan.routes):

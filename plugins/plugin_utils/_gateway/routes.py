@@ -32,6 +32,7 @@ def route_to(node: str, address: str, server: Endpoint, is_gateway: bool) -> Rou
         slots=server.parallel,
         key_tags=server.key_tags,
         key_names=[names.get(tag, "") for tag in server.key_tags],
+        keyless=not server.key_tags and not server.has_other_keys,
         anonymous=server.anonymous,
         other_names=list(server.other_names),
         kind=server.kind,
@@ -65,6 +66,7 @@ def distinct(routes: Iterable[Route | None]) -> list[Route]:
         first = found.get(route["server"], route)
         found[route["server"]] = {
             **with_keys(first, key_names([first, route])),
+            "keyless": first["keyless"] or route["keyless"],
             "anonymous": first["anonymous"] or route["anonymous"],
             "other_names": list(dict.fromkeys([*first["other_names"], *route["other_names"]])),
             "resting": first["resting"] and route["resting"],
@@ -88,6 +90,11 @@ def with_keys(route: Route, names: Mapping[str, str]) -> Route:
 def accepted_keys(routes: Sequence[Route]) -> list[str]:
     """One server that wants no key opens the gateway. The others still ask for theirs."""
     return [] if any(x["anonymous"] for x in routes) else sorted({tag for x in routes for tag in x["key_tags"]})
+
+
+def is_closed(route: Route) -> bool:
+    """Whether the gateway itself must keep requests from it. Our own servers withdraw their sign."""
+    return route["resting"] and route["external"]
 
 
 def described(route: Route) -> str:

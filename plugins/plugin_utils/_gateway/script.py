@@ -11,7 +11,7 @@ from ...module_utils._contracts.routes import KeyLimit, Route
 from .._memory.gateway import MAX_BODY, QUEUE_MEMORY, SMALL_BODY, large_bodies
 from .._settings.role_data import ROLES
 from .haproxy import QUESTIONS_SOCKET
-from .routes import accepted_keys, key_names
+from .routes import is_closed, key_names
 
 QUEUE_LENGTH = 512
 LARGE_QUEUE_LENGTH = 64
@@ -46,16 +46,20 @@ def _settings(routes: Sequence[Route], key_limits: Mapping[str, KeyLimit]) -> di
     by_model = defaultdict(list)
     for route in routes:
         by_model[route["model"]].append(route)
-    key_sets = sorted({tuple(route["key_tags"]) for route in routes if route["key_tags"]})
+    key_sets = sorted({tuple(route["key_tags"]) for route in routes})
     names = names_of(routes)
     models = [
-        {"names": names[model], "kind": own[0]["kind"], "servers": [_server(route, key_sets) for route in own]}
+        {
+            "names": names[model],
+            "kind": min(own, key=is_closed)["kind"],
+            "servers": [_server(route, key_sets) for route in own],
+        }
         for model, own in by_model.items()
     ]
     return {
         "models": models,
         "other_cases": _other_cases(names),
-        "open": not accepted_keys(routes),
+        "open": any(route["anonymous"] for route in routes),
         "key_names": {tag: name or "unnamed" for tag, name in key_names(routes).items()},
         "key_sets": [dict.fromkeys(tags, True) for tags in key_sets],
         "key_limits": key_limits,
@@ -69,7 +73,7 @@ def _settings(routes: Sequence[Route], key_limits: Mapping[str, KeyLimit]) -> di
 
 
 def _server(route: Route, key_sets: list[tuple[str, ...]]) -> dict[str, object]:
-    keyed = route["key_tags"] and not route["anonymous"]
+    keyed = not route["keyless"] and not route["anonymous"]
     return {
         "name": route["server"],
         "backend": route["backend"],
@@ -78,7 +82,7 @@ def _server(route: Route, key_sets: list[tuple[str, ...]]) -> dict[str, object]:
         "key_set": key_sets.index(tuple(route["key_tags"])) + 1 if keyed else 0,
         "anonymous": route["anonymous"],
         "resting": route["resting"],
-        "closed": route["resting"] and route["external"],  # our own servers close by themselves
+        "closed": is_closed(route),
     }
 
 

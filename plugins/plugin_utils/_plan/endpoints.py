@@ -13,14 +13,14 @@ from .result import Endpoint, InstancePlan, Node
 
 def running_instances(node: Node) -> dict[str, InstancePlan]:
     """One that has left the inventory counts while it is meant to run."""
-    listed = {server.name for server in node.settings.instances}
-    return {
-        name: InstancePlan(
-            endpoint_of(release["spec"], release["key_tags"], node, name), found["probe"], release["command"]
-        )
-        for name, found in node.state["instances"].items()
-        if (release := found["release"]) and (name in listed or found["enabled"] or found["active"])
-    }
+    listed, running = {server.name: server for server in node.settings.instances}, {}
+    for name, found in node.state["instances"].items():
+        if (release := found["release"]) and (name in listed or found["enabled"] or found["active"]):
+            endpoint = endpoint_of(release["spec"], release["key_tags"], node, name)
+            if name in listed and listed[name].state == found["state"] == "stopped" and not node.mistakes:
+                endpoint = endpoint.stopped(list(map(key_tag, listed[name].api_key)))
+            running[name] = InstancePlan(endpoint, found["probe"], release["command"])
+    return running
 
 
 def endpoint_of(spec: Spec, key_tags: list[str], node: Node, instance: str) -> Endpoint:

@@ -9,17 +9,19 @@ from .endpoints import listed_endpoint
 from .result import External, ExternalServer, InstancePlan, NodePlan
 
 
-def plan_external(host: External) -> NodePlan:
+def plan_external(host: External, without_gateway: bool) -> NodePlan:
     plan = NodePlan(host.address, warnings=list(host.warnings))
     for server in host.settings.instances:
         if seen := host.sightings.get(server.name):
             probe = seen.probe
             found = replace(server, alias=server.alias or probe["model"], parallel=probe["slots"], api_key=seen.keys)
-            endpoint = listed_endpoint(found)
+            endpoint = listed_endpoint(found)._replace(has_other_keys=seen.keys != server.api_key)
             plan.instances[server.name] = InstancePlan(endpoint._replace(kind=probe["kind"] or endpoint.kind), probe)
             plan.warnings += _warnings(server, seen)
         else:
             plan.instances[server.name] = InstancePlan(listed_endpoint(server)._replace(gated=bool(server.alias)))
+    if without_gateway and any(server.state != "serving" for server in host.settings.instances):
+        plan.warnings.append("Only the gateway can keep requests from an external server. Include it in the run.")
     return plan
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Callable, NamedTuple, TypedDict, TypeVar, Union
 
@@ -78,6 +78,12 @@ class Endpoint(NamedTuple):
     key_names: Sequence[tuple[str, str]] = ()  # tags, with the names that the inventory gives their keys
     state: ServerState = "serving"
     external: bool = False
+    has_other_keys: bool = False  # which the gateway is not to accept
+
+    def stopped(self, listed_tags: Collection[str]) -> Endpoint:
+        """It gets its new keys before it runs again, so the gateway need not accept the old ones."""
+        kept = [tag for tag in self.key_tags if tag in listed_tags]
+        return self._replace(state="stopped", key_tags=kept, has_other_keys=kept != self.key_tags)
 
 
 @dataclass
@@ -88,6 +94,7 @@ class InstancePlan:
     wanted: Endpoint | None = None  # if it is to switch
     leaving: bool = False
     next_state: ServerState | None = None  # if llama_state changes
+    listed_tags: Collection[str] = ()  # of the inventory's keys, if it is to stop
 
     @property
     def serves(self) -> bool:
@@ -98,7 +105,8 @@ class InstancePlan:
         """What takes the place of the running one, with or without a restart."""
         if self.wanted or not (self.running and self.next_state):
             return self.wanted
-        return self.running._replace(state=self.next_state)
+        is_to_stop = self.next_state == "stopped"
+        return self.running.stopped(self.listed_tags) if is_to_stop else self.running._replace(state=self.next_state)
 
     @property
     def needs_new_route(self) -> bool:

@@ -114,7 +114,8 @@ def plan_state(plan: NodePlan, server: ServerSettings, node: Node) -> None:
         plan.warnings.append(f"The instance {server.name} is not installed, as its llama_state is stopped.")
     elif server.state != found["state"] or (server.state == "stopped" and (found["active"] or found["enabled"])):
         plan.switch().setdefault("states", {})[server.name] = server.state
-        plan.instances.setdefault(server.name, InstancePlan()).next_state = server.state
+        instance = plan.instances.setdefault(server.name, InstancePlan())
+        instance.next_state, instance.listed_tags = server.state, list(map(key_tag, server.api_key))
         plan.steps.append(_STATE_STEPS[server.state].format(server.name))
 
 

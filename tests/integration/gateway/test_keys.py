@@ -111,3 +111,9 @@ def test_a_fleet_of_200_nodes_and_100_keys(puppet, gateway):
     gateway.load(*routes)
     assert [gateway.post({"model": name}).json["model"] for name in names] == names
     assert gateway.ask("GET", "/metrics").text.count('state="UP"} 1') >= gateway.metric("server_up") == 200
+
+
+def test_a_server_whose_keys_are_all_revoked_gets_no_request(puppet, gateway):
+    stale, fresh = puppet("tiny", ["old"]), puppet()
+    gateway.load(route(stale.port, keys={}, has_other_keys=True), route(fresh.port))
+    assert [gateway.post({}).status for _ in range(4)] == [200] * 4

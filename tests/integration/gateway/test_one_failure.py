@@ -235,6 +235,46 @@ def test_large_requests_for_one_model_leave_room_for_another(puppet, gateway):
     assert [(each.status, each.headers["Retry-After"]) for each in answers].count((503, "10")) == 1
 
 
+@pytest.mark.parametrize("model_first", [True, False])
+def test_a_large_request_for_an_idle_model_passes_those_for_busy_ones(puppet, gateway, monkeypatch, model_first):
+    monkeypatch.setattr(script, "LARGE_QUEUE_LENGTH", 2)
+    gateway.load(*(route(puppet(name).port, name, slots=1) for name in "abcd"))
+    large = {"padding": "A" * (MIB // 2 + 1000)}
+    held = [each for name in "abc" for more in ({}, large) for each in fill(gateway, 1, HOLD | {"model": name} | more)]
+    held += [gateway.begin(HOLD | {"model": "a"} | large) for _ in range(3)]
+    assert gateway.post({"model": "d"} | large if model_first else large | {"model": "d"}).status == 200
+
+
+def test_large_requests_whose_clients_have_left_do_not_pile_up(puppet, gateway):
+    server = puppet()
+    (served,) = fill(gateway.load(route(server.port, slots=1)), 1)
+    for number in range(1, 6):
+        fill(gateway, 1, HOLD | {"padding": "A" * 3 * MIB})[0].close()
+        gateway.wait_for("requests_total", number, status=499)
+        gateway.wait_for("queue_length", 0)
+    server.release.set()
+    assert (answer_of(served).status, gateway.post({"id": "last"}).status, server.seen) == (200, 200, [0, "last"])
+
+
+def test_a_large_request_from_the_reader_of_the_first_release_goes_to_its_model(puppet, gateway):
+    routes = [route(puppet(name).port, name) for name in ("tiny", "other")]
+    gateway.load(*routes).reader.kill()
+    connection = http.client.HTTPConnection("gateway")
+    connection.sock = socket.socket(socket.AF_UNIX)
+    connection.sock.settimeout(30)
+    connection.sock.connect(str(gateway.folder / "second-hop"))
+    headers = {"Authorization": f"Bearer {KEY}", "x-llamafleet-backend": routes[1]["backend"]}
+    connection.request("POST", "/completion", json.dumps({"padding": "A" * 2 * MIB, "model": "other"}), headers)
+    assert answer_of(connection).json["model"] == "other"
+
+
+def test_a_drained_external_server_gets_nothing_even_when_its_twin_is_gone(puppet, gateway):
+    drained, twin = puppet(), puppet()
+    gateway.load(route(drained.port, external=True, state="drained"), route(twin.port, external=True))
+    twin.stop_listening()
+    assert (gateway.post({}).status, drained.seen, gateway.ask("GET", "/health").status) == (503, [], 503)
+
+
 def test_more_large_requests_than_fit_in_memory_take_turns(puppet, gateway):
     gateway.load(route(puppet().port))
     body = json.dumps({"padding": "A" * 15 * MIB}).encode()

@@ -1,5 +1,6 @@
 -- What HAProxy calls for a request, in order. This code runs without interruption until it waits for something.
 local common = require("common")
+local fleet = require("fleet")
 local health = require("health")
 local json = require("json")
 local keys = require("keys")
@@ -61,11 +62,25 @@ local function new_request(txn)
   }
 end
 
+local function found_earlier(txn)
+  local found, old_backend = txn:get_var("txn.found") or "", txn:get_var("txn.old_backend")
+  if found ~= "" then
+    return json.decode(common.unquote(found))
+  end
+  -- A process of version 0.1.0 names a backend. Its reader would send a large body back here for ever.
+  for _, server in ipairs(old_backend and fleet.servers or {}) do
+    if server.backend == old_backend then
+      return {model = server.model.name}
+    end
+  end
+  return old_backend and {}
+end
+
 -- A large request comes a second time, from the reader. It is logged and released when its first arrival ends.
 core.register_action("before_body", {"http-req"}, function(txn)
-  local earlier, found = open[txn:get_var("txn.earlier") or ""], txn:get_var("txn.found") or ""
+  local earlier = open[txn:get_var("txn.earlier") or ""]
   local request = earlier or new_request(txn)
-  open[request.id], request.found = request, found ~= "" and json.decode(common.unquote(found)) or nil
+  open[request.id], request.found = request, found_earlier(txn)
   txn:set_var("txn.request", request.id)
   if earlier then
     txn:set_var("txn.is_second", 1)
@@ -132,6 +147,7 @@ core.register_fetches("finish", function(txn)
     return ""
   end
   open[request.id], request.status = nil, request.status or txn:get_var("txn.failure")
+  request.has_ended = true
   release(request)
   return txn:get_var("txn.quiet") and "" or usage.record(request)
 end)

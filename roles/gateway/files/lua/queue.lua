@@ -46,7 +46,7 @@ local function free_server(request)
   return best
 end
 
-local function has_free_slot(model)
+function queue.has_free_slot(model)
   for _, server in ipairs(model.servers) do
     if server.busy < server.slots and health.is_up(server) then
       return true
@@ -61,7 +61,7 @@ end
 
 local function hand_out_slots(model)
   local index = 1
-  while model.waiting[index] and has_free_slot(model) do
+  while model.waiting[index] and queue.has_free_slot(model) do
     local request = model.waiting[index]
     local server = free_server(request)
     if server then

@@ -105,7 +105,9 @@ local function to_model(request, txn, needs_slot)
   if not health.is_outdated() then
     request.server = (needs_slot and queue.wait_for_slot or queue.require_a_server)(request)
   end
-  if request.server then
+  if request.has_ended then -- a large one, whose first arrival has lost its client
+    common.refuse(400, "The client has left.")
+  elseif request.server then
     streams.note(request, txn)
   end
   return request.server or "newest"

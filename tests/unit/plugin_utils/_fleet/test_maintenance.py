@@ -140,3 +140,19 @@ def test_an_external_server_is_routed_as_it_was_seen_whatever_model_its_group_na
 def test_an_external_server_that_is_open_or_has_another_name_is_warned_of():
     warnings = plan(externals={"mac": mac({"llama_alias": "tiny"}, key_enforced=False)}).nodes["mac"].warnings
     assert ("without a key" in warnings[0], "calls its model its-own" in warnings[2]) == (True, True)
+
+
+@pytest.mark.parametrize("state", ["serving", "stopped"])
+def test_a_stopped_instance_keeps_no_revoked_key_alive(state):
+    old, new = {"llama_api_key": "goes"}, {"llama_api_key": "comes", "llama_replace_keys": True}
+    planned = plan(read("a", new | {"llama_state": "stopped"}, old, state), read("b", new, new), deployed=old)
+    found = [(route["key_tags"], route["keyless"]) for route in planned.gateways["gate"].routes]
+    assert found == [([], False), ([key_tag("comes")], False)]
+
+
+def test_the_plan_says_when_an_external_server_is_the_last_to_go():
+    routes = plan(externals={"mac": mac()}).gateways["gate"].routes
+    drained = {"mac": mac({"llama_state": "drained"})}
+    planned = plan_fleet(Fleet({}, {"gate": running_gateway(routes, (*NAMES, "mac"))}, externals=drained))
+    assert "out of service, which is the last server of its-own" in planned.gateways["gate"].steps[0]
+    assert "Include it" in plan_fleet(Fleet({}, externals=drained, skipped_gateways=["gate"])).nodes["mac"].warnings[-1]
