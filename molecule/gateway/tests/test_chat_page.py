@@ -48,9 +48,9 @@ def enter(page, host, port):
 
 
 def ask(page, question):
-    page.get_by_role("textbox").first.fill(question)
+    page.get_by_role("textbox", name="Type a message").fill(question)
     with page.expect_response("**/chat/completions") as answer:
-        page.keyboard.press("Enter")
+        page.get_by_role("button", name="Send").click()
     assert answer.value.headers["content-type"] == "text/event-stream"
     return answer.value.request.post_data_json
 
