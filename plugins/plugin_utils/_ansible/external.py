@@ -19,7 +19,7 @@ def look_at(address: str, server: ServerSettings) -> ExternalServer:
         client = _client(url, next(iter(keys or server.api_key), None))
         return ExternalServer(probe(client, timeout=PROBE_SECONDS, busy_ok=True), keys)
     except FleetError as error:
-        raise FleetError(f"The external server does not answer the controller. {error}") from None
+        raise FleetError(f"The controller's probe of this external server failed. {error}") from None
 
 
 def _client(url: str, key: str | None) -> Server:

@@ -55,16 +55,22 @@ def tell_of_last_servers(
 ) -> None:
     """Say where llama_state or llama_restart leaves a model with no server. `partly`: other nodes may have it."""
     copies = Counter(x for plan in nodes.values() for x in (plan.serving if plan.problems else plan.will_serve))
-    where, unless = (" in this run", "Unless another node has it, clients") if partly else ("", "Clients")
     for node, plan in nodes.items():
         for name, instance in ({} if plan.problems else plan.instances).items():
             if not instance.running or not instance.serves or (model := instance.running.alias) in served_elsewhere:
                 continue
             is_taken_away = instance.next_state == "stopped" or (instance.next_state and instance.running.gated)
-            if is_taken_away and not copies[model]:
-                plan.steps.append(f"take away the last server of {model}{where}. {unless} will get no answer from it")
-            elif name in restarting.get(node, ()) and copies[model] == 1:
-                plan.steps.append(f"restart the only server of {model}{where}. {unless} will get no answer meanwhile")
+            is_gone = is_taken_away and not copies[model]
+            if not is_gone and not (name in restarting.get(node, ()) and copies[model] == 1):
+                continue
+            if partly:
+                plan.steps.append(
+                    f"rely on the nodes outside this run to serve {model}{'' if is_gone else ' meanwhile'}"
+                )
+            elif is_gone:
+                plan.steps.append(f"take away the last server of {model}. Its clients will get no answer")
+            else:
+                plan.steps.append(f"restart the only server of {model}. Its clients will get no answer meanwhile")
 
 
 def keep_last_copies(

@@ -11,6 +11,7 @@ from typing import TypedDict
 from ...module_utils._base import layout
 from ...module_utils._base.files import FORMAT
 from ...module_utils._base.tls import first_certificate
+from ...module_utils._contracts.keys import key_tag
 from ...module_utils._contracts.routes import (
     CERTIFICATE,
     CONFIG,
@@ -33,6 +34,7 @@ from .._plan.spec import diff_of
 from .._plan.staging import INSTALL_AGENT
 from .._settings.reader import GatewaySettings, Mistake
 from .._settings.role_data import ROLES
+from .._settings.values import shown_name
 from . import haproxy, script
 from .outside import kept_routes, without_revoked_keys
 from .routes import accepted_keys, described, distinct, is_closed, key_names, routes_to
@@ -106,7 +108,7 @@ def plan_gateway(
     plan.warnings += [
         f"{node} has left the inventory, so the gateway no longer routes to it. It keeps serving there, with the keys "
         "that it has now. To stop it, put it back and run uninstall.yml with --limit."
-        for node in sorted({route["node"] for route in state["routes"]} - members)
+        for node in sorted({route["node"] for route in state["routes"] if not route["external"]} - members)
     ]
     if plan.routes and (found := plan.attempt(work_for, gateway, plan.routes)):
         _describe(plan, gateway, found[0])
@@ -190,7 +192,9 @@ def _describe(plan: GatewayPlan, gateway: Gateway, work: GatewayWork) -> None:
             if is_closed(route) and route["model"] not in served
             else ""
         )
-        changes.append(f"mark {described(route)} as {'out of' if route['resting'] else 'in'} service{last}")
+        changes.append(
+            f"mark {route['model']} on {described(route)} as {'out of' if route['resting'] else 'in'} service{last}"
+        )
     if old and accepted_keys(state["routes"]) != accepted_keys(plan.routes):
         changes.append("change the API keys that the gateway accepts")
     elif old and key_names(state["routes"]) != key_names(plan.routes):
@@ -240,11 +244,12 @@ def _check_settings(plan: GatewayPlan, gateway: Gateway) -> None:
         plan.problems.append(f"Port {settings.gateway_port} is held by {holder}. Choose another llama_gateway_port.")
     if not state["can_listen"]:
         plan.problems.append(f"llama_gateway_host is {settings.gateway_host}, which is not an address of this host.")
-    named = set(key_names(plan.routes).values())
+    names = key_names(plan.routes)
     plan.warnings += [
-        f"llama_key_limits names {name}, but no node has a key of that name in llama_api_key, so it limits nothing."
+        f"llama_key_limits names {'a key itself' if key_tag(name) in names else shown_name(name)}, but llama_api_key "
+        "has no such name on any node, so it limits nothing."
         for name in settings.key_limits
-        if name not in named
+        if name not in names.values()
     ]
     if not settings.tls_cert and any(route["tls"] for route in plan.routes):
         plan.warnings.append(

@@ -111,7 +111,8 @@ def _plan_service(plan: NodePlan, choices: list[Choice], node: Node) -> None:
         switch.plan_state(plan, server, node)
         if server.state == "stopped":
             continue
-        plan.problems += switch.key_problems(server, state["instances"][server.name]["release"])
+        if not any(mistake.setting == "llama_api_key" for mistake in node.mistakes):  # a wrong one counts as empty
+            plan.problems += switch.key_problems(server, state["instances"][server.name]["release"])
         plan.problems += [
             f"llama_args names {path}, which does not exist on this node."
             for path in state["instances"][server.name]["missing_files"]

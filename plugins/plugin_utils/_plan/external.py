@@ -14,7 +14,7 @@ def plan_external(host: External, without_gateway: bool) -> NodePlan:
     for server in host.settings.instances:
         if seen := host.sightings.get(server.name):
             probe = seen.probe
-            found = replace(server, alias=server.alias or probe["model"], parallel=probe["slots"], api_key=seen.keys)
+            found = replace(server, alias=server.alias or seen.name, parallel=probe["slots"], api_key=seen.keys)
             endpoint = listed_endpoint(found)._replace(has_other_keys=seen.keys != server.api_key)
             plan.instances[server.name] = InstancePlan(endpoint._replace(kind=probe["kind"] or endpoint.kind), probe)
             plan.warnings += _warnings(server, seen)
@@ -29,8 +29,10 @@ def _warnings(server: ServerSettings, seen: ExternalServer) -> list[str]:
     found, model = [], seen.probe["model"]
     if seen.probe["key_enforced"] is False:
         found.append("answers without a key, so only the gateway checks keys. Start it with --api-key-file.")
-    if refused := len(server.api_key) - len(seen.keys):
-        found.append(f"refuses {refused} of the keys in llama_api_key. The gateway sends it no requests with those.")
-    if server.alias not in ("", model):
+    if refused := {server.key_names.get(key, "unnamed") for key in server.api_key if key not in seen.keys}:
+        found.append(
+            f"refuses some keys of llama_api_key ({', '.join(sorted(refused))}), so it gets no requests with them."
+        )
+    if server.alias not in ("", model) and not model.endswith(".gguf"):  # one without --alias names its file
         found.append(f"calls its model {model}, but gets the requests for {server.alias}. Check its --alias.")
     return [f"The external server on port {server.port} {text}" for text in found]

@@ -60,6 +60,12 @@ class ExternalServer(NamedTuple):
     probe: ProbeResult
     keys: list[str]  # those of the settings that it accepts
 
+    @property
+    def name(self) -> str:
+        """Without --alias, a server may report the whole path of its file."""
+        model = self.probe["model"]
+        return model.rpartition("/")[2] if model.endswith(".gguf") else model
+
 
 class Endpoint(NamedTuple):
     """A release as its clients and the gateway see it."""

@@ -21,7 +21,7 @@ _LABELS = {
     "keyed": "requiring an API key",
     "tls": "HTTPS",
     "gated": "serving behind a gateway",
-    "other_names": "the other names in llama_alias",
+    "other_names": "llama_alias",
     "hides_page": "hiding the chat page",
     "data_dir": "llama_data_dir",
     "environment": "the GPU's environment variables",

@@ -92,7 +92,7 @@ def external_status(name: str, host: External, plan: NodePlan | None) -> HostSta
         row = _blank(server.name, "down", host.trouble) if host.trouble else _blank(server.name, server.state, None)
         row = {**row, "model": server.alias or None, "engine": "external", "port": server.port}
         if seen:
-            row = {**_with_probe(row, seen.probe), "model": server.alias or seen.probe["model"]}
+            row = {**_with_probe(row, seen.probe), "model": server.alias or seen.name}
             row["state"] = state_of(seen.probe) if server.state == "serving" else server.state
         rows.append(row)
     return {

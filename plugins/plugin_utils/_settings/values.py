@@ -17,9 +17,11 @@ from ...module_utils._contracts.model import is_path
 from ...module_utils._contracts.routes import KeyLimit
 
 MAX_CONTEXT = 16 * 1024**2
+KEY_LIKE = 20  # characters. A name that is this long may be a key in the wrong place
 MIN_BANDWIDTH = 100_000  # below this, senders treat the receiver as stalled
 QUOTE_IT = """Put it in quotes, and on an INI file's host line in two pairs: "'like this'"."""
 RESERVED_KEY_NAMES = ("unnamed", "anonymous", "unknown")  # the gateway's own, in its metrics and log
+_ON_A_HOST_LINE = "On an INI file's host line, put single quotes around all of it."
 _COMMENT = re.compile(r"\s+(#|;\s*[A-Za-z]).*")
 _TRUE, _FALSE = ("true", "yes", "on", "y", "1"), ("false", "no", "off", "n", "0")
 
@@ -123,7 +125,9 @@ def aliases(value: Any) -> list[str]:
     """A list, or names with commas between them, as llama-server takes them."""
     listed = structured(value)
     if isinstance(listed, str) and re.fullmatch(r"\[.*,.*\]", listed.strip()):
-        raise BadValueError('looks like a list, but is not one. Write ["first-name", "second-name"].')
+        raise BadValueError(
+            f'looks like a list, but is not one. Write ["first-name", "second-name"]. {_ON_A_HOST_LINE}'
+        )
     names = [
         name.strip() for each in (listed if isinstance(listed, list) else [listed]) for name in text(each).split(",")
     ]
@@ -220,7 +224,7 @@ def keys(value: Any) -> list[str]:
     # Not split at commas: Ansible's password lookup puts them in keys.
     listed = structured(value)
     if isinstance(listed, str) and re.fullmatch(r"\[.*\]", listed.strip(), re.DOTALL):
-        raise BadValueError('looks like a list, but is not one. Write ["first-key", "second-key"].')
+        raise BadValueError(f'looks like a list, but is not one. Write ["first-key", "second-key"]. {_ON_A_HOST_LINE}')
     items = listed if isinstance(listed, list) else [line for line in text(value).splitlines() if line.strip()]
     found = ["" if each is None else text(each) for each in items]
     if not all(found):
@@ -234,7 +238,7 @@ def named_keys(value: Any) -> dict[str, str]:
     """Each key, with its name or an empty one. A name may have several keys, as it does while one replaces another."""
     mapping = structured(value)
     if isinstance(mapping, str) and re.fullmatch(r"\{.*:.*\}", mapping.strip(), re.DOTALL):
-        raise BadValueError('looks like a mapping, but is not one. Write {"first-name": "first-key"}.')
+        raise BadValueError(f'looks like a mapping, but is not one. Write {{"a-name": "its-key"}}. {_ON_A_HOST_LINE}')
     if not isinstance(mapping, dict):
         return dict.fromkeys(keys(value), "")
     found: dict[str, str] = {}
@@ -242,9 +246,15 @@ def named_keys(value: Any) -> dict[str, str]:
         if not str(name).isprintable() or not 0 < len(str(name)) <= 64 or name in RESERVED_KEY_NAMES:
             raise BadValueError(f"needs names of 1 to 64 characters, other than {', '.join(RESERVED_KEY_NAMES)}.")
         for key in keys([None] if is_blank(own) else own):
+            if len(str(name)) >= max(KEY_LIKE, len(key)) and re.search(r"\d", str(name)):
+                raise BadValueError("has a name that looks like a key, and names are logged. Write the name first.")
             if found.setdefault(key, str(name)) != str(name):
                 raise BadValueError(f"gives {found[key]} and {name} the same key, so they could not be told apart.")
     return found
+
+
+def shown_name(name: object) -> str:
+    return str(name) if len(str(name)) < KEY_LIKE else f"{str(name)[:4]}..."
 
 
 def key_limits(value: Any) -> dict[str, KeyLimit]:
@@ -254,11 +264,13 @@ def key_limits(value: Any) -> dict[str, KeyLimit]:
     found = {}
     for name, limits in mapping.items():
         if unknown := set(limits or {}) - set(KeyLimit.__annotations__):
-            raise BadValueError(f"gives {name} the limit {unknown.pop()}. The limits are concurrent and per_minute.")
+            raise BadValueError(
+                f"gives {shown_name(name)} the limit {unknown.pop()}. The limits are concurrent and per_minute."
+            )
         try:
             typed = {kind: number(1, 10**6)(each) for kind, each in (limits or {}).items() if not is_blank(each)}
         except BadValueError as error:
-            raise BadValueError(f"has a limit for {name} that {error}") from None
+            raise BadValueError(f"has a limit for {shown_name(name)} that {error}") from None
         found[str(name)] = cast(KeyLimit, typed)
     return found
 

@@ -52,8 +52,11 @@ local function listing_of(request, model)
 end
 
 local function entry_of(listing, model, name)
-  -- The chat page offers only the models that are loaded.
-  local own = {id = name, aliases = json.array(model.names), status = {value = "loaded"}}
+  local status = "unloaded" -- for the chat page
+  for _, server in ipairs(model.servers) do
+    status = (status == "loaded" or health.is_up(server)) and "loaded" or status
+  end
+  local own = {id = name, aliases = json.array(model.names), status = {value = status}}
   return with({object = "model", created = 0, owned_by = "llamacpp"}, with(first_of(listing.data), own))
 end
 

@@ -10,7 +10,8 @@ for _, model in ipairs(fleet.models) do
     fleet.names[name] = model
   end
   for _, server in ipairs(model.servers) do
-    server.model, server.keys, server.busy, server.turn, server.answers = model, fleet.key_sets[server.key_set], 0, 0, {}
+    server.model, server.keys = model, fleet.key_sets[server.key_set]
+    server.busy, server.turn, server.answers = 0, 0, {}
     table.insert(fleet.servers, server)
   end
 end

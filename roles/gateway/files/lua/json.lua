@@ -71,7 +71,8 @@ function json.encode(value)
   if value == json.null then
     return "null"
   elseif type(value) == "string" then
-    return '"' .. value:gsub('["\\]', "\\%0"):gsub("%c", function(char) return ("\\u%04x"):format(char:byte()) end) .. '"'
+    local escaped = value:gsub('["\\]', "\\%0"):gsub("%c", function(char) return ("\\u%04x"):format(char:byte()) end)
+    return '"' .. escaped .. '"'
   elseif type(value) ~= "table" then
     return tostring(value)
   elseif getmetatable(value) == ARRAY then

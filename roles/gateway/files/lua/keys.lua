@@ -45,9 +45,10 @@ function keys.count(request)
     used.times[used.first], used.first = nil, used.first + 1
   end
   if limit.concurrent and used.open >= limit.concurrent then
-    over_limit(("This key may have %d requests at a time."):format(limit.concurrent), 1)
+    over_limit(("This key has reached its limit of requests at a time, which is %d."):format(limit.concurrent), 1)
   elseif limit.per_minute and used.last - used.first + 1 >= limit.per_minute then
-    over_limit(("This key may make %d requests a minute."):format(limit.per_minute), used.times[used.first] + 60 - now)
+    local message = ("This key has reached its limit of requests in a minute, which is %d."):format(limit.per_minute)
+    over_limit(message, used.times[used.first] + 60 - now)
   end
   used.open, used.last, request.counted = used.open + 1, used.last + 1, used
   used.times[used.last] = now

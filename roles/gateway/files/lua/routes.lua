@@ -57,7 +57,7 @@ local function implied_model(request, path)
   if #able == 1 or (able[1] and (not matters or path == "/chat/completions/control")) then
     return able[1]
   end
-  common.refuse(400, "Name a model in the request's body, or with ?model=. GET /v1/models lists them.")
+  common.refuse(400, "Name a model in valid JSON, a multipart form or ?model=. GET /v1/models lists them.")
 end
 
 local function choose_model(request, path, name)
@@ -87,6 +87,7 @@ end
 function routes.before_body(request, txn)
   local path = request.path:gsub("^/v1/", "/")
   request.route = (KINDS[path] or QUICK[path] or path == "/models" or path == "/realtime") and request.path or nil
+  request.route = request.route or path:find("^/models/.") and "/v1/models/NAME"
   if request.method == "OPTIONS" then
     request.is_routine = true
     return reply_to_preflight(request, txn)

@@ -67,7 +67,7 @@ def test_the_plan_says_when_a_model_loses_its_last_server():
     )
     assert "restart the only server of tiny." in plan(read("a", {"llama_restart": True}), drained).nodes["a"].steps[-1]
     alone = plan_fleet(Fleet({"a": read("a", {"llama_state": "drained"})}, skipped_gateways=["gate"]))
-    assert "Unless another node has it" in alone.nodes["a"].steps[-1]
+    assert alone.nodes["a"].steps[-1] == "rely on the nodes outside this run to serve tiny"
 
 
 def test_a_node_returns_before_the_other_is_drained():
@@ -133,7 +133,7 @@ def test_an_external_server_is_routed_as_it_was_seen_whatever_model_its_group_na
     planned = plan(externals={"mac": mac()})
     route, node = planned.gateways["gate"].routes[0], planned.nodes["mac"]
     assert [route[x] for x in ("model", "slots", "key_tags", "external")] == ["its-own", 4, [key_tag("known")], True]
-    assert (node.work, "refuses 1 of the keys" in node.warnings[0]) == ({}, True)
+    assert (node.work, "refuses some keys" in node.warnings[0]) == ({}, True)
     assert external_status("mac", mac(), node)["instances"][0]["state"] == "answering"
 
 
@@ -156,3 +156,8 @@ def test_the_plan_says_when_an_external_server_is_the_last_to_go():
     planned = plan_fleet(Fleet({}, {"gate": running_gateway(routes, (*NAMES, "mac"))}, externals=drained))
     assert "out of service, which is the last server of its-own" in planned.gateways["gate"].steps[0]
     assert "Include it" in plan_fleet(Fleet({}, externals=drained, skipped_gateways=["gate"])).nodes["mac"].warnings[-1]
+
+
+def test_a_key_that_cannot_be_read_is_one_mistake():
+    (problem,) = plan(read("a", {"llama_api_key": "{team: a-key}"})).nodes["a"].problems
+    assert "looks like a mapping" in problem

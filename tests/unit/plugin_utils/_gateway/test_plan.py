@@ -96,3 +96,9 @@ def test_a_limit_for_a_name_that_no_key_has_is_a_warning():
     planned = plan(endpoints=named, key_limits={"team": {"concurrent": 1}, "taem": {"concurrent": 1}})
     assert [each.split(",")[0] for each in planned.warnings] == ["llama_key_limits names taem"]
     assert planned.steps == ["change the names of the API keys at the gateway", "change the limits of the API keys"]
+
+
+@pytest.mark.parametrize("key", ["a-key", "a-revoked-key-0123456789"])
+def test_a_key_in_the_place_of_its_name_is_not_printed(key):
+    (warning,) = plan(key_limits={key: {"concurrent": 1}}).warnings
+    assert key not in warning

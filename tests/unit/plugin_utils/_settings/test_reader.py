@@ -143,6 +143,8 @@ def test_no_key_is_needed_on_loopback_or_by_choice(way):
         {"llama_api_key": f"[{SECRET}, b]"},
         {"llama_api_key": {"a": SECRET, "b": SECRET}},
         {"llama_api_key": f"{{a: {SECRET}}}"},
+        {"llama_api_key": {f"{SECRET}-0123456789": "ci"}},
+        {"llama_key_limits": {f"{SECRET}-0123456789": {"concurrent": 0}}},
         {"llama_apikey": SECRET},
         {"llama_hf_token": [SECRET]},
         {"llama_hf_endpoint": f"user:{SECRET}@hub.example"},
