@@ -114,8 +114,8 @@ ansible_facts:
           type: dict
         instances:
           description: >-
-            Each instance by name, with its C(release), C(model), C(port), C(restarts), whether it is C(answering),
-            and if not, its C(problem). Empty unless the module runs as root.
+            Each instance by name, with its C(release), C(model), C(port), C(restarts), C(state), whether it is
+            C(answering), and if not, its C(problem). Empty unless the module runs as root.
           type: dict
 """
 
