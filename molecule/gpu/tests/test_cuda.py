@@ -1,12 +1,16 @@
 """The build role with real nvcc. There is no driver, so the result is refused, as it must be."""
 
 import json
+import re
+import struct
 
 import pytest
 
+from lab.common import podman
 from lab.fleet import Node
 
 LOG = "/var/lib/llamafleet/fleet-cache/build.log"
+MACHINE_CODE = 2  # 1 is PTX
 
 
 def with_cuda(version):
@@ -15,14 +19,24 @@ def with_cuda(version):
     return node
 
 
-def test_an_orin_build_ends_with_orin_code_and_never_serves_from_the_cpu(fleet):
+def device_code(library):
+    """The kind and the architecture of each entry in its fat binaries. nvcc 12.6 compresses all but their headers."""
+    for found in re.finditer(re.escape(struct.pack("<IHH", 0xBA55ED50, 1, 16)), library):
+        at = found.start() + 16
+        end = at + struct.unpack_from("<Q", library, found.end())[0]
+        while at < end:
+            kind, header, size, architecture = struct.unpack_from("<H2xIQ12xI", library, at)
+            yield kind, architecture
+            at += header + size
+
+
+def test_an_orin_build_ends_with_orin_code_and_never_serves_from_the_cpu(fleet, tmp_path):
     node = with_cuda("12.6")  # as in JetPack 6
     run = fleet.run(node.name).failed("invalid device: CUDA0", "The node has no NVIDIA driver")
     assert "compiling, " in run.text
     engine = node.sh("ls -d /var/lib/llamafleet/engines/source-*")
-    assert set(node.sh(f"strings {engine}/libggml-cuda.so | grep -oE -e '-arch sm_[0-9]+a?'").splitlines()) == {
-        "-arch sm_87"
-    }
+    podman("cp", f"{node.name}:{node.sh(f'readlink -e {engine}/libggml-cuda.so')}", tmp_path / "library")
+    assert set(device_code((tmp_path / "library").read_bytes())) == {(MACHINE_CODE, 87)}
     assert "not found" not in node.sh(f"ldd {engine}/llama-server")
     assert node.show("ActiveState") == "inactive"
     print(json.loads(node.sh(f"cat {engine}/manifest.json"))["build"])
