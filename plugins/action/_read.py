@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import secrets
 from dataclasses import replace
 from pathlib import Path
@@ -9,9 +10,12 @@ from typing import Any
 
 from ..module_utils._base.errors import FleetError
 from ..module_utils._base.tls import NOT_A_PAIR, is_pair
+from ..module_utils._contracts.lock import LOCK_FILE
 from ..module_utils._contracts.routes import GatewayRequest, GatewayState, KeyLimit, Route, with_masked_keys
 from ..module_utils._contracts.state import public_facts, read_node_state
+from ..plugin_utils._ansible import own_files, scratch
 from ..plugin_utils._ansible.action import COLLECTION_PREFIX, FleetAction, Result
+from ..plugin_utils._ansible.bundle_folder import Bundle
 from ..plugin_utils._ansible.certificates import read_certificates
 from ..plugin_utils._ansible.run import (
     EXTERNALS,
@@ -29,14 +33,15 @@ from ..plugin_utils._ansible.scratch import Topic
 from ..plugin_utils._ansible.variables import plain
 from ..plugin_utils._gateway.plan import Gateway
 from ..plugin_utils._gateway.routes import route_to
-from ..plugin_utils._plan.deploy import read_request
+from ..plugin_utils._plan.deploy import read_request, to_look_up
 from ..plugin_utils._plan.endpoints import listed_endpoint
 from ..plugin_utils._plan.outcome import Progress
 from ..plugin_utils._plan.result import External, Node
+from ..plugin_utils._reports.pasted import inventory_lines
 from ..plugin_utils._settings.reader import GatewaySettings, Mistake, NodeSettings, Reader, ServerSettings, Values
 from ..plugin_utils._settings.scope import ALL_ROLES, NODE_ROLES, scope_of, scope_of_tags
 from ..plugin_utils._settings.secrets import release_secrets
-from ..plugin_utils._sharing import pins
+from ..plugin_utils._sharing.lock import with_locked_assets
 
 
 class ActionModule(FleetAction):
@@ -60,13 +65,14 @@ class ActionModule(FleetAction):
             PROGRESS[self.host] = Progress()
             gateways = self.variables["groups"].get("llama_gateway", [])
             settings = reader.node(given, gated=bool(gateways), is_gateway=self.host in gateways)
+            self._show_pasted(reader)
             if settings.is_external:
                 self._read_external(address, settings, reader)
             else:
                 with self.recording(PROGRESS, "refused"):
                     node = NODES[self.host] = self._read_node(address, visit, settings, reader)
                 facts["llama_node"] = public_facts(node.state["hardware"], node.state["instances"])
-                must_look_up = visit.scope.needs_models and bool(pins.to_look_up(node.settings, node.state))
+                must_look_up = bool(to_look_up(node))
         if visit.as_gateway:
             with self.recording(GATEWAY_PROGRESS, "refused") as progress:
                 GATEWAYS[self.host] = self._read_gateway(address)
@@ -124,7 +130,36 @@ class ActionModule(FleetAction):
         reader.mistakes += dict.fromkeys(each for server in settings.instances for each in self._unpaired(server))
         running = [found["release"]["certificate"] for found in state["instances"].values() if found["release"]]
         certificates = read_certificates([*(x.tls_cert for x in settings.instances), *running], [address, self.host])
-        return Node(address, settings, state, visit.scope, reader.mistakes, reader.warnings, certificates=certificates)
+        node = Node(address, settings, state, visit.scope, reader.mistakes, reader.warnings, certificates=certificates)
+        try:
+            return node if self.variables.get("_llama_playbook") == "rollback" else self._with_own_files(node)
+        except FleetError as error:
+            # With no assets, nothing is looked up for a run that is refused anyway.
+            unplanned = replace(settings, instances=[replace(server, assets=[]) for server in settings.instances])
+            return replace(node, settings=unplanned, mistakes=[*reader.mistakes, Mistake("llama_lock", str(error))])
+
+    def _with_own_files(self, node: Node) -> Node:
+        """With what the controller has: the lock, the bundle, and side files."""
+        settings, playbook = node.settings, self.variables.get("_llama_playbook")
+        places = self.places(settings.lock)
+        if not settings.bundle or playbook == "lock":
+            own_files.forget_edited(settings, node.state, places.base)
+        lock = None if playbook == "lock" else places.lock()
+        node = replace(node, lock=lock, settings=with_locked_assets(settings, lock)) if lock else node
+        if not settings.bundle or playbook in ("lock", "bundle"):
+            return node
+        if not lock:
+            raise FleetError(
+                f"llama_bundle needs the {LOCK_FILE} that it was filled by. Restore that, or run lock.yml."
+            )
+        return replace(node, bundle=Bundle(places.located(settings.bundle)).index())
+
+    def _show_pasted(self, reader: Reader) -> None:
+        """Once for all the hosts that have the same command."""
+        is_yaml = str(self.variables.get("inventory_file")).endswith((".yml", ".yaml", ".json"))
+        for understood in reader.understood if self.variables.get("_llama_playbook", "site") == "site" else []:
+            text = inventory_lines(understood, is_yaml)
+            scratch.once([text], functools.partial(self.say, text))
 
     def _read_gateway(self, address: str) -> Gateway:
         given, reader = self.given()

@@ -13,6 +13,7 @@ from ..module_utils._contracts.jobs import Offer, OfferRequest, Ticket
 from ..module_utils._contracts.model import is_path
 from ..plugin_utils._ansible import hand_in, scratch
 from ..plugin_utils._ansible.action import ModuleCrashError, Result
+from ..plugin_utils._ansible.bundle_folder import Bundle
 from ..plugin_utils._ansible.job_action import JobAction
 from ..plugin_utils._ansible.run import NODES, PROGRESS, STOCKS, TURNS, Turn
 from ..plugin_utils._ansible.variables import plain
@@ -52,7 +53,9 @@ class ActionModule(JobAction):
             if want["refusal"]:
                 raise self.failure(f"No other node could provide {want['label']}. {want['refusal']}")
             result["packages"], want["packages"] = want["packages"], []
-            if before and before.out_of_reach:
+            if "bundled" in want:
+                result["files"] = self._from_bundle(want)
+            elif before and before.out_of_reach:
                 result["files"] = self._pack(self.turn.want, before.out_of_reach)
         TURNS[self.host] = self.turn
         return result
@@ -63,12 +66,21 @@ class ActionModule(JobAction):
         cut_off = sorted(node for node, turn in TURNS.of(live).items() if turn.out_of_reach)
         return digest([stocks, sorted(live), cut_off]), rounds.assign(stocks, live, kind)
 
+    def _from_bundle(self, want: Want) -> list[dict[str, str]]:
+        settings, self.turn.from_controller = NODES[self.host].settings, True
+        bundle = Bundle(self.places(settings.lock).located(settings.bundle))
+        missing = {path: checksum for path, checksum in want["bundled"].items() if checksum not in self.stock["holds"]}
+        if missing:
+            self.say(f"copying {want['label']} from the bundle")
+        return [{"src": str(bundle.verified(x, want["label"])), "dest": path} for path, x in missing.items()]
+
     def _pack(self, want: Want, out_of_reach: str) -> list[dict[str, str]]:
         why = "" if is_path(want["label"]) else f", as this node cannot fetch it. {out_of_reach.splitlines()[0]}"
         self.say(f"copying {want['label']} from the controller{why}")
-        access = for_job(want["kind"], NODES[self.host].settings)
+        settings = NODES[self.host].settings
         try:
-            parcel = hand_in.pack(want, access, self.inventory_dir, self._say_if_new)
+            access, base = for_job(want["kind"], settings), self.places(settings.lock).base
+            parcel = hand_in.pack(want, access, base, self._say_if_new)
         except FleetError as error:
             raise self.failure(f"On the node: {out_of_reach}\nOn the controller: {error}") from None
         stock.learn_checksums(want, parcel.checksums)

@@ -30,7 +30,7 @@ from ..module_utils._operations.module import ARGUMENTS, serve
 
 
 def find(request: LookUpRequest, secrets: JobSecrets) -> Resolution:
-    return resolve(secrets["models"][request["instance"]], request["sha256"])
+    return resolve(secrets["models"][request["asset"]], request["sha256"], request["hashed"])
 
 
 def main() -> None:

@@ -15,6 +15,7 @@ FOLDER = "llama-engine"
 OLD_ENGINE = CACHE / "old-engine"
 VULKAN_HEADERS = CACHE / "vulkan-headers"
 OLD_PACKAGE = "llama.cpp=9222=cpu*"
+PROGRAMS = ("llama-server", "llama-quantize")  # what the build role makes
 CROSS_TOOLS = ("g++", "g++-aarch64-linux-gnu", "cmake", "ninja-build", "git")
 # Without optimisation, which would take longer than all that the tests ask of it.
 PLAIN_BUILD = """
@@ -65,7 +66,7 @@ def vulkan_headers():
 def _entry():
     # The build is native, so it suits only processors with the same features.
     features = re.findall(r"^(?:flags|Features)\s*:(.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)[:1]
-    return cached(f"engine/{fingerprint(source.SDIST_SHA256, platform.machine(), features)}", _make)
+    return cached(f"engine/{fingerprint(source.SDIST_SHA256, platform.machine(), features, PROGRAMS)}", _make)
 
 
 def _make(folder):

@@ -7,14 +7,14 @@ import subprocess
 from dataclasses import dataclass
 
 from lab import images, network, vm
-from lab.common import ADDRESS, CACHE, REGISTRY, LabError, cached, podman, sh, wait_until
+from lab.common import ADDRESS, CACHE, REGISTRY, SUBNET, LabError, cached, podman, sh, wait_until
 
 USER = "nvidia"
 SSH_CONFIG = CACHE / "ssh_config"
 LABEL = "llamafleet-lab.address"
 VM_BOOT = "/vm/boot"
 # Containers in a host use its network, and Docker keeps away from the firewall.
-DOCKER_DAEMON = {"iptables": False, "bridge": "none", "ip-forward": False, "insecure-registries": [REGISTRY]}
+DOCKER_DAEMON = {"iptables": False, "bridge": "none", "ip-forward": False, "insecure-registries": [REGISTRY, SUBNET]}
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ class Blob:
     @classmethod
     def of(cls, file):
         size, digest = file.stat().st_size, sha256(file)
-        in_lfs = file.suffix == ".gguf"
+        in_lfs = file.suffix in (".gguf", ".safetensors", ".bin")
         pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{digest}\nsize {size}\n"
         content = pointer.encode() if in_lfs else file.read_bytes()
         oid = hashlib.sha1(b"blob %d\0%s" % (len(content), content)).hexdigest()

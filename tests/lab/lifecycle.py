@@ -2,12 +2,13 @@
 
 import shutil
 
-from lab import cuda, engine, hosts, images, inventory, registry, services
+from lab import cuda, engine, hosts, images, inventory, registry, safetensors, services
 from lab.common import CACHE, FILES, FILES_URL, sha256
 
 MADE_WHEN_MOUNTED = {
     engine.OLD_ENGINE: engine.old_engine_dir,
     engine.VULKAN_HEADERS: engine.vulkan_headers,
+    safetensors.WHEELS: safetensors.wheels,
     cuda.TOOLKIT: cuda.cuda_toolkit,
     cuda.JETPACK_6_TOOLKIT: cuda.jetpack_6_toolkit,
 }

@@ -106,3 +106,15 @@ def write_projector(path):
     }
     random = np.random.default_rng(1)
     save(writer, {name: random.normal(0, 0.1, shape) for name, shape in shapes.items()}, "F16")
+
+
+def write_adapter(path):
+    writer = gguf.GGUFWriter(path, "llama")
+    writer.add_type("adapter")
+    writer.add_string("adapter.type", "lora")
+    shapes = {"blk.0.attn_q.weight.lora_a": (32, WIDTH), "blk.0.attn_q.weight.lora_b": (WIDTH, 32)}
+    save(writer, {name: np.full(shape, 0.01) for name, shape in shapes.items()}, "F16")
+
+
+def write_control_vector(path):
+    save(gguf.GGUFWriter(path, "controlvector"), {"direction.1": np.full(WIDTH, 0.01)}, "F16")

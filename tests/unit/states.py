@@ -67,12 +67,10 @@ def bare(board="cpu", instances=("default",), **changes):
         "previous": None,
         "rejected": None,
         "trouble": NO_RELEASE,
-        "headers": {},
-        "missing_files": [],
     }
     return {
         "hardware": boards.hardware(board),
-        "agents": {"python": "/usr/bin/python3", "stored": [], "shared": None},
+        "agents": {"python": "/usr/bin/python3", "python_version": [3, 11], "stored": [], "shared": None},
         "packages": "",
         "groups": None,
         "unsafe_folders": ["/var/lib/llamafleet"],
@@ -80,11 +78,14 @@ def bare(board="cpu", instances=("default",), **changes):
         "installed": dict.fromkeys(node_files.UNIT_PATHS),
         "docker": docker(installed=False, running=False, nvidia_runtime=False),
         "engines": {},
+        "engine_facts": {},
         "models": {},
         "reserved": [],
         "pins": [],
         "tuning": None,
         "compiling": False,
+        "fetching": False,
+        "disk_free": 100 * 2**30,
         "missing_mount": None,
         "full_disks": [],
         "telemetry": None,
@@ -102,7 +103,7 @@ def idle(state):
 def agents():
     """Those of a node that has today's."""
     name = node_files.agent_path({"python": "/usr/bin/python3"}).name
-    return {"python": "/usr/bin/python3", "stored": [name], "shared": name}
+    return {"python": "/usr/bin/python3", "python_version": [3, 11], "stored": [name], "shared": name}
 
 
 def probe(model="tiny", **changes):
@@ -110,10 +111,10 @@ def probe(model="tiny", **changes):
     return {**usual, "model": model, "tokens_per_second": 21, "sensible": True, "sense_answer": " stone", **changes}
 
 
-def serving(variables=None, board="cpu", found=None, gated=False):
+def serving(variables=None, board="cpu", found=None, gated=False, sides=None):
     """The state after a run with these variables."""
     state = bare(board, list((variables or {}).get("llama_instances", ["default"])))
-    planned = plan(variables, state, found, gated=gated)
+    planned = plan(variables, state, found, gated=gated, sides=sides)
     state.update(
         packages=" ".join([*planned.work.get("packages", []), *runtime_packages(state["hardware"], "cuda"), "libssl3"]),
         groups=list(state["hardware"]["groups"]),
@@ -129,6 +130,7 @@ def serving(variables=None, board="cpu", found=None, gated=False):
         release = {"name": "r1", "spec": spec, "pin": order["pin"], "pin_outdated": False, "memory": order["memory"]}
         release |= {"untouched": True, "stale": False, "other_secrets": [], "locks_out": False, "certificate": ""}
         release |= {"key_tags": planned.instances[name].wanted.key_tags, "agent": agents()["shared"]}
+        release["side_pins"] = list(order["side_pins"].values())
         release["command"] = ["llama-server", "--alias", spec["alias"]]
         state["instances"][name].update(
             release=release, probe=probe(spec["alias"]), trouble=None, enabled=True, active=True
@@ -141,13 +143,18 @@ def fail(state, message, kind="probe_failed", **changes):
     return state
 
 
-def node(variables, state, found=None, roles=NODE_ROLES, gated=False, address="orin.example"):
-    """As it was read. Its models turn out to be `found`, or are not looked up if that is False."""
+def node(variables, state, found=None, roles=NODE_ROLES, gated=False, address="orin.example", sides=None):
+    """As it was read. Its models turn out to be `found`, or are not looked up if that is False.
+
+    `sides` has what its side files turn out to be, by key.
+    """
     settings, reader = nodes.read(nodes.MINIMAL | (variables or {}))
     settings = dataclasses.replace(settings, gated=gated)
-    lookups = {} if found is False else {server.name: found or resolution() for server in settings.instances}
+    lookups = (
+        {} if found is False else {x.key: found or resolution() for each in settings.instances for x in each.assets}
+    )
     scope = roles if isinstance(roles, Scope) else scope_of(roles)
-    return Node(address, settings, state, scope, reader.mistakes, reader.warnings, lookups)
+    return Node(address, settings, state, scope, reader.mistakes, reader.warnings, lookups | (sides or {}))
 
 
 def plan(variables, state, found=None, **how):

@@ -45,7 +45,9 @@ def test_what_can_be_known_is_refused_with_no_restart(fleet, node, stays_up, set
             marks=slow,
         ),
         pytest.param(
-            {"args": "--lora /srv/endless", "start_timeout": 5}, ["did not load within llama_start_timeout"], marks=slow
+            {"args": "--spec-type ngram-cache -lcs /srv/endless", "start_timeout": 5},
+            ["did not load within llama_start_timeout"],
+            marks=slow,
         ),
         pytest.param(
             {"ctx_size": "4k", "parallel": 40, "memory_check": False, "model": "lab/SmolLM2-135M-Instruct-GGUF"},

@@ -55,7 +55,7 @@ def test_check_mode_refuses_what_the_run_would(site, flags, settings, phrase):
 
 
 def test_one_mistake_gives_one_message(site):
-    assert "llama_remove_instances" not in site.run(limit="lab-a", a={"model": "~/models/x.gguf"}).failed().text
+    assert "llama_remove_instances" not in site.run(limit="lab-a", a={"model": "models/x.gguf"}).failed().text
 
 
 def test_status_of_a_part_of_the_fleet_says_so_and_shows_each_command_and_log(site):

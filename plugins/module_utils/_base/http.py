@@ -51,10 +51,11 @@ class EgressLimitError(FleetError):
 class RefusedError(FleetError):
     """The server answered, and will answer the same again."""
 
-    def __init__(self, message: str, status: int, hub_code: str) -> None:
+    def __init__(self, message: str, status: int, hub_code: str, challenge: str = "") -> None:
         super().__init__(message)
         self.status = status
         self.hub_code = hub_code
+        self.challenge = challenge
 
 
 class Response:
@@ -205,7 +206,7 @@ def _failure(url: str, raw: http.client.HTTPResponse) -> FleetError:
         return RateLimitError(f"{message} Its rate limit ends in {wait:.0f} s." if wait else message, wait)
     if raw.status == 408 or raw.status >= 500:
         return TransientError(message, wait)
-    return RefusedError(message, raw.status, hub_code)
+    return RefusedError(message, raw.status, hub_code, raw.headers.get("WWW-Authenticate", ""))
 
 
 def _limit_ends_in(header: str) -> float:

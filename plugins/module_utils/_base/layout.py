@@ -45,7 +45,11 @@ class DataDir:
             folder.mkdir(parents=True, exist_ok=True)
 
     def folder_for(self, kind: str) -> Path:
-        return self.engines if kind == "engine" else self.models
+        return self.models if kind == "model" else self.engines
+
+    def handed_in(self, name: str) -> Path:
+        """Where the controller leaves a file for a node that cannot get it."""
+        return self.cache / f"{name}.handed.partial"
 
 
 class Instance:

@@ -7,13 +7,13 @@ from typing import Callable, Literal, Optional, TypedDict, Union
 from .._base.store import Manifest
 from .model import ModelAccess, Pin
 from .probe import ProbeResult
-from .recipe import Recipe
+from .recipe import Recipe, SourceRecipe
 from .spec import ReleaseNotes, Secrets, ServerState, Spec
 from .tuning import Wish
 
 Report = Callable[[str], None]
 OnProgress = Callable[[int, Optional[int], float], None]  # bytes done, their total, and the seconds of a pause
-EntryKind = Literal["engine", "model"]
+EntryKind = Literal["engine", "image", "model"]
 
 
 class Limits(TypedDict, total=False):
@@ -21,7 +21,13 @@ class Limits(TypedDict, total=False):
     rate: int  # bytes a second
 
 
-class EngineOrder(TypedDict):
+class _OnlyUnderLock(TypedDict, total=False):
+    locked: str  # the commit, checksum or digest that it must have
+    bundled: str  # the checksum of the archive that holds it ready made
+    offline: bool  # a compile must fetch nothing
+
+
+class EngineOrder(_OnlyUnderLock):
     instance: str
     recipe: Recipe
     environment: dict[str, str]
@@ -36,12 +42,20 @@ class Loader(TypedDict):
     arguments: list[str]
 
 
-class _OnlyForService(TypedDict, total=False):
-    loader: Loader
-
-
-class ModelOrder(_OnlyForService):
+class Converter(TypedDict):
     instance: str
+    engine: str  # the name of the one whose commit it takes
+    version: str  # in case that engine is not there
+    quantizer: SourceRecipe  # in case that engine has no llama-quantize
+
+
+class _OnlyWhereNeeded(TypedDict, total=False):
+    loader: Loader
+    converter: Converter
+
+
+class ModelOrder(_OnlyWhereNeeded):
+    asset: str  # the instance, and for a side file its role
     pin: Pin
 
 
@@ -136,7 +150,7 @@ class EngineAccess(TypedDict):
 
 
 class JobSecrets(TypedDict, total=False):
-    """Secrets that a module or a job needs, and no log may show. The first three are by instance."""
+    """Secrets that a module or a job needs, and no log may show. The first three are by instance or asset."""
 
     releases: dict[str, Secrets]
     engines: dict[str, EngineAccess]
@@ -182,8 +196,9 @@ class JobStatus(TypedDict):
 
 
 class LookUpRequest(TypedDict):
-    instance: str
+    asset: str
     sha256: str | None
+    hashed: bool  # read each file whose checksum its source does not tell
 
 
 class UninstallRequest(TypedDict):

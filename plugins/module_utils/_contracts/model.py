@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+import re
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal, TypedDict, Union
+from typing import Iterator, Literal, TypedDict, Union
 
 from .._base import files, layout
-from .._base.errors import OutOfReachError
+from .._base.errors import FleetError, OutOfReachError
 from .._base.urls import redact
 from .._gguf.header import Header
 
@@ -29,15 +31,32 @@ class UrlSource(TypedDict):
 
 class PathSource(TypedDict):
     kind: Literal["path"]
-    path: str  # on the node, or else on the controller
+    path: str  # on the node, or else on the controller. It may start with ~
 
 
 Source = Union[HubSource, UrlSource, PathSource]
 Projector = Union[Source, Literal["auto"], None]
-Role = Literal["model", "mmproj"]
+Role = Literal["model", "mmproj", "draft", "lora", "control-vector", "text"]
+SIDE_FLAGS: dict[str, Role] = {
+    "--chat-template-file": "text",
+    "--grammar-file": "text",
+    "--json-schema-file": "text",
+    "--model-draft": "draft",
+    "--lora": "lora",
+    "--lora-scaled": "lora",
+    "--control-vector": "control-vector",
+    "--control-vector-scaled": "control-vector",
+}
 
 
-class File(TypedDict):
+DIRECT_QUANTS = ("F16", "BF16", "F32", "Q8_0")  # the converter writes these itself, without llama-quantize
+
+
+class _OnceConverted(TypedDict, total=False):
+    converter: str  # llama.cpp's commit
+
+
+class File(_OnceConverted):
     role: Role
     name: str  # safe as a file name, and keeps the suffix by which llama.cpp finds the other parts
     size: int | None
@@ -51,16 +70,37 @@ class Alternative(TypedDict):
     size: int
 
 
-class _Whereabouts(TypedDict, total=False):
+class Conversion(TypedDict):
+    """How a GGUF file is made from safetensors."""
+
+    name: str  # of the folder, which the converter writes into the header
+    architecture: str  # as config.json names it
+    quant: str
+    inputs: list[File]  # named by their paths in the folder
+    base_config: str  # for an adapter, the config.json of its model
+    estimate: Header  # stands in for the header until the file is made
+    memory: int  # the bytes that converting needs
+    disk: int
+
+
+class _OnlyWhereSet(TypedDict, total=False):
     on_controller: bool  # of the files that are named by a path
+    conversion: Conversion  # of the first file
 
 
-class Resolution(_Whereabouts):
+class Resolution(_OnlyWhereSet):
     """Stored on nodes and printed in logs, so it holds no secret."""
 
     files: list[File]  # the model's parts in order, then the projector
     header: Header  # of the first part, but the tensors are those of all the parts
     alternatives: list[Alternative]  # the repository's other quants, smallest first
+
+
+def origin_files(resolution: Resolution) -> list[File]:
+    """Those that the source holds."""
+    if "conversion" not in resolution:
+        return resolution["files"]
+    return [*resolution["conversion"]["inputs"], *resolution["files"][1:]]
 
 
 def is_path(location: str) -> bool:
@@ -93,13 +133,46 @@ class Pin(TypedDict):
     originals: dict[str, list[int] | None]  # the user's own files, each with its size and time when it was copied
 
 
-class ModelAccess(TypedDict):
-    """How to reach a model's files. It is secret."""
+class _AccessOptions(TypedDict, total=False):
+    convert: bool
+    role: Role  # of a side file
+    flag: str  # likewise
+
+
+class ModelAccess(_AccessOptions):
+    """How to reach the files of a model, or a side file. It is secret."""
 
     model: Source
     mmproj: Projector
     endpoint: str
     token: str | None
+
+
+@contextmanager
+def naming_the_flag(access: ModelAccess) -> Iterator[None]:
+    """A side file goes the way of a model, and its messages must name the flag where those name llama_model."""
+    try:
+        yield
+    except FleetError as error:
+        if "flag" not in access:
+            raise
+        message = re.sub(r"(?: and| or)? llama_model_sha256\b", "", str(error))
+        raise error.reworded(re.sub(r"\bllama_model\b", f"{access['flag']} in llama_args", message)) from None
+
+
+def checksums_of(pin: Pin) -> list[str | None]:
+    return [file["sha256"] for file in pin["resolution"]["files"]]
+
+
+def need_of(pin: Pin, file: File) -> str:
+    """A file with no checksum yet is known by where it comes from."""
+    conversion = pin["resolution"].get("conversion")
+    return file["sha256"] or files.digest([pin["name"], file, *([conversion["inputs"]] if conversion else [])])
+
+
+def input_name(file: File) -> str:
+    """Two inputs of a conversion may have the same bytes."""
+    return files.digest(file)
 
 
 def stored_pins() -> dict[Path, Pin | None]:

@@ -18,7 +18,11 @@ class Toolchain(TypedDict):
     setup_script: str | None  # a file for the build's shell to source
 
 
-class SourceRecipe(Toolchain):
+class _OnlyIfRelocked(TypedDict, total=False):
+    origin: str  # what the lock has, where the version has stood for other bytes before
+
+
+class SourceRecipe(Toolchain, _OnlyIfRelocked):
     kind: Literal["source"]
     source: str
     version: str
@@ -67,6 +71,7 @@ class EngineDetails(TypedDict, total=False):
 
     recipe: Recipe
     version: str
+    origin: str  # what a lock would have for it. Older manifests tell only by their commit or image
     # A native engine
     executable: str
     libraries: list[str]
@@ -77,6 +82,7 @@ class EngineDetails(TypedDict, total=False):
     image: str
     entrypoint: str | None
     command: list[str]
+    archive: str  # the checksum of the archive that it was loaded from
     pulled: bool  # an image that was on the node before is the user's, and is never removed
 
 
@@ -88,6 +94,20 @@ def engine_name(recipe: Recipe) -> str:
 def without_logins(text: str) -> str:
     """Take the secrets out of each web address in a text. Git's other addresses, such as paths, stay as they are."""
     return re.sub(r"(?i)https?://\S*[^\s':]", lambda found: redact(found[0]), text)
+
+
+def handed_source(recipe: SourceRecipe, cache: Path) -> Path:
+    """Where the controller leaves the source for a node that cannot get it."""
+    return cache / f"source-{digest([recipe['source'], recipe['version']])}.partial"
+
+
+def repository_of(image: str) -> str:
+    return re.sub(r"(:[\w.-]+)?(@.*)?$", "", image, count=1)
+
+
+def loaded_tag(digest: str) -> str:
+    """An image that is loaded from an archive has no digest by which Docker could find it."""
+    return f"llamafleet.invalid/bundle:{digest.rpartition(':')[2]}"
 
 
 def engine_details(entry: Path) -> EngineDetails:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, Dict, List, Literal, Mapping, Tuple, TypedDict, Union, cast
 
 from .._base.files import digest
-from .model import Pin, Role
+from .model import Pin
 from .recipe import Recipe
 
 # These add up when they are given again, and take no comma-separated list.
@@ -25,7 +25,7 @@ ServerState = Literal["serving", "drained", "stopped"]
 
 
 class SpecFile(TypedDict):
-    role: Role
+    role: str  # its folder in the release: model, mmproj, or the name by which a flag refers to a side file
     name: str
     sha256: str | None  # unknown only in a plan, until the file has been fetched
 
@@ -74,7 +74,11 @@ class PlannedMemory(TypedDict):
     gpu: int
 
 
-class ReleaseNotes(TypedDict):
+class _NotInOlderNotes(TypedDict, total=False):
+    side_pins: dict[str, Pin]  # by role
+
+
+class ReleaseNotes(_NotInOlderNotes):
     """Kept with a release, but no part of its name."""
 
     pin: Pin
@@ -99,10 +103,12 @@ def release_name(spec: Spec, secrets: Secrets) -> str:
     return digest([spec, secrets])
 
 
-def files_of(pin: Pin) -> list[SpecFile]:
-    """What a release takes from a pin. A different download source does not make a new release."""
+def files_of(pin: Pin, side_pins: Mapping[str, Pin]) -> list[SpecFile]:
+    """What a release takes from its pins. A different download source does not make a new release."""
     return [
-        SpecFile(role=file["role"], name=file["name"], sha256=file["sha256"]) for file in pin["resolution"]["files"]
+        SpecFile(role=role or file["role"], name=file["name"], sha256=file["sha256"])
+        for role, each in [("", pin), *sorted(side_pins.items())]
+        for file in each["resolution"]["files"]
     ]
 
 

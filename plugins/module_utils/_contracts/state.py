@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any, Literal, Mapping, TypedDict, cast
 
-from .._gguf.header import Header
 from .hardware import Hardware
 from .keys import masked
 from .model import Pin
@@ -39,7 +38,6 @@ class InstanceQuery(TypedDict):
     port: int
     docker: bool
     engine_path: str | None
-    gguf_files: list[str]  # a draft model and adapters
 
 
 class ReadRequest(TypedDict):
@@ -67,6 +65,7 @@ class ReleaseState(ReleaseSummary):
     name: str
     pin: Pin
     pin_outdated: bool  # the user has replaced the file that it was made from
+    side_pins: list[Pin]  # those that are not outdated
     memory: PlannedMemory
     command: list[str]
     certificate: str
@@ -90,12 +89,11 @@ class InstanceState(TypedDict):
     # These answer an InstanceQuery.
     port_owner: Owner | None
     engine_fingerprint: str | None
-    headers: dict[str, Header]  # of those files that could be read
-    missing_files: list[str]
 
 
 class AgentState(TypedDict):
     python: str
+    python_version: list[int]
     stored: list[str]  # the names of the agents that are intact
     shared: str | None  # the name of the one in /usr/local/sbin
 
@@ -121,6 +119,12 @@ class Telemetry(TypedDict):
     memory_used: dict[str, int | None]  # by instance
 
 
+class EngineFacts(TypedDict):
+    origin: str | None  # as a lock would have it
+    archive: str | None  # the checksum of the image's archive, if it came from a bundle
+    quantizes: bool
+
+
 class NodeState(TypedDict):
     hardware: Hardware
     agents: AgentState
@@ -131,6 +135,7 @@ class NodeState(TypedDict):
     installed: dict[str, str | None]  # path -> checksum
     docker: DockerState  # looked at only where an instance needs it
     engines: dict[str, bool]  # name -> whether it is untouched
+    engine_facts: dict[str, EngineFacts]
     models: dict[str, bool]
     reserved: list[str]  # the engines and models that are kept for a later run
     pins: list[Pin]
@@ -138,7 +143,9 @@ class NodeState(TypedDict):
     tuning: TuningState | None
     missing_mount: str | None  # the disk of llama_data_dir, if it is not mounted
     full_disks: list[str]
+    disk_free: int  # in llama_data_dir
     compiling: bool
+    fetching: bool  # a model job is under way
     telemetry: Telemetry | None
 
 

@@ -11,14 +11,25 @@ from pathlib import Path
 from .._base import files
 from .._base.errors import FleetError, OutOfReachError
 from .._contracts.model import is_path, require_file
-from .._contracts.recipe import SourceRecipe, without_logins
+from .._contracts.recipe import SourceRecipe, handed_source, without_logins
 from .._system.process import attempt, last_lines
 from .._transfer.archive import unpack
 
 
-def handed_in(recipe: SourceRecipe, cache: Path) -> Path:
-    """Where the controller leaves the source for a node that cannot get it."""
-    return cache / f"source-{files.digest([recipe['source'], recipe['version']])}.partial"
+def obtain(recipe: SourceRecipe, url: str, revision: str, cache: Path, source: Path) -> str | None:
+    """Make the folder `source`, and return its commit if it has one. `revision` may be an archive's sha256: too."""
+    packed = handed_source(recipe, cache)
+    try:
+        if revision.startswith("sha256:"):
+            require_file(archive := str(packed) if packed.exists() else url, "llama_source_url")
+            if f"sha256:{files.checksum_of(Path(archive))}" != revision:
+                raise FleetError(f"{url} does not have the checksum {revision}.")
+        commit = unpack_source(packed, source) if packed.exists() else check_out(url, revision, source)
+    finally:
+        files.remove(packed)
+    if re.fullmatch("[0-9a-f]{40}", revision) and commit not in (revision, None):
+        raise FleetError(f"{without_logins(url)} holds the commit {commit}, not {revision}.")
+    return commit
 
 
 def check_out(url: str, version: str, source: Path) -> str | None:

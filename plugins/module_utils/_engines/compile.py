@@ -19,8 +19,9 @@ from .._contracts.recipe import SourceRecipe
 from .._system import systemd
 from .._system.process import PATH, attempt, run
 from .._transfer.download import require_space
-from .checkout import check_out, handed_in, unpack_source
+from .checkout import obtain
 
+QUANTIZE = "llama-quantize"
 WORKSPACE_SIZE = {"cpu": GIB // 2}  # source and objects; GPU kernels take more
 GPU_WORKSPACE_SIZE = 2 * GIB
 
@@ -29,13 +30,21 @@ _ERROR = re.compile(r"\berror( #?\S+)? *:|^CMake Error|Killed|(nvcc|ptxas) fatal
 
 
 def compile_engine(
-    recipe: SourceRecipe, url: str, jobs: int, cache: Path, folder: Path, report: Report, pause: Sequence[str] = ()
+    recipe: SourceRecipe,
+    url: str,
+    jobs: int,
+    cache: Path,
+    folder: Path,
+    report: Report,
+    pause: Sequence[str] = (),
+    locked: str = "",
+    target: str = "llama-server",
 ) -> str | None:
     """Fill `folder` with llama-server and its libraries, and return the commit that they came from.
 
     The units in `pause` are stopped once the source is there, until the compiler has ended.
     """
-    workspace, packed = cache / "build", handed_in(recipe, cache)
+    workspace = cache / "build"
     with files.lock("compile"):
         # Objects that a power cut left cannot be trusted. ccache checks its own, and is what makes a build resume.
         files.remove(workspace)
@@ -43,18 +52,16 @@ def compile_engine(
         require_space(workspace, WORKSPACE_SIZE.get(recipe["backend"], GPU_WORKSPACE_SIZE), "the build")
         try:
             report(f"fetching llama.cpp {recipe['version']}")
-            source = workspace / "src"
-            commit = unpack_source(packed, source) if packed.exists() else check_out(url, recipe["version"], source)
+            commit = obtain(recipe, url, locked or recipe["version"], cache, workspace / "src")
             with systemd.stopped(pause):
-                _build(recipe, jobs, workspace, report)
+                _build(recipe, target, jobs, workspace, report)
             shutil.copytree(workspace / "build/bin", folder, symlinks=True, dirs_exist_ok=True)
         finally:
             files.remove(workspace)
-            files.remove(packed)
     return commit
 
 
-def _build(recipe: SourceRecipe, jobs: int, workspace: Path, report: Report) -> None:
+def _build(recipe: SourceRecipe, target: str, jobs: int, workspace: Path, report: Report) -> None:
     cache = workspace.parent
     log = cache / "build.log"
     log.write_text("")
@@ -76,10 +83,13 @@ def _build(recipe: SourceRecipe, jobs: int, workspace: Path, report: Report) -> 
     options = [f"-D{name}={value}" for name, value in recipe["cmake_options"].items()]
     steps = {
         "configuring": [*cmake, "-S", "src", "-B", "build", "-G", "Ninja", *options],
-        "compiling": [*cmake, "--build", "build", "--target", "llama-server", "--parallel", str(jobs)],
+        "compiling": [*cmake, "--build", "build", "--parallel", str(jobs), "--target", target],
     }
     for step, argv in steps.items():
         report(step)
+        # It costs seconds here, and saves a second compile if a model is ever converted.
+        if step == "compiling" and f"build {QUANTIZE}:".encode() in (workspace / "build/build.ninja").read_bytes():
+            argv.append(QUANTIZE)
         with log.open("a", buffering=1, encoding="utf-8") as record, subprocess.Popen(
             argv,
             cwd=workspace,

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from .._base import files
 from .._base.layout import is_hidden
+from .._contracts.recipe import engine_details
 from .._system.process import attempt
 
 
@@ -34,6 +35,13 @@ def adopt(path: str, folder: Path) -> str:
         shutil.copyfile(original, folder / name)
         (folder / name).chmod(0o755)
     return "llama-server"
+
+
+def quantizer_of(engine: Path) -> Path | None:
+    """The llama-quantize beside an engine's llama-server."""
+    executable = engine_details(engine).get("executable")
+    path = (engine / executable).with_name("llama-quantize") if executable else None
+    return path if path and path.is_file() else None
 
 
 def _neighbours(executable: Path) -> list[Path]:

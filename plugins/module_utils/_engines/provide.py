@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-import re
 import resource
 import time
 from pathlib import Path
 
 from .._base import files, store
-from .._base.diagnosis import explain
 from .._base.errors import FleetError
 from .._base.layout import DataDir
 from .._contracts.jobs import EngineAccess, EngineOrder, JobSecrets, Outcome, Report, SupplyRequest
-from .._contracts.recipe import EngineDetails, ImageRecipe, engine_details, engine_name
-from .._system import docker, launch
+from .._contracts.recipe import EngineDetails, engine_name
+from .._system import launch
 from .._system.jobs import paused_units
-from .._system.process import last_lines
-from .._transfer.archive import fetch_engine
+from .._transfer.archive import fetch_engine, unpack
 from .._transfer.neighbour import MissedError, Neighbour, visit
 from .compile import compile_engine
 from .existing import adopt
+from .images import provide_image
+
+_OFFLINE = {"LLAMA_USE_PREBUILT_UI": "OFF"}  # or the build downloads the chat page
 
 
 def provide_engines(request: SupplyRequest, secrets: JobSecrets, report: Report) -> Outcome:
@@ -36,7 +36,7 @@ def provide_engines(request: SupplyRequest, secrets: JobSecrets, report: Report)
             for order, entry in zip(request["engines"], entries):
                 with files.lock(entry.name):
                     if order["recipe"]["kind"] == "image":
-                        changed |= _provide_image(order, order["recipe"], entry, report)
+                        changed |= provide_image(order, order["recipe"], neighbour, data, entry, report)
                     elif not store.verify(entry):
                         access = secrets["engines"][order["instance"]]
                         _provide_native(order, request, access, neighbour, entry, report)
@@ -56,15 +56,32 @@ def _provide_native(
 ) -> None:
     recipe, data, limits = order["recipe"], DataDir(request["data_dir"]), request.get("limits", {})
     details: EngineDetails = {"recipe": recipe}
-    folder = store.draft(entry)
+    folder, locked = store.draft(entry), order.get("locked", "")
     try:
         if neighbour:
             details = {**neighbour.copy_entry(entry.name, folder, report), **details, "taken_from": neighbour.name}
             details.update(_find_server(folder))
+            if locked and (details.get("origin") or details.get("commit") or locked) != locked:
+                raise FleetError("Its llama.cpp is not the one in the lock file.")
+        elif "bundled" in order:
+            unpack(data.handed_in(order["bundled"]), folder, "llama_bundle")
+            data.handed_in(order["bundled"]).unlink()
+            details.update({"commit": None if ":" in locked else locked, "taken_from": "the bundle"})
+            details.update(_find_server(folder))
         elif recipe["kind"] == "source":
-            started = time.monotonic()
+            started, options = (
+                time.monotonic(),
+                {**recipe["cmake_options"], **(_OFFLINE if order.get("offline") else {})},
+            )
             details["commit"] = compile_engine(
-                recipe, access["url"], limits["jobs"], data.cache, folder, report, paused_units(request)
+                {**recipe, "cmake_options": options},
+                access["url"],
+                limits["jobs"],
+                data.cache,
+                folder,
+                report,
+                paused_units(request),
+                locked,
             )
             details["build"] = {
                 "jobs": limits["jobs"],
@@ -79,30 +96,10 @@ def _provide_native(
             executable = adopt(recipe["path"], folder)
             details.update({"executable": executable, "libraries": [] if Path(executable).is_absolute() else ["."]})
         environment = {**order["environment"], **access["environment"]}
-        details["version"] = _version(launch.command(folder, details, ["--version"], environment))
-        store.publish(folder, entry, details)
+        details["version"] = launch.version(launch.command(folder, details, ["--version"], environment))
+        store.publish(folder, entry, {**details, "origin": locked} if locked else details)
     finally:
         files.remove(folder)
-
-
-def _provide_image(order: EngineOrder, recipe: ImageRecipe, entry: Path, report: Report) -> bool:
-    name = recipe["image"]
-    pinned = engine_details(entry)
-    report(f"pulling {name}")
-    image, pulled = docker.obtain(pinned["image"] if pinned else name)
-    if pinned:
-        return pulled
-    failures = []
-    for entrypoint, words in docker.entry_candidates(image):
-        details = EngineDetails(recipe=recipe, image=image, entrypoint=entrypoint, command=words, pulled=pulled)
-        try:
-            details["version"] = _version(launch.command(entry, details, ["--version"], {}, order["docker_flags"]))
-        except FleetError as error:
-            failures.append(error)
-        else:
-            store.publish(store.draft(entry), entry, details)
-            return True
-    raise FleetError(f"The image {name} (llama_image) cannot be used. {failures[0]}")
 
 
 def _find_server(folder: Path) -> EngineDetails:
@@ -114,13 +111,3 @@ def _find_server(folder: Path) -> EngineDetails:
         )
     libraries = {str(path.parent.relative_to(folder)) for path in folder.rglob("lib*.so*")}
     return {"executable": str(min(servers, key=lambda path: len(path.parts))), "libraries": sorted(libraries)}
-
-
-def _version(command: launch.Command) -> str:
-    result = command.attempt()
-    found = re.search(r"^version: (.+)", result.stdout, re.MULTILINE)
-    if result.returncode or not found:
-        output = last_lines(result.stdout, 4) or f"exit status {result.returncode}"
-        advice = explain(output) or "Choose another engine, or build one with llama_engine=source."
-        raise FleetError(f"The engine's llama-server does not run on this node: {output}\n{advice}")
-    return found[1]

@@ -7,7 +7,7 @@ from .metadata import MAX_DIMENSION, Layer, Metadata
 from .sparse_attention import COMPRESSED, INDEXED, draft_extras, extras_of
 from .states import BESIDE_ATTENTION, RECURRENT, mentioned_state, with_states
 
-__all__ = ["MAX_DIMENSION", "Layer", "Metadata", "is_known", "layers_of"]
+__all__ = ["MAX_DIMENSION", "Layer", "Metadata", "is_known", "is_plain", "layers_of"]
 
 # fmt: off
 _PLAIN = {
@@ -56,6 +56,11 @@ _KNOWN = {
 
 _EXAONE4_SLIDING_BLOCKS = 64
 _GEMMA3N_CACHED_LAYERS = 20
+
+
+def is_plain(architecture: str) -> bool:
+    """Whether every layer attends to the whole context."""
+    return architecture in _PLAIN
 
 
 def is_known(header: Header) -> bool:

@@ -112,7 +112,7 @@ def check_magic(start: bytes, label: str) -> None:
     if not start:
         what = "it is empty"
     elif start[8:10] == b'{"':
-        what = "it is in safetensors format, which llama.cpp's convert_hf_to_gguf.py converts"
+        what = "it is in safetensors format, so name its folder or repository, and set llama_convert=true"
     elif is_web_page(start):
         what = "it is an HTML page, such as a login, an error or a preview of the file"
     elif start.startswith(b"version https://git-lfs"):

@@ -5,8 +5,8 @@ from __future__ import annotations
 import difflib
 import json
 import re
-from contextlib import closing
-from typing import Any, NamedTuple
+from contextlib import closing, contextmanager
+from typing import Any, Iterator, NamedTuple
 from urllib.parse import quote, urlsplit
 
 from .._base import http
@@ -61,6 +61,16 @@ class Hub:
             if not query:
                 return files
         raise FleetError(f"The list of files in {repo} is longer than {MAX_PAGES} pages. Use a smaller repository.")
+
+    @contextmanager
+    def explaining(self, repo: str) -> Iterator[None]:
+        """For requests to the files of a repository."""
+        try:
+            yield
+        except http.RefusedError as error:
+            raise self.refusal(repo, error) from None
+        except http.RateLimitError as error:
+            raise self.rate_limited(error) from None
 
     def refusal(self, repo: str, error: http.RefusedError) -> FleetError:
         """Explains a refusal from a repository that is known to exist."""

@@ -58,6 +58,21 @@ def choose_projector(source: HubSource, files: Mapping[str, HubFile]) -> str:
     return min(projectors, key=_precision_rank)
 
 
+def choose_text(source: HubSource, files: Mapping[str, HubFile]) -> str:
+    if source["file"] in files:
+        return str(source["file"])
+    texts = sorted(path for path in files if path.endswith((".jinja", ".gbnf", ".json", ".txt")))
+    raise FleetError(
+        f"{describe(source)} names no file. Set llama_model to {source['repo']}/FILE"
+        + (f", with one of: {names.listing(texts)}." if texts else ".")
+    )
+
+
+def wants_safetensors(source: HubSource, files: Mapping[str, HubFile]) -> bool:
+    """A repository's own GGUF files come first."""
+    return not source["file"] and not _models([*files, *_cut(files)])
+
+
 def projector_for(model: str, files: Mapping[str, HubFile]) -> str | None:
     """The repository's projector for this model: the nearest by folder, then by name, then the best precision."""
 

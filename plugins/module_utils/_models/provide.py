@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Callable
 
 from .._base import files, layout, store
 from .._base.layout import DataDir
-from .._contracts.jobs import JobSecrets, Outcome, Report, SupplyRequest
-from .._contracts.model import File, ModelAccess, Pin, Source, require_file
+from .._contracts.jobs import JobSecrets, ModelOrder, Outcome, Report, SupplyRequest
+from .._contracts.model import File, ModelAccess, Pin, input_name, naming_the_flag, origin_files, require_file
 from .._system.jobs import transfer_reporter
 from .._transfer.download import fetch
+from .._transfer.headers import read_local
 from .._transfer.neighbour import MissedError, Neighbour, visit
+from .convert import Converting, Fetch
 from .preflight import require_loadable
-from .resolve import locate
-
-Fetch = Callable[[File, Path], str]
+from .resolve import origin_of, source_of
 
 
 def provide_models(request: SupplyRequest, secrets: JobSecrets, report: Report) -> Outcome:
@@ -30,12 +29,14 @@ def provide_models(request: SupplyRequest, secrets: JobSecrets, report: Report) 
     try:
         with visit(secrets.get("ticket"), rate) as neighbour:
             for order in request["models"]:
-                pin, access = order["pin"], secrets["models"][order["instance"]]
+                pin, access = order["pin"], secrets["models"][order["asset"]]
                 if "loader" in order and not neighbour and not _is_here(pin, data):
                     require_loadable(pin, access, order["loader"], data, report)
                 get = from_origin(access, rate, report)
+                get = _converting(order, request, secrets, get, report) if "converter" in order else get
                 get = _from_neighbour(neighbour, get, report) if neighbour else get
-                changed |= _provide_model(pin, access, get, request["verify"], data, report)
+                with naming_the_flag(access):
+                    changed |= _provide_model(pin, access, get, request["verify"], data, report)
                 checksums += [str(file["sha256"]) for file in pin["resolution"]["files"]]
     except MissedError as error:
         return error.outcome()
@@ -46,54 +47,87 @@ def provide_models(request: SupplyRequest, secrets: JobSecrets, report: Report) 
 
 def _is_here(pin: Pin, data: DataDir) -> bool:
     checksum = str(pin["resolution"]["files"][0]["sha256"])
-    return (data.models / checksum).exists() or handed_in(checksum, data.cache).exists()
+    return (data.models / checksum).exists() or data.handed_in(checksum).exists()
 
 
 def from_origin(access: ModelAccess, rate: int, report: Report) -> Fetch:
     def get(file: File, partial: Path) -> str:
-        source = source_of(file, access)
-        origin, token = locate(source, file, access["endpoint"]), access["token"] if source["kind"] == "hub" else None
-        if source["kind"] == "path":
+        origin, token = origin_of(file, access)
+        if source_of(file, access)["kind"] == "path":
             require_file(origin, "llama_model")
-        progress = transfer_reporter(report, file["name"])
         return fetch(
-            origin, partial, size=file["size"], sha256=file["sha256"], token=token, progress=progress, rate=rate
+            origin,
+            partial,
+            size=file["size"],
+            sha256=file["sha256"],
+            token=token,
+            progress=transfer_reporter(report, file["name"]),
+            gguf=_is_gguf(file),
+            rate=rate,
+            setting="" if _is_gguf(file) else "llama_model",
         )
 
     return get
 
 
-def handed_in(checksum: str, cache: Path) -> Path:
-    """Where the controller leaves a file for a node that cannot get it."""
-    return cache / f"{checksum}.handed.partial"
+def _is_gguf(file: File) -> bool:
+    return file["role"] != "text" and file["name"].endswith(".gguf")
 
 
-def source_of(file: File, access: ModelAccess) -> Source:
-    mmproj = access["mmproj"]
-    return mmproj if file["role"] == "mmproj" and isinstance(mmproj, dict) else access["model"]
+def _converting(
+    order: ModelOrder, request: SupplyRequest, secrets: JobSecrets, otherwise: Fetch, report: Report
+) -> Fetch:
+    pin, converter, data = order["pin"], order["converter"], DataDir(request["data_dir"])
+
+    def get_input(file: File, path: Path) -> str:
+        given = data.handed_in(input_name(file))
+        if not given.exists():
+            return otherwise(file, path)
+        path.parent.mkdir(exist_ok=True)
+        given.replace(path)
+        return input_name(file)
+
+    def get(file: File, partial: Path) -> str:
+        if file["role"] == "mmproj":
+            return otherwise(file, partial)
+        conversion, url = pin["resolution"]["conversion"], secrets["engines"][converter["instance"]]["url"]
+        for each in conversion["inputs"]:  # before anything is installed for them
+            if each["revision"] is None and not data.handed_in(input_name(each)).exists():
+                require_file(each["location"], "llama_model")
+        return Converting(conversion, converter, url, request["limits"]["jobs"], get_input, data, report).make(
+            file, partial
+        )
+
+    return get
 
 
 def _from_neighbour(neighbour: Neighbour, otherwise: Fetch, report: Report) -> Fetch:
     def get(file: File, partial: Path) -> str:
         if not neighbour.offers(file["sha256"]):  # a projector on this node's own disk
             return otherwise(file, partial)
+        if converter := neighbour.converter_of(str(file["sha256"])):
+            file["converter"] = converter
         progress = transfer_reporter(report, f"{file['name']} from {neighbour.name}")
-        return neighbour.fetch(str(file["sha256"]), file["size"], partial, progress, gguf=True)
+        return neighbour.fetch(str(file["sha256"]), file["size"], partial, progress, _is_gguf(file))
 
     return get
 
 
 def _provide_model(pin: Pin, access: ModelAccess, get: Fetch, verify: bool, data: DataDir, report: Report) -> bool:
-    changed, originals = False, {}
-    for file in pin["resolution"]["files"]:
-        if source_of(file, access)["kind"] == "path" and not pin["resolution"].get("on_controller"):
-            originals[file["location"]] = store.original_stamp(file["location"])
+    changed, resolution = False, pin["resolution"]
+    own = [x["location"] for x in origin_files(resolution) if source_of(x, access)["kind"] == "path"]
+    originals = {} if resolution.get("on_controller") else {path: store.original_stamp(path) for path in own}
+    for file in resolution["files"]:
         if file["sha256"] and not verify and store.is_untouched(data.models / file["sha256"]):
             continue
         # A file with no checksum yet is known by where it comes from.
         identity = file["sha256"] or files.digest([pin["name"], file, originals.get(file["location"])])
         with files.lock(identity):
             changed |= _provide_file(file, get, data, identity, report)
+    if "conversion" in resolution:
+        made = data.models / str(resolution["files"][0]["sha256"]) / "data.gguf"
+        converted, resolution["files"][0]["size"] = read_local(made)
+        resolution["header"] = converted.header
     files.save(layout.pin_file(pin["name"]), {**pin, "originals": originals})
     return changed
 
@@ -104,7 +138,7 @@ def _provide_file(file: File, get: Fetch, data: DataDir, identity: str, report: 
         return False
     partial = data.cache / f"{identity}.partial"
     partial.parent.mkdir(parents=True, exist_ok=True)
-    given = handed_in(identity, data.cache)
+    given = data.handed_in(identity)
     if given.exists() and files.sha256_of(given) == identity:
         checksum = identity
         given.replace(partial)
@@ -120,7 +154,9 @@ def _provide_file(file: File, get: Fetch, data: DataDir, identity: str, report: 
         folder = store.draft(entry)
         partial.chmod(0o644)
         partial.rename(folder / "data.gguf")
-        store.publish(folder, entry, {"name": file["name"]}, {"data.gguf": checksum})
+        store.publish(
+            folder, entry, {"name": file["name"], "converter": file.get("converter")}, {"data.gguf": checksum}
+        )
     return True
 
 

@@ -7,13 +7,14 @@ import posixpath
 import re
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Iterable, Iterator, NamedTuple
+from typing import Iterable, Iterator, NamedTuple, get_args
 from urllib.parse import unquote, urlsplit
 
 from .._base.errors import FleetError, OutOfReachError
-from .._base.http import RateLimitError, RefusedError, TransientError
+from .._base.http import RefusedError, TransientError
 from .._contracts.model import (
     Alternative,
+    Conversion,
     File,
     HubSource,
     ModelAccess,
@@ -23,15 +24,19 @@ from .._contracts.model import (
     Source,
     UrlSource,
     describe,
+    naming_the_flag,
+    origin_files,
 )
 from .._gguf import names
 from .._gguf.header import GgufError, Header, joined
 from .._transfer.headers import read_local, read_remote
 from . import hub_choice as choice
+from . import safetensors, small_files
 from .hub import Hub, HubFile, file_url
 
-_SETTINGS = {"model": "llama_model", "mmproj": "llama_mmproj"}
+_SETTINGS = {role: "llama_mmproj" if role == "mmproj" else "llama_model" for role in get_args(Role)}
 _PROJECTOR_ARCHITECTURE = "clip"
+_CONVERTIBLE = ("model", "draft", "lora")
 
 
 class _Found(NamedTuple):
@@ -39,16 +44,35 @@ class _Found(NamedTuple):
     header: Header
     alternatives: list[Alternative]
     projector: HubSource | None = None  # the one that the repository offers for this model
+    conversion: Conversion | None = None
 
 
-def resolve(access: ModelAccess, sha256: str | None) -> Resolution:
-    finder = _Finder(access["endpoint"], access["token"])
-    found = finder.find(access["model"], "model")
-    if sha256:
-        _adopt_checksum(found.files[0], sha256)
-    projector = found.projector if access["mmproj"] == "auto" else access["mmproj"]
-    files = found.files + (finder.find(projector, "mmproj").files if projector else [])
-    return {"files": files, "header": found.header, "alternatives": found.alternatives}
+def resolve(access: ModelAccess, sha256: str | None, hashed: bool = False) -> Resolution:
+    """With `hashed`, a file whose checksum its source does not tell is read to find that out."""
+    finder = _Finder(access["endpoint"], access["token"], access.get("convert", False))
+    with naming_the_flag(access):
+        found = finder.find(access["model"], access.get("role", "model"))
+        if sha256:
+            _adopt_checksum(found.files[0], sha256)
+        projector = found.projector if access["mmproj"] == "auto" else access["mmproj"]
+        files = found.files + (finder.find(projector, "mmproj").files if projector else [])
+        resolution: Resolution = {"files": files, "header": found.header, "alternatives": found.alternatives}
+        if found.conversion:
+            resolution["conversion"] = found.conversion
+        for file in origin_files(resolution) if hashed else []:
+            file["sha256"] = file["sha256"] or small_files.checksum(*origin_of(file, access))
+    return resolution
+
+
+def source_of(file: File, access: ModelAccess) -> Source:
+    mmproj = access["mmproj"]
+    return mmproj if file["role"] == "mmproj" and isinstance(mmproj, dict) else access["model"]
+
+
+def origin_of(file: File, access: ModelAccess) -> tuple[str, str | None]:
+    """A resolved file's URL or path, and the token to send there."""
+    source = source_of(file, access)
+    return locate(source, file, access["endpoint"]), access["token"] if source["kind"] == "hub" else None
 
 
 def locate(source: Source, file: File, endpoint: str) -> str:
@@ -61,7 +85,8 @@ def locate(source: Source, file: File, endpoint: str) -> str:
 
 
 class _Finder:
-    def __init__(self, endpoint: str, token: str | None) -> None:
+    def __init__(self, endpoint: str, token: str | None, converts: bool) -> None:
+        self._converts = converts
         self._endpoint = endpoint
         self._token = token
         self._trees: dict[tuple[str, str], tuple[str, dict[str, HubFile]]] = {}
@@ -71,8 +96,9 @@ class _Finder:
             if source["kind"] == "hub":
                 found = self._on_hub(source, role)
             else:
-                found = _at_url(source, role) if source["kind"] == "url" else _on_disk(source, role)
-            _check_header(found, role, describe(source))
+                found = _at_url(source, role) if source["kind"] == "url" else self._at_path(source["path"], role)
+            if role != "text" and not found.conversion:
+                _check_header(found, role, describe(source))
         except GgufError as error:
             without = ", or to none" if role == "mmproj" else ""
             raise FleetError(f"{error} Set {_SETTINGS[role]} to a complete GGUF file{without}.") from None
@@ -88,24 +114,81 @@ class _Finder:
             self._trees[key] = commit, hub.files(repo, commit)
         commit, tree = self._trees[key]
 
-        chosen = choice.choose_model(source, tree) if role == "model" else choice.choose_projector(source, tree)
-        parts = names.parts_of(chosen)
-        _require_parts(source, role, [part for part in parts if part not in tree])
-        try:
-            urls = [file_url(hub.endpoint, repo, commit, part) for part in parts]
+        def url(path: str) -> str:
+            return file_url(hub.endpoint, repo, commit, path)
+
+        with hub.explaining(repo):
+            if role == "text":
+                chosen = choice.choose_text(source, tree)
+                return _text(small_files.text_file(url(chosen), hub.token, chosen, commit))
+            if role in _CONVERTIBLE and choice.wants_safetensors(source, tree) and safetensors.has_weights(tree):
+                folder = safetensors.Folder(repo, posixpath.basename(repo), tree, url, hub.token, commit)
+                return self._converted(folder, role, source["quant"])
+            chosen = choice.choose_projector(source, tree) if role == "mmproj" else choice.choose_model(source, tree)
+            parts = names.parts_of(chosen)
+            _require_parts(source, role, [part for part in parts if part not in tree])
             with _as_piece(role, chosen, tree):
-                header = joined([read_remote(url, hub.token)[0].header for url in urls])
-        except RefusedError as error:
-            raise hub.refusal(repo, error) from None
-        except RateLimitError as error:
-            raise hub.rate_limited(error) from None
+                header = joined([read_remote(url(part), hub.token)[0].header for part in parts])
         files = [_file(role, part, part, tree[part].size, tree[part].sha256, commit) for part in parts]
         offered = choice.projector_for(chosen, tree)
         projector: HubSource | None = {**source, "file": offered, "quant": None} if offered else None
         return _Found(files, header, choice.alternatives(chosen, tree), projector)
 
+    def _at_path(self, written: str, role: Role) -> _Found:
+        path = _in_home(written)
+        if role == "text":
+            if not (path.startswith("/") and os.path.isfile(path)):  # noqa: PTH113
+                raise OutOfReachError(f"{path} is not a file here. Set llama_model to one that is.")
+            return _text(small_files.text_file(path, None, path))
+        folder, quant = re.findall(r"(?s)^(.*?)/?(?::(\w+))?$", path)[0]
+        listed = _folder_listing(folder) if role in _CONVERTIBLE else {}
+        if not safetensors.has_weights(listed):
+            return _on_disk(PathSource(kind="path", path=path), role)
+        local = safetensors.Folder(folder, Path(folder).resolve().name, listed, lambda name: f"{folder}/{name}")
+        return self._converted(local, role, quant.upper() or None)
+
+    def _converted(self, folder: safetensors.Folder, role: Role, quant: str | None) -> _Found:
+        if not self._converts:
+            raise safetensors.not_allowed(folder)
+        made = safetensors.conversion(folder, role, quant, self._config_of)
+        location = "" if folder.commit else folder.label
+        file = _file(role, f"{made['name']}-{made['quant']}.gguf", location, None, None, folder.commit)
+        return _Found([file], made["estimate"], [], None, made)
+
+    def _config_of(self, repo: str) -> bytes:
+        if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", repo):
+            raise FleetError("That is no repository of the Hub.")
+        hub = Hub(self._endpoint, self._token)
+        with hub.explaining(repo):
+            return small_files.read_text(
+                file_url(hub.endpoint, repo, hub.commit(repo, "main"), "config.json"), hub.token
+            )
+
+
+def _text(file: File) -> _Found:
+    return _Found([file], small_files.NO_HEADER, [])
+
+
+def _in_home(path: str) -> str:
+    """~ is the home of the user who logs in, and not of the root who runs this."""
+    user = os.environ.get("SUDO_USER") or os.environ.get("DOAS_USER") or ""
+    return os.path.expanduser(re.sub("^~(?=/)", f"~{user}", path))  # noqa: PTH111 (Path's raises for no such user)
+
+
+def _folder_listing(folder: str) -> dict[str, HubFile]:
+    try:
+        found = [*Path(folder).glob("*"), *Path(folder).glob("[0-9]*_*/*")] if folder.startswith("/") else []
+        return {str(x.relative_to(folder)): HubFile(x.stat().st_size, None) for x in found if x.is_file()}
+    except OSError:
+        return {}
+
 
 def _at_url(source: UrlSource, role: Role) -> _Found:
+    if role == "text":
+        try:
+            return _text(small_files.text_file(source["url"], None, posixpath.basename(urlsplit(source["url"]).path)))
+        except RefusedError as error:
+            raise FleetError(f"{error} Check llama_model.") from None
     parts = names.parts_of(posixpath.basename(urlsplit(source["url"]).path))
     files, headers, missing = [], [], []
     for part in parts:

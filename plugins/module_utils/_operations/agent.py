@@ -25,6 +25,7 @@ CHORES = {
 DUTIES = {"llamafleet-gateway.service": ["hand-over", "follow-names"], "llamafleet-tuning.service": ["tune"]}
 JOBS = {
     "engine": ("_engines.provide", "provide_engines"),
+    "image": ("_engines.provide", "provide_engines"),
     "model": ("_models.provide", "provide_models"),
     "offer": ("_transfer.offer", "serve"),
     "release": ("_releases.staging", "write_releases"),

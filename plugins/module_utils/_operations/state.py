@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import grp
 import pwd
 import re
@@ -17,14 +16,21 @@ from .._contracts.jobs import JobSecrets
 from .._contracts.keys import key_tag, masked
 from .._contracts.model import Pin, stored_pins
 from .._contracts.recipe import engine_details
-from .._contracts.state import NO_DOCKER, InstanceQuery, InstanceState, NodeState, ReadRequest, ReleaseSummary
-from .._engines.existing import fingerprint
+from .._contracts.state import (
+    NO_DOCKER,
+    EngineFacts,
+    InstanceQuery,
+    InstanceState,
+    NodeState,
+    ReadRequest,
+    ReleaseSummary,
+)
+from .._engines.existing import fingerprint, quantizer_of
 from .._hardware.detect import read_hardware
 from .._releases import agents, health, maintenance
 from .._releases.release import Release
 from .._system import disks, docker, ports, systemd
 from .._system.jobs import Job
-from .._transfer.headers import read_local
 from .telemetry import read_telemetry
 from .tuning import read_tuning
 
@@ -53,6 +59,7 @@ def read_state(request: ReadRequest, secrets: JobSecrets) -> NodeState:
             name: untouched and (not uses_docker or _has_image(data.engines / name))
             for name, untouched in store.survey(data.engines).items()
         },
+        "engine_facts": {entry.name: _engine_facts(entry) for entry in data.engines.glob("[!.]*")},
         "models": store.survey(data.models),
         "reserved": [path.name for path in layout.RESERVED.glob("[!.]*")],
         "pins": [pin for pin in stored_pins().values() if pin and not _is_outdated(pin)],
@@ -60,7 +67,9 @@ def read_state(request: ReadRequest, secrets: JobSecrets) -> NodeState:
         "tuning": read_tuning(request["tuning"]),
         "missing_mount": disks.missing_mount(request["data_dir"]),
         "full_disks": disks.full_disks(),
+        "disk_free": disks.free_space(data.path),
         "compiling": Job.any_running("engine"),
+        "fetching": Job.any_running("model"),
         "telemetry": read_telemetry(data.path) if request["telemetry"] else None,
     }
 
@@ -99,8 +108,6 @@ def read_instance(instance: Instance, secrets: JobSecrets) -> InstanceState:
         "trouble": health.NO_RELEASE,
         "port_owner": None,
         "engine_fingerprint": None,
-        "headers": {},
-        "missing_files": [],
     }
     if release:
         examined, agent = health.examine(instance, release, unit), agents.agent_of(release)
@@ -111,6 +118,7 @@ def read_instance(instance: Instance, secrets: JobSecrets) -> InstanceState:
             "name": release.name,
             "pin": release.manifest["pin"],
             "pin_outdated": _is_outdated(release.manifest["pin"]),
+            "side_pins": [x for x in release.manifest.get("side_pins", {}).values() if not _is_outdated(x)],
             "memory": release.manifest["memory"],
             "command": [release.without_secrets(word) for word in release.command_line()],
             "certificate": first_certificate(release.secrets()["tls_cert"]),
@@ -128,10 +136,12 @@ def _answer(query: InstanceQuery, found: InstanceState) -> None:
         found["port_owner"] = ports.owner_of(query["host"], query["port"])
     if query["engine_path"]:
         found["engine_fingerprint"] = fingerprint(query["engine_path"])
-    found["missing_files"] = [path for path in query["gguf_files"] if not Path("/", path).exists()]
-    for path in query["gguf_files"]:
-        with contextlib.suppress(FleetError):  # the plan warns of it, and the trial finds out what is wrong
-            found["headers"][path] = read_local(Path("/", path))[0].header
+
+
+def _engine_facts(engine: Path) -> EngineFacts:
+    details = engine_details(engine)
+    origin = details.get("origin") or details.get("commit") or details.get("image", "").rpartition("@")[2] or None
+    return EngineFacts(origin=origin, archive=details.get("archive"), quantizes=quantizer_of(engine) is not None)
 
 
 def _is_outdated(pin: Pin) -> bool:

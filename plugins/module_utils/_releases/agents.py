@@ -24,7 +24,8 @@ $nrconf{override_rc}->{qr(^llamafleet)} = 0;
 
 def read_agents() -> AgentState:
     stored = [path.name for path in layout.AGENTS.glob("agent-*") if _name_of(path) == path.name]
-    return AgentState(python=_system_python(), stored=stored, shared=_name_of(layout.AGENT))
+    python, version = _system_python()
+    return AgentState(python=python, python_version=version, stored=stored, shared=_name_of(layout.AGENT))
 
 
 def running() -> Path:
@@ -67,8 +68,10 @@ def _name_of(agent: Path) -> str | None:
     return checksum and agent_name(checksum)
 
 
-def _system_python() -> str:
+def _system_python() -> tuple[str, list[int]]:
     """For the hooks. Ansible's own may be in a virtual environment that the unit cannot see."""
     system = "/usr/bin/python3"
     version = re.search(r"python3\.(\d+)$", os.path.realpath(system))
-    return system if version and int(version[1]) >= 8 else os.path.realpath(sys.executable)
+    if version and int(version[1]) >= 8:
+        return system, [3, int(version[1])]
+    return os.path.realpath(sys.executable), list(sys.version_info[:2])

@@ -10,7 +10,7 @@ from typing import Iterable, Iterator
 from .._base import files, layout, store
 from .._base.layout import DataDir, Instance
 from .._contracts.model import stored_pins
-from .._contracts.recipe import engine_details
+from .._contracts.recipe import engine_details, loaded_tag
 from .._system import docker
 from .._system.jobs import Job
 from .._system.process import attempt
@@ -27,7 +27,7 @@ def prune(leaving: list[Instance]) -> None:
     folders = data_dirs()
     for instance in leaving:
         remove_instance(instance)
-    if any(Job.any_running(kind) for kind in ("engine", "model", "release")):
+    if any(Job.any_running(kind) for kind in ("engine", "image", "model", "release")):
         return  # another run is staging, and will prune when it has switched
     kept = []
     for instance in Instance.all():
@@ -81,7 +81,8 @@ def remove_entries(entries: Iterable[Path]) -> None:
             and manifest["recipe"]["kind"] == "image"
             and manifest["image"] not in _images_in_use()
         ):
-            docker.remove_image(manifest["recipe"]["image"], manifest["image"])
+            tag = loaded_tag(manifest["origin"]) if "archive" in manifest else manifest["recipe"]["image"]
+            docker.remove_image(tag, manifest["image"])
 
 
 def remove_instance(instance: Instance) -> None:

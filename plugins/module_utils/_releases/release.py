@@ -14,10 +14,12 @@ from .._base.errors import FleetError
 from .._base.known_failures import Trait
 from .._base.layout import DataDir, Instance
 from .._base.tls import NOT_A_PAIR, is_pair
+from .._contracts.model import SIDE_FLAGS
 from .._contracts.recipe import EngineDetails, engine_details, engine_name
 from .._contracts.spec import (
     PLANNED_FLAGS,
     Flag,
+    FlagValue,
     ReleaseDetails,
     ReleaseNotes,
     Secrets,
@@ -177,19 +179,32 @@ def _arguments(instance: Instance, path: Path, spec: Spec, secrets: Secrets) -> 
         flags += [("--ssl-cert-file", str(path / "tls.crt")), ("--ssl-key-file", str(path / "tls.key"))]
     if spec["gated"]:
         flags.append(("--path", str(instance.gate)))
+    for flag, value in spec["flags"]:
+        flags.append((flag, _located(value, first_of) if _names_side_files(flag, spec) else value))
     return _spelt(spec, flags, secrets["environment"])
 
 
-def _spelt(spec: Spec, own_flags: list[Flag], environment: dict[str, str]) -> list[str]:
+def _names_side_files(flag: str, spec: Spec) -> bool:
+    """In an older spec, such a flag holds the path of the user's own file."""
+    return flag in SIDE_FLAGS and any(file["role"] == flag[2:] for file in spec["files"])
+
+
+def _located(roles: FlagValue, paths: dict[str, str]) -> str:
+    """Each role may be followed by a scale."""
+    return re.sub("(?<![^,])[^,:]+", lambda role: paths[role[0]], str(roles))
+
+
+def _spelt(spec: Spec, flags: list[Flag], environment: dict[str, str]) -> list[str]:
     usage = _engine_command(spec, ["--help"], environment).attempt()
     if usage.returncode:
         raise _refusal(usage.stdout, _traits(spec, environment))
-    return spell([*own_flags, *spec["flags"]], parse_help(usage.stdout))
+    return spell(flags, parse_help(usage.stdout))
 
 
 def check_flags(spec: Spec, secrets: Secrets) -> None:
-    """What `write` checks, for a release that is not written."""
-    arguments = _spelt(spec, [], secrets["environment"])
+    """What `write` checks, for a release that is not written, and whose side files may not be there yet."""
+    flags = [each for each in spec["flags"] if not _names_side_files(each[0], spec)]
+    arguments = _spelt(spec, flags, secrets["environment"])
     result = _engine_command(spec, [*arguments, "--help"], secrets["environment"]).attempt()
     if result.returncode:
         raise _refusal(_without_secrets(result.stdout, secrets), _traits(spec, secrets["environment"]))

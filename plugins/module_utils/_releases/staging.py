@@ -6,7 +6,7 @@ from .._base import files, layout, store
 from .._base.errors import FleetError
 from .._base.layout import Instance
 from .._contracts.jobs import JobSecrets, Outcome, ReleaseOrder, ReleaseRequest, Report
-from .._contracts.model import Pin
+from .._contracts.model import Pin, checksums_of
 from .._contracts.spec import ReleaseNotes, Secrets, Spec, files_of, read_spec, returning_spec
 from .._system import disks
 from . import agents
@@ -28,12 +28,13 @@ def write_releases(request: ReleaseRequest, secrets: JobSecrets, report: Report)
 
 def _write_new(order: ReleaseOrder, secrets: Secrets, report: Report) -> tuple[Release, bool]:
     instance, pin = Instance(order["instance"]), _completed(order["pin"])
-    spec: Spec = {**read_spec(order["spec"]), "files": files_of(pin)}
+    side_pins = {role: _completed(each) for role, each in order["side_pins"].items()}
+    spec: Spec = {**read_spec(order["spec"]), "files": files_of(pin, side_pins)}
     disks.remember_mount(spec["data_dir"])
     report(f"checking the command line of {instance.name}")
     with files.lock(f"release-{instance.name}"):
         try:
-            return write(instance, spec, secrets, ReleaseNotes(pin=pin, memory=order["memory"]))
+            return write(instance, spec, secrets, ReleaseNotes(pin=pin, side_pins=side_pins, memory=order["memory"]))
         except FleetError as error:
             raise FleetError(f"{spec['alias']}: {error} Nothing was restarted.") from None
 
@@ -51,7 +52,8 @@ def _write_previous(instance: Instance, report: Report) -> tuple[Release, bool]:
     kept["keys"] = today["keys"] or kept["keys"]  # a server that had keys is never rolled back to having none
     if today["tls_cert"]:
         kept["tls_cert"], kept["tls_key"] = today["tls_cert"], today["tls_key"]
-    notes = ReleaseNotes(pin=previous.manifest["pin"], memory=previous.manifest["memory"])
+    known = previous.manifest
+    notes = ReleaseNotes(pin=known["pin"], side_pins=known.get("side_pins", {}), memory=known["memory"])
     with files.lock(f"release-{instance.name}"):
         agent = agents.agent_of(previous)
         release, changed = write(instance, returning_spec(current.spec, previous.spec), kept, notes)
@@ -61,10 +63,10 @@ def _write_previous(instance: Instance, report: Report) -> tuple[Release, bool]:
 
 
 def _completed(pin: Pin) -> Pin:
-    """If no checksum was known in advance, the model job has recorded one."""
-    if all(file["sha256"] for file in pin["resolution"]["files"]):
-        return pin
+    """The model job has recorded what was not known in advance: checksums, a header, and the originals' stamps."""
     fetched: Pin | None = files.load(layout.pin_file(pin["name"]))
+    if all(checksums_of(pin)):
+        return fetched if fetched and checksums_of(fetched) == checksums_of(pin) else pin
     if fetched is None:
         raise FleetError("The model was removed before its release was written. Run the playbook again.")
     return fetched

@@ -8,6 +8,7 @@ import re
 from typing import NamedTuple, Sequence
 
 from .._base.errors import FleetError
+from .._contracts.model import SIDE_FLAGS
 from .._contracts.spec import LOAD_MODE, LOAD_SWITCHES, REPEATABLE, Flag, FlagValue
 
 _TRUE, _FALSE = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
@@ -82,7 +83,8 @@ def _spell_one(flag: str, value: FlagValue, option: Option) -> list[str]:
     if isinstance(value, dict):
         return [flag, json.dumps(value)]
     if pair := re.match(rf"[^\n]*? ({re.escape(option.placeholder)} [A-Z]+)(\n|  )", option.description):
-        values = value if isinstance(value, list) else value.split()
+        # A file and its scale, which newer builds take as one word.
+        values = value if isinstance(value, list) else value.rsplit(":", 1) if flag in SIDE_FLAGS else value.split()
         if len(values) != 2:
             raise FleetError(f"{flag} needs two values ({pair[1]}).")
         return [flag, *values]

@@ -5,11 +5,12 @@ from __future__ import annotations
 import json
 import re
 import shutil
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any, List, Optional, Tuple
 
 from .._base.diagnosis import explain
 from .._base.errors import FleetError
+from .._contracts.recipe import repository_of
 from .._contracts.state import CONTAINER_TOOLKIT, DockerState
 from .process import PATH, attempt, last_lines
 
@@ -44,9 +45,12 @@ def inspect(image: str) -> Any:
     return None if result.returncode else json.loads(result.stdout.strip().splitlines()[-1])
 
 
-def obtain(image: str) -> tuple[str, bool]:
-    """Return the image's lasting name, and whether it had to be pulled."""
+def obtain(image: str, digest: str | None = None) -> tuple[str, bool]:
+    """Return the image's lasting name, and whether it had to be pulled. With a digest, the tag does not count."""
     found = inspect(image)
+    if digest and (found or {}).get("Id") != digest:  # the digest of an image that was built here is its id
+        image = f"{repository_of(image)}@{digest}"
+        found = inspect(image)
     missing = found is None
     if found is None:
         pull = attempt([executable(), "pull", "--quiet", image], timeout=4 * 3600)
@@ -56,6 +60,15 @@ def obtain(image: str) -> tuple[str, bool]:
             raise FleetError(f"Cannot pull {image}: {last_lines(pull.stdout, 3)}\n{advice}")
     # An image that was built or loaded here has no digest from a registry, but its id is one too.
     return next(iter(found.get("RepoDigests") or []), found["Id"]), missing
+
+
+def load(archive: Path, tag: str) -> str:
+    """Return the id of the image that has this tag in the archive."""
+    loaded = attempt([executable(), "load", "--quiet", f"--input={archive}"], timeout=4 * 3600)
+    found = inspect(tag)
+    if loaded.returncode or found is None:
+        raise FleetError(f"Docker cannot load the bundle's image: {last_lines(loaded.stdout, 3)}")
+    return str(found["Id"])
 
 
 def entry_candidates(image: str) -> list[Entry]:

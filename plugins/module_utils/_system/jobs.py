@@ -26,6 +26,7 @@ ASK_SYSTEMD_SECONDS = 3  # only a killed job leaves no outcome, and asking takes
 _INHERITED = re.compile(r"(https?|all|no)_proxy|SSL_CERT_(FILE|DIR)", re.IGNORECASE)
 _PROPERTIES = {
     "engine": ["Nice=10", "OOMScoreAdjust=800"],  # a running server has priority over a compile
+    "model": ["Nice=10", "OOMScoreAdjust=800"],  # and over a conversion
     "offer": ["NoNewPrivileges=yes", "TasksMax=64"],
     "switch": ["ExecStopPost={agent} recover", "TimeoutStopSec=1h"],
 }
@@ -145,7 +146,8 @@ def paused_units(request: SupplyRequest) -> list[str]:
 
 def _properties(kind: str) -> list[str]:
     """A job must outlive a compiler that is killed for memory, to say so. Before version 243, systemd lets it."""
-    has_policy = kind == "engine" and attempt(["systemctl", "show", "--property=DefaultOOMPolicy"]).stdout.strip()
+    may_be_killed = kind in ("engine", "model")
+    has_policy = may_be_killed and attempt(["systemctl", "show", "--property=DefaultOOMPolicy"]).stdout.strip()
     return [*_PROPERTIES.get(kind, []), *(["OOMPolicy=continue"] if has_policy else [])]
 
 

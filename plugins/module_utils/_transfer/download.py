@@ -44,13 +44,15 @@ def fetch(
     gguf: bool = True,
     rate: int = 0,
     neighbour: bool = False,
+    setting: str = "",
 ) -> str:
     """Leaves the file from a URL or an absolute path at `partial`, verified and synced, and returns its SHA-256.
 
     `gguf` is true for a model and false for an engine's archive. The token is sent to the origin, whatever it is.
     `rate` caps the bytes a second. A `neighbour` is not waited for, and is judged by the checksum alone.
+    So is a file of any other kind, for which `setting` is the one that messages name.
     """
-    transfer = _Transfer(origin, partial, size, sha256, token, progress, gguf, rate, neighbour)
+    transfer = _Transfer(origin, partial, size, sha256, token, progress, gguf, rate, neighbour, setting)
     try:
         return transfer.run()
     except _CorruptError:
@@ -91,6 +93,7 @@ class _Transfer:
         gguf: bool,
         rate: int,
         neighbour: bool,
+        setting: str,
     ) -> None:
         self.label = origin if origin.startswith("/") else redact(origin)
         self.done = 0
@@ -105,6 +108,8 @@ class _Transfer:
         self._gguf = gguf
         self._rate = rate
         self._neighbour = neighbour
+        self._is_any_file = bool(setting)
+        self._setting = setting or ("llama_model" if gguf else "llama_archive_url")
         self._digest = hashlib.sha256()
         self._resumed = False
         self._in_spans = False
@@ -262,7 +267,7 @@ class _Transfer:
             self._progress(self.done, self._total, 0)
 
     def _check_start(self, start: bytes) -> None:
-        if self._neighbour:
+        if self._neighbour or self._is_any_file:
             return
         if is_web_page(start):
             raise FleetError(
@@ -281,10 +286,10 @@ class _Transfer:
             raise self._wrong_size(self.done)
         actual = self._digest.hexdigest()
         if self._sha256 not in (None, actual):
+            also = "" if self._is_any_file else f" and llama_{'model' if self._gguf else 'archive'}_sha256"
             raise _CorruptError(
                 f"{self.label} has SHA-256 {actual}, not {self._sha256}: it is corrupt, or another file. "
-                f"The copy was deleted. Run again, and if this repeats, check {self._setting} "
-                f"and {'llama_model_sha256' if self._gguf else 'llama_archive_sha256'}."
+                f"The copy was deleted. Run again, and if this repeats, check {self._setting}{also}."
             )
         try:
             if self._gguf:
@@ -301,12 +306,9 @@ class _Transfer:
         return _CorruptError(f"{self.label} has {size:,} bytes, not the {self._expected_size:,} expected. {self._fix}")
 
     @property
-    def _setting(self) -> str:
-        return "llama_model" if self._gguf else "llama_archive_url"
-
-    @property
     def _fix(self) -> str:
-        return "If it was replaced on purpose, set llama_update_model." if self._gguf else f"Check {self._setting}."
+        is_pinned = self._setting == "llama_model"
+        return "If it was replaced on purpose, set llama_update_model." if is_pinned else f"Check {self._setting}."
 
     def _save_version(self, response: http.Response) -> None:
         if not self._sha256 and _version(response):

@@ -43,6 +43,9 @@ class Neighbour:
     def offers(self, entry: str | None) -> bool:
         return entry in self._offer["manifests"]
 
+    def converter_of(self, entry: str) -> str | None:
+        return cast("str | None", dict(self._offer["manifests"][entry]).get("converter"))
+
     def fetch(self, sha256: str, size: int | None, partial: Path, progress: OnProgress, gguf: bool) -> str:
         url, secret = f"{self._url}/{sha256}", self._offer["secret"]
         return fetch(

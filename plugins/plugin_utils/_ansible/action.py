@@ -23,6 +23,7 @@ from .._settings.reader import MISSPELT_PREFIXES, PREFIX, Mistake, NodeSettings,
 from .._settings.role_data import DEFAULTS
 from . import become, python_support, scratch
 from .inventory import is_read_as_inventory
+from .places import Places
 from .scratch import Topic
 from .variables import NODE_GROUPS, inventory_nodes, plain
 
@@ -128,6 +129,9 @@ class FleetAction(ActionBase):
     def inventory_dir(self) -> Path:
         return Path(self.variables.get("inventory_dir") or ".")
 
+    def places(self, lock_setting: str) -> Places:
+        return Places(self.variables, lock_setting)
+
     def offer(self, content: bytes, name: str = "file") -> str:
         """The path from which a copy task can take this."""
         path = scratch.path(self.host, hashlib.sha256(content).hexdigest()) / name
@@ -187,6 +191,6 @@ class FleetAction(ActionBase):
 
 
 def _not_evaluated(name: str, error: AnsibleError) -> str:
-    if re.search("key|token|env|instances|url|model", name):  # Ansible's message may quote the value
+    if re.search("key|token|env|instances|url|model|args", name):  # Ansible's message may quote the value
         return f"{name} cannot be evaluated. Check the variables that it uses, or mark text that holds {{{{ as !unsafe."
     return f"{name} cannot be evaluated: {error.message}"

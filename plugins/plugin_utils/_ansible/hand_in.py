@@ -10,15 +10,28 @@ from typing import NamedTuple
 from ...module_utils._base import files
 from ...module_utils._base.errors import FleetError
 from ...module_utils._base.layout import DataDir
-from ...module_utils._contracts.jobs import JobSecrets, Report
-from ...module_utils._contracts.model import File, ModelAccess, PathSource, Resolution, Source, is_path, require_file
+from ...module_utils._contracts.jobs import JobSecrets, ModelOrder, Report
+from ...module_utils._contracts.model import (
+    File,
+    ModelAccess,
+    PathSource,
+    Resolution,
+    Source,
+    input_name,
+    is_path,
+    naming_the_flag,
+    need_of,
+    origin_files,
+    require_file,
+)
+from ...module_utils._contracts.recipe import handed_source
 from ...module_utils._engines import checkout
 from ...module_utils._models import provide
 from ...module_utils._models.resolve import resolve as resolve_here
+from ...module_utils._models.resolve import source_of
 from ...module_utils._transfer.archive import fetch_archive
 from .._sharing.rounds import Want
-from .._sharing.stock import needs_of
-from . import scratch
+from . import own_files, scratch
 
 
 class Parcel(NamedTuple):
@@ -26,14 +39,19 @@ class Parcel(NamedTuple):
     checksums: dict[str, str]  # of a model's files, by need
 
 
-def resolve(access: ModelAccess, sha256: str | None, base: Path) -> Resolution:
+class PackedSource(NamedTuple):
+    path: str
+    origin: str  # as a lock would have it
+
+
+def resolve(access: ModelAccess, sha256: str | None, hashed: bool, base: Path) -> Resolution:
     model, mmproj = _located(access["model"], base), access["mmproj"]
     located = _located(mmproj, base) if isinstance(mmproj, dict) else mmproj
-    resolution = resolve_here({**access, "model": model, "mmproj": located}, sha256)
-    for file in resolution["files"]:
+    resolution = resolve_here({**access, "model": model, "mmproj": located}, sha256, hashed)
+    for file in origin_files(resolution):
         if is_path(file["location"]):
             # Neighbours know a file by its checksum.
-            file["sha256"] = _checksum(file["location"], file["sha256"])
+            file["sha256"] = (hashed and not sha256 and file["sha256"]) or _checksum(file["location"], file["sha256"])
             resolution["on_controller"] = True
     return resolution
 
@@ -41,40 +59,52 @@ def resolve(access: ModelAccess, sha256: str | None, base: Path) -> Resolution:
 def pack(want: Want, secrets: JobSecrets, base: Path, report: Report) -> Parcel:
     """Each file is fetched once, however many nodes ask. `base` is where relative paths start."""
     request = want["request"]
-    cache, rate = DataDir(request["data_dir"]).cache, request["limits"]["rate"]
+    data, rate = DataDir(request["data_dir"]), request["limits"]["rate"]
     if want["kind"] == "model":
-        (model,) = request["models"]
-        parcel, access = Parcel([], {}), secrets["models"][model["instance"]]
-        for file, need in zip(model["pin"]["resolution"]["files"], needs_of(model["pin"])):
-            if need in want["needs"] or not want["needs"]:
-                path, parcel.checksums[need] = _model_file(file, need, access, base, rate, report)
-                parcel.files.append({"src": path, "dest": str(provide.handed_in(parcel.checksums[need], cache))})
-        return parcel
-
+        with naming_the_flag(secrets["models"][request["models"][0]["asset"]]):
+            return _pack_model(request["models"][0], want["needs"], secrets, data, base, rate, report)
     (order,) = request["engines"]
-    recipe, url = order["recipe"], _absolute(secrets["engines"][order["instance"]]["url"], base)
+    recipe, url = order["recipe"], absolute(secrets["engines"][order["instance"]]["url"], base)
     if recipe["kind"] == "source":
-        path = scratch.once(["source", url, recipe["version"]], lambda: _source(url, recipe["version"], report))
-        return Parcel([{"src": path, "dest": str(checkout.handed_in(recipe, cache))}], {})
+        path = source(url, order.get("locked") or recipe["version"], base, report).path
+        return Parcel([{"src": path, "dest": str(handed_source(recipe, data.cache))}], {})
     if recipe["kind"] != "archive":
         return Parcel([], {})
     path = scratch.once([recipe], lambda: str(fetch_archive(recipe, url, scratch.path("archives"), report, rate)))
-    return Parcel([{"src": path, "dest": str(cache / Path(path).name)}], {})
+    return Parcel([{"src": path, "dest": str(data.cache / Path(path).name)}], {})
+
+
+def _pack_model(
+    order: ModelOrder, needs: list[str], secrets: JobSecrets, data: DataDir, base: Path, rate: int, report: Report
+) -> Parcel:
+    pin, access, parcel = order["pin"], secrets["models"][order["asset"]], Parcel([], {})
+    resolution = pin["resolution"]
+    if "converter" in order:
+        for file in resolution["conversion"]["inputs"]:
+            path = _model_file(file, input_name(file), access, base, rate, report)[0]
+            parcel.files.append({"src": path, "dest": str(data.handed_in(input_name(file)))})
+        converter = order["converter"]
+        if (url := secrets["engines"][converter["instance"]]["url"]).startswith("."):
+            path = source(url, converter["version"], base, report).path
+            parcel.files.append({"src": path, "dest": str(handed_source(converter["quantizer"], data.cache))})
+    for file in resolution["files"]["conversion" in resolution :]:
+        if (need := need_of(pin, file)) in needs or not needs:
+            path, parcel.checksums[need] = _model_file(file, need, access, base, rate, report)
+            parcel.files.append({"src": path, "dest": str(data.handed_in(parcel.checksums[need]))})
+    return parcel
 
 
 def _model_file(file: File, need: str, access: ModelAccess, base: Path, rate: int, report: Report) -> list[str]:
     """Its path on the controller, and its checksum."""
-    source = _located(provide.source_of(file, access), base)
-    if source["kind"] == "path":
-        path = Path(source["path"]).with_name(Path(file["location"]).name)
-        require_file(str(path), "llama_model")
-        return [str(path), _checksum(str(path), file["sha256"])]
+    if (origin := source_of(file, access))["kind"] == "path":
+        require_file(local := own_files.path_of(file, origin, base), "llama_model")
+        return [local, _checksum(local, file["sha256"])]
     path = scratch.path("model", need)
     return [str(path), scratch.once([need], lambda: provide.from_origin(access, rate, report)(file, path))]
 
 
 def _checksum(path: str, expected: str | None) -> str:
-    found = scratch.once(["checksum", path], lambda: files.sha256_of(Path(path)))
+    found = own_files.checksum(path)
     if expected not in (None, found):
         raise FleetError(
             f"{path} has SHA-256 {found}, not {expected}. Correct llama_model_sha256, "
@@ -83,21 +113,28 @@ def _checksum(path: str, expected: str | None) -> str:
     return found
 
 
-def _source(url: str, version: str, report: Report) -> str:
+def source(url: str, version: str, base: Path, report: Report) -> PackedSource:
+    """llama.cpp, as a tar archive."""
+    url = absolute(url, base)
     if is_path(url) and Path(url).is_file():
-        return url
-    report(f"fetching llama.cpp {version}")
-    folder = scratch.path("source", url, version)
-    files.remove(folder)
-    checkout.check_out(url, version, folder)
-    with tarfile.open(f"{folder}.tar.gz", "w:gz", compresslevel=1) as tar:
-        tar.add(folder, "llama.cpp")
-    return f"{folder}.tar.gz"
+        return PackedSource(url, f"sha256:{own_files.checksum(url)}")
+
+    def fetch() -> PackedSource:
+        report(f"fetching llama.cpp {version}")
+        folder = scratch.path("source", url, version)
+        files.remove(folder)
+        commit = checkout.check_out(url, version, folder)
+        with tarfile.open(f"{folder}.tar.gz", "w:gz", compresslevel=1) as tar:
+            tar.add(folder, "llama.cpp")
+        files.remove(folder)
+        return PackedSource(f"{folder}.tar.gz", str(commit))
+
+    return scratch.once(["source", url, version], fetch)
 
 
-def _located(source: Source, base: Path) -> Source:
-    return PathSource(kind="path", path=_absolute(source["path"], base)) if source["kind"] == "path" else source
+def _located(origin: Source, base: Path) -> Source:
+    return PathSource(kind="path", path=absolute(origin["path"], base)) if origin["kind"] == "path" else origin
 
 
-def _absolute(location: str, base: Path) -> str:
+def absolute(location: str, base: Path) -> str:
     return os.fspath(base.absolute() / location) if is_path(location) else location

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from typing import cast
 
@@ -10,6 +11,7 @@ from ansible.errors import AnsibleError
 from ...module_utils._base.errors import FleetError
 from ...module_utils._base.files import digest
 from ...module_utils._contracts.jobs import JobCall, JobRequest, JobStatus, Outcome, Ticket
+from ...module_utils._contracts.lock import LOCK_FILE
 from .._plan.node_files import agent_path
 from .._plan.outcome import NodeOutcome
 from .._reports.deploy import OLD_KEYS
@@ -17,6 +19,7 @@ from .._settings.secrets import for_job
 from .action import FleetAction, ModuleCrashError
 from .run import NODES, outcomes
 
+LOCKED = f"{LOCK_FILE} names the bytes that are wanted. To accept others, run lock.yml with llama_update_lock."
 POLL_SECONDS = 20
 RECONNECT_SECONDS = 120
 
@@ -46,7 +49,9 @@ class JobAction(FleetAction):
 
     def failure(self, message: str, outcome: NodeOutcome | None = None) -> FleetError:
         rotating = (outcome or outcomes([self.host])[self.host]).keeps_old_keys
-        return FleetError(message + (f"\n{OLD_KEYS}" if rotating else ""))
+        is_about_bytes = re.search(r"SHA-256|checksum|commit|bytes|HTTP 404|Cannot pull", message) and not outcome
+        notes = [*([LOCKED] if NODES[self.host].lock and is_about_bytes else []), *([OLD_KEYS] if rotating else [])]
+        return FleetError("\n".join([message, *notes]))
 
     def _poll(self, request: JobCall) -> JobStatus:
         """The job continues without the connection, so wait for a lost connection to return."""

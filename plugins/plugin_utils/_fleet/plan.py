@@ -17,6 +17,8 @@ from .._plan.rollout import Change, Order, order_of
 from .._sharing.rounds import Stock, Want, common_pins, engine_givers
 from .._sharing.stock import compiles_wanted, pins_of, stock_of
 from . import checks
+from .conversions import plan_conversions
+from .locked_engines import with_locked_engines
 from .rollout import KEYS_AT_GATEWAY, Rollout, gateway_failed, gateway_skipped
 from .twins import with_twins
 from .versions import with_versions
@@ -46,8 +48,10 @@ class FleetPlan:
 
 
 def plan_fleet(fleet: Fleet) -> FleetPlan:
-    fleet = replace(fleet, nodes=with_versions(fleet.nodes))
+    fleet = replace(fleet, nodes=with_locked_engines(with_versions(fleet.nodes)))
     nodes = _plan_rollbacks(fleet) if fleet.rollback else _plan_nodes(fleet)
+    if any("models" in plan.work for plan in nodes.values()):
+        plan_conversions(nodes, {**fleet.earlier_stocks, **_stocks(fleet, nodes)})
     partly = bool(fleet.skipped_gateways)
     nodes.update({name: plan_external(each, partly) for name, each in fleet.externals.items() if not each.trouble})
     checks.require_one_kind_for_each_name(nodes)
@@ -64,11 +68,6 @@ def plan_fleet(fleet: Fleet) -> FleetPlan:
     if _keep_last_copies(fleet, nodes, gateways) or reasons:
         gateways = {**_plan_gateways(fleet, nodes), **refused}
     going = {name: plan for name, plan in nodes.items() if not plan.problems}
-    stocks = {
-        name: _stock(fleet.nodes[name], [*plan.work.get("engines", []), *plan.work.get("models", [])])
-        for name, plan in going.items()
-        if name in fleet.nodes
-    }
     restarting = {name: [x.name for x in node.settings.instances if x.restart] for name, node in fleet.nodes.items()}
     checks.tell_of_last_servers(nodes, restarting, _served_elsewhere(fleet, nodes, gateways), partly)
     rollout = Rollout(
@@ -77,7 +76,7 @@ def plan_fleet(fleet: Fleet) -> FleetPlan:
         order=_order(fleet, nodes),
         need_gateway=[name for name, plan in going.items() if plan.needs_new_routes],
     )
-    return FleetPlan(nodes, gateways, stocks, rollout)
+    return FleetPlan(nodes, gateways, _stocks(fleet, nodes), rollout)
 
 
 def _keep_last_copies(fleet: Fleet, nodes: Mapping[str, NodePlan], gateways: Mapping[str, GatewayPlan]) -> bool:
@@ -154,6 +153,17 @@ def _compiles_wanted(node: Node) -> list[Want]:
 
 def _givers_to(name: str, stock: Stock, givers: Mapping[str, str]) -> dict[str, str]:
     return {engine: givers[engine] for want in stock["wants"] for engine in want["needs"] if givers[engine] != name}
+
+
+def _stocks(fleet: Fleet, nodes: Mapping[str, NodePlan]) -> dict[str, Stock]:
+    return {
+        name: _stock(
+            fleet.nodes[name],
+            [*x.work.get("engines", []), *x.work.get("bundled_images", []), *x.work.get("models", [])],
+        )
+        for name, x in nodes.items()
+        if name in fleet.nodes and not x.problems
+    }
 
 
 def _stock(node: Node, wants: list[Want]) -> Stock:

@@ -25,9 +25,6 @@ _MODELLED = {
     "--no-mmproj-offload": "",
     "--pooling": "",
     "--attention": "",
-    "--lora": "",
-    "--lora-scaled": "",
-    "--model-draft": "md spec-draft-model",
     "--gpu-layers-draft": "ngld spec-draft-ngl n-gpu-layers-draft",
     "--cache-type-k-draft": "ctkd spec-draft-type-k spec-draft-cache-type-k",
     "--cache-type-v-draft": "ctvd spec-draft-type-v spec-draft-cache-type-v",
@@ -87,13 +84,7 @@ def draft_file(flags: Flags) -> str | None:
 
 
 def adapter_files(flags: Flags) -> list[str]:
-    # A scale follows its file after a colon, or in older builds as a word of its own.
-    scaled = [re.sub(r"(^|:)[-0-9.]+$", "", each) for each in items(flags, "--lora-scaled")]
-    return [*items(flags, "--lora"), *filter(None, scaled)]
-
-
-def gguf_files(flags: Flags) -> list[str]:
-    return [path for path in (draft_file(flags), *adapter_files(flags)) if path]
+    return [each.partition(":")[0] for flag in ("--lora", "--lora-scaled") for each in items(flags, flag)]
 
 
 def not_modelled(flags: Flags) -> list[str]:

@@ -149,13 +149,12 @@ def tenant_of(
 ) -> Tenant:
     """The instance at the largest size that its settings ask for.
 
-    `count` instances share the node, and `headers` are those of the files that its flags name.
+    `count` instances share the node, and `headers` are those of its side files, by role.
     """
     total, flags, header = _total(hardware), placing_flags.flags_of(server), resolution["header"]
     placed = placement.place(flags, server.env, hardware, backend)
     kept, unfollowed = placement.kept_on_cpu(flags, header) if placed.devices else ((), [])
-    unread = [f"{path}, which cannot be read" for path in placing_flags.gguf_files(flags) if path not in headers]
-    doubts = [*placed.doubts, *unfollowed, *placing_flags.not_modelled(flags), *unread]
+    doubts = [*placed.doubts, *unfollowed, *placing_flags.not_modelled(flags)]
     is_unified = server.unified_memory == "on" or UNIFIED_MEMORY in server.env
     if is_unified and placed.shares and backend in ("cuda", "rocm"):
         doubts.append("unified memory, with which a full card goes on in the main memory")

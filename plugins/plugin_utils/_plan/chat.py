@@ -14,7 +14,7 @@ _CHAT_NAME = re.compile(r"(?i)chat|instruct|assistant|(?<![a-z])it(?![a-z])")
 def template_warnings(server: ServerSettings, resolution: Resolution) -> list[str]:
     """A base model has no template by design, and only its name tells it from a chat model."""
     header, file = resolution["header"], resolution["files"][0]
-    given = {"--chat-template", "--chat-template-file", "LLAMA_ARG_CHAT_TEMPLATE", "LLAMA_ARG_CHAT_TEMPLATE_FILE"}
+    given = {"--chat-template", "--chat-template-file", "LLAMA_ARG_CHAT_TEMPLATE"}
     if header["has_chat_template"] or given & {*server.args, *server.env} or kind_of(server.args) != "completion":
         return []
     if not any(map(_CHAT_NAME.search, (header["name"], file["name"], server.alias))):

@@ -3,26 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from ...module_utils._base import layout
+from ...module_utils._base.errors import FleetError
 from ...module_utils._base.sizes import human_size
 from ...module_utils._base.tls import first_certificate
+from ...module_utils._contracts.hardware import Hardware
 from ...module_utils._contracts.jobs import ReleaseOrder
-from ...module_utils._contracts.model import Pin, describe
+from ...module_utils._contracts.lock import LOCK_FILE
+from ...module_utils._contracts.model import ModelAccess, Pin
 from ...module_utils._contracts.recipe import engine_name
 from ...module_utils._contracts.state import NodeState, ReadRequest, full_disk, not_mounted
-from .._memory import advice, placing_flags, sizing
+from .._memory import advice, sizing
 from .._memory.gateway import gateway_memory
 from .._memory.sizing import Tenant
 from .._platforms import backends
-from .._platforms.engine import choose_engine, toolkit_warnings
+from .._platforms.engine import Engine, choose_engine, toolkit_warnings
+from .._settings.assets import Asset
 from .._settings.reader import NodeSettings, ServerSettings
 from .._settings.scope import NODE_ROLES
-from .._sharing import pins
+from .._sharing import bundle, lock, pins
 from . import chat, node_files, staging, switch, tuning
 from .certificates import plan_certificate
 from .endpoints import running_instances
 from .result import AgentWork, Choice, Node, NodePlan
+from .spec import make_spec
 
 
 def read_request(settings: NodeSettings, telemetry: bool) -> ReadRequest:
@@ -36,7 +42,6 @@ def read_request(settings: NodeSettings, telemetry: bool) -> ReadRequest:
                 "port": server.port,
                 "docker": server.runtime == "docker",
                 "engine_path": server.engine_path if server.engine == "existing" else None,
-                "gguf_files": placing_flags.gguf_files(placing_flags.flags_of(server)),
             }
             for server in settings.instances
         },
@@ -57,27 +62,36 @@ def plan_node(node: Node, fleet_pins: Sequence[Pin], givers: Mapping[str, str]) 
             f"{not_mounted(state['missing_mount'])} If that disk is gone for good, set llama_force=true."
         )
         return plan
-    engines, models = [], []
+    engines: dict[str, Engine] = {}
+    chosen: dict[str, Pin] = {}
     for server in settings.instances:
         needs_engine = "service" in roles or "prerequisites" in node.scope.named or staging.role_of(server) in roles
-        if needs_engine and (engine := plan.attempt(choose_engine, server, state, givers if settings.share else {})):
-            engines.append((server, engine))
-        if node.scope.needs_models and (pin := _pin(plan, server, node, fleet_pins)):
-            models.append((server, pin))
+        if needs_engine and (engine := plan.attempt(_engine, server, node, givers if settings.share else {})):
+            engines[server.name] = engine
+        for asset in _assets(server, node):
+            if pin := plan.attempt(_pin, plan, asset, node, fleet_pins):
+                chosen[asset.key] = pin
     # A stopped instance cannot prove a change, so it gets none. It keeps its share of the memory.
-    to_stage = [(server, engine) for server, engine in engines if server.state != "stopped"]
+    running = [server for server in settings.instances if server.state != "stopped"]
+    to_stage = [(server, engines[server.name]) for server in running if server.name in engines]
     staging.plan_prerequisites(plan, [engine for _server, engine in to_stage], node)
     staging.plan_engines(plan, to_stage, node)
-    to_fetch = [(server, pin) for server, pin in models if server.state != "stopped"]
-    staging.plan_models(plan, to_fetch, {server.name: engine for server, engine in engines}, node)
-    chosen = {server.name: pin for server, pin in models}
-    for server, engine in engines:
-        files = chosen[server.name]["resolution"]["files"] if server.name in chosen else []
+    to_fetch = [(server, x, chosen[x.key]) for server in running for x in server.assets if x.key in chosen]
+    staging.plan_models(plan, to_fetch, engines, node)
+    for name, engine in engines.items():
+        files = chosen[name]["resolution"]["files"] if name in chosen else []
         plan.warnings += toolkit_warnings(engine, [file["name"] for file in files])
     if "tuning" in roles:
         tuning.plan_tuning(plan, node)
     if "service" in roles:
-        _plan_service(plan, [Choice(x, engine, chosen[x.name]) for x, engine in engines if x.name in chosen], node)
+        choices = [
+            Choice(
+                server, engines[server.name], chosen[server.name], {x.role: chosen[x.key] for x in server.assets[1:]}
+            )
+            for server in settings.instances
+            if server.name in engines and server.assets and all(asset.key in chosen for asset in server.assets)
+        ]
+        _plan_service(plan, choices, node)
     (plan.problems if plan.work else plan.warnings).extend(map(full_disk, state["full_disks"]))
     return plan
 
@@ -88,18 +102,47 @@ def checkable(plan: NodePlan, state: NodeState) -> list[ReleaseOrder]:
     return [order for order in orders if state["engines"].get(engine_name(order["spec"]["engine"]))]
 
 
-def _pin(plan: NodePlan, server: ServerSettings, node: Node, fleet_pins: Sequence[Pin]) -> Pin | None:
-    if server.model is None:
-        return None
-    if pin := pins.find(server, node.state, fleet_pins):
+def to_look_up(node: Node, fleet_pins: Sequence[Pin] = ()) -> list[tuple[Asset, ModelAccess]]:
+    """The models and side files that have no pin, and that the plan will not refuse or find in the bundle."""
+    return [
+        (asset, pins.access_for_look_up(asset, node.state, fleet_pins))
+        for server in node.settings.instances
+        for asset in _assets(server, node)
+        if not node.settings.bundle and (asset.locked or not node.lock) and not pins.find(asset, node.state, fleet_pins)
+    ]
+
+
+def _assets(server: ServerSettings, node: Node) -> list[Asset]:
+    """Without the role `service`, a play may put a side file in its place later."""
+    assets = server.assets if node.scope.needs_models else []
+    return [x for x in assets if x.role == "model" or "service" in node.scope.roles or not x.names_a_path]
+
+
+def _engine(server: ServerSettings, node: Node, givers: Mapping[str, str]) -> Engine:
+    engine = choose_engine(server, node.state, givers)
+    entry = lock.engine_entry(server, engine.recipe, node.lock) if node.lock and not server.locked_engine else None
+    if entry:
+        raise FleetError(lock.not_covered(entry[1]))
+    if node.bundle and bundle.has_compiled(node.bundle, engine.name, server.locked_engine):
+        return choose_engine(server, node.state, {engine.name: bundle.GIVER})
+    return engine
+
+
+def _pin(plan: NodePlan, asset: Asset, node: Node, fleet_pins: Sequence[Pin]) -> Pin | None:
+    if node.lock and not asset.locked:
+        raise FleetError(lock.not_covered(lock.name_of(asset)))
+    if node.lock and asset.update:
+        raise FleetError(
+            f"{LOCK_FILE} decides the revisions. Run lock.yml with llama_update_model, and site.yml without."
+        )
+    if pin := pins.find(asset, node.state, fleet_pins):
         return pin
-    found = node.lookups.get(server.name)
+    found = bundle.resolution_of(asset, node.bundle) if node.bundle else node.lookups.get(asset.key)
     if isinstance(found, dict):
-        return pins.make(server, found)
+        return pins.make(asset, found)
     if found:
-        plan.problems.append(found)
-    else:
-        plan.unresolved.append(f"look up {describe(server.model)} for the instance {server.name}")
+        raise FleetError(found)
+    plan.unresolved.append(f"look up {asset.label} for the instance {asset.instance}")
     return None
 
 
@@ -113,10 +156,6 @@ def _plan_service(plan: NodePlan, choices: list[Choice], node: Node) -> None:
             continue
         if not any(mistake.setting == "llama_api_key" for mistake in node.mistakes):  # a wrong one counts as empty
             plan.problems += switch.key_problems(server, state["instances"][server.name]["release"])
-        plan.problems += [
-            f"llama_args names {path}, which does not exist on this node."
-            for path in state["instances"][server.name]["missing_files"]
-        ]
         switch.plan_port(plan, server, settings, state)
         release = state["instances"][server.name]["release"]
         wanted, running = (
@@ -124,7 +163,8 @@ def _plan_service(plan: NodePlan, choices: list[Choice], node: Node) -> None:
             for x in (server.tls_cert, release["certificate"] if release else "")
         )
         plan_certificate(plan, f"the instance {server.name}", wanted, running)
-    for choice, tenant in zip(choices, plan.attempt(_plan_memory, plan, choices, settings, state) or []):
+    tenants = plan.attempt(_plan_memory, plan, choices, settings, state) or []
+    for choice, tenant in zip(choices, (tenants and _as_first_sized(choices, node)) or tenants):
         if choice.server.state == "stopped":
             continue
         switch.plan_release(plan, choice, tenant, node)
@@ -138,16 +178,40 @@ def _plan_service(plan: NodePlan, choices: list[Choice], node: Node) -> None:
         plan.steps.append(f"replace {layout.AGENT}, once the new agent has started every instance")
 
 
+def _tenant(choice: Choice, count: int, hardware: Hardware) -> Tenant:
+    headers = {role: pin["resolution"]["header"] for role, pin in choice.side_pins.items()}
+    return sizing.tenant_of(choice.server, choice.pin["resolution"], choice.engine.backend, hardware, count, headers)
+
+
+def _as_first_sized(choices: list[Choice], node: Node) -> list[Tenant] | None:
+    """A converted model's first release is sized by an estimate. The true header alone is no reason to restart it."""
+
+    def estimated(pin: Pin) -> Pin:
+        found = pin["resolution"]
+        return (
+            {**pin, "resolution": {**found, "header": found["conversion"]["estimate"]}}
+            if "conversion" in found
+            else pin
+        )
+
+    first = [
+        replace(x, pin=estimated(x.pin), side_pins={k: estimated(v) for k, v in x.side_pins.items()}) for x in choices
+    ]
+    if first == choices:
+        return None
+    unseen = NodePlan(node.address)
+    tenants = unseen.attempt(_plan_memory, unseen, first, node.settings, node.state) or []
+    specs = [make_spec(tenant, x, node.state["hardware"], node.settings) for x, tenant in zip(choices, tenants)]
+    releases = [node.state["instances"][choice.server.name]["release"] for choice in choices]
+    return tenants if specs == [release and release["spec"] for release in releases] else None
+
+
 def _plan_memory(plan: NodePlan, choices: list[Choice], settings: NodeSettings, state: NodeState) -> list[Tenant]:
     hardware = state["hardware"]
     others = [] if settings.remove_instances else [state["instances"][x] for x in switch.unlisted(settings, state)]
     taken = [each["release"]["memory"] for each in others if each["release"] and (each["enabled"] or each["active"])]
     room = sizing.room_of(hardware).without(taken)
-    count, headers = len(settings.instances), {name: found["headers"] for name, found in state["instances"].items()}
-    wanted = [
-        sizing.tenant_of(x.server, x.pin["resolution"], x.engine.backend, hardware, count, headers[x.server.name])
-        for x in choices
-    ]
+    wanted = [_tenant(choice, len(settings.instances), hardware) for choice in choices]
     releases = [state["instances"][each.server.name]["release"] for each in choices]
     running = [dict(release["spec"]["flags"]).get("--cache-ram") if release else None for release in releases]
     gateway = gateway_memory(hardware["memory"]["total"]) if settings.is_gateway else 0

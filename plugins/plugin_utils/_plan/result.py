@@ -8,6 +8,7 @@ from typing import Callable, NamedTuple, TypedDict, TypeVar, Union
 
 from ...module_utils._base.errors import FleetError
 from ...module_utils._contracts.jobs import ProofRequest, ReleaseOrder, SupplyRequest, SwitchRequest, TuningRequest
+from ...module_utils._contracts.lock import BundleIndex, Lock
 from ...module_utils._contracts.model import Pin, Resolution
 from ...module_utils._contracts.probe import ProbeResult
 from ...module_utils._contracts.spec import ServerState
@@ -41,8 +42,10 @@ class Node:
     scope: Scope
     mistakes: Sequence[Mistake] = ()
     warnings: Sequence[str] = ()
-    lookups: Mapping[str, Lookup] = field(default_factory=dict)  # by instance
+    lookups: Mapping[str, Lookup] = field(default_factory=dict)  # by asset
     certificates: Mapping[str, Certificate] = field(default_factory=dict)  # by PEM text
+    lock: Lock | None = None
+    bundle: BundleIndex | None = None
 
 
 @dataclass(frozen=True)
@@ -155,6 +158,7 @@ class Work(TypedDict, total=False):
     docker_start: bool
     docker_nvidia: bool
     images: SupplyRequest
+    bundled_images: list[Want]
     tuning: TuningWork
     proof: ProofRequest
     units: UnitWork
@@ -169,7 +173,7 @@ SHARES = {
     "prerequisites": ("packages", "docker_restart", "account", "folders", "agent"),
     "build": ("engines",),
     "model": ("models",),
-    "runtime": ("docker_start", "docker_nvidia", "images"),
+    "runtime": ("docker_start", "docker_nvidia", "images", "bundled_images"),
     "tuning": ("tuning", "proof"),
     "service": ("units", "releases", "previous", "switch", "share_agent"),
 }
@@ -259,11 +263,15 @@ class NodePlan(Plan):
 
 @dataclass(frozen=True)
 class Choice:
-    """An instance, with the engine and the model that it is to run."""
+    """An instance, with the engine, the model and the side files that it is to run."""
 
     server: ServerSettings
     engine: Engine
     pin: Pin
+    side_pins: dict[str, Pin]  # by role
+
+    def is_stored(self, state: NodeState) -> bool:
+        return self.engine.stored and all(has_model(pin, state) for pin in (self.pin, *self.side_pins.values()))
 
 
 def has_model(pin: Pin, state: NodeState) -> bool:

@@ -6,15 +6,13 @@ import json
 from collections.abc import Mapping
 
 from ...module_utils._contracts.hardware import Hardware
-from ...module_utils._contracts.model import Pin
 from ...module_utils._contracts.recipe import engine_name
 from ...module_utils._contracts.spec import LOAD_FLAGS, Spec, files_of
 from .._memory.sizing import Tenant
-from .._platforms import engine
-from .._platforms.engine import Engine
+from .._platforms.engine import describe
 from .._settings.reader import NodeSettings
 from .._settings.server_flags import Flags
-from .result import Diff
+from .result import Choice, Diff
 
 # The keys of a spec that no flag shows, in the user's words.
 _LABELS = {
@@ -34,8 +32,8 @@ _LABELS = {
 }
 
 
-def make_spec(tenant: Tenant, engine: Engine, pin: Pin, hardware: Hardware, settings: NodeSettings) -> Spec:
-    server, size = tenant.server, tenant.load
+def make_spec(tenant: Tenant, choice: Choice, hardware: Hardware, settings: NodeSettings) -> Spec:
+    server, size, engine = tenant.server, tenant.load, choice.engine
     devices = tenant.placement.devices
     flags: Flags = {
         "--alias": server.alias,
@@ -69,7 +67,7 @@ def make_spec(tenant: Tenant, engine: Engine, pin: Pin, hardware: Hardware, sett
         "gated": settings.gated,
         "data_dir": settings.data_dir,
         "engine": engine.recipe,
-        "files": files_of(pin),
+        "files": files_of(choice.pin, choice.side_pins),
         "flags": list(flags.items()),
         "environment": engine.environment,
         "docker_flags": engine.docker_flags,
@@ -89,7 +87,7 @@ def make_spec(tenant: Tenant, engine: Engine, pin: Pin, hardware: Hardware, sett
 def outline(spec: Spec) -> dict[str, str]:
     """A spec as people compare it: one line for each thing that can change."""
     recipe = spec["engine"]
-    lines = {"engine": f"{engine.describe(recipe)} ({engine_name(recipe)})"}
+    lines = {"engine": f"{describe(recipe)} ({engine_name(recipe)})"}
     for file in spec["files"]:
         known = f"{file['name']} ({(file['sha256'] or 'not fetched yet')[:16]})"
         lines[file["role"]] = f"{lines[file['role']]}, {known}" if file["role"] in lines else known

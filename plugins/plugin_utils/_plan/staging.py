@@ -9,14 +9,15 @@ from ...module_utils._base import layout
 from ...module_utils._base.sizes import human_size
 from ...module_utils._contracts.jobs import SupplyRequest
 from ...module_utils._contracts.model import Pin
-from ...module_utils._contracts.model import describe as describe_model
 from ...module_utils._contracts.recipe import engine_name
 from ...module_utils._contracts.state import CONTAINER_TOOLKIT, DockerState, NodeState
 from .._platforms.backends import is_jetson
 from .._platforms.engine import Engine, describe
+from .._settings.assets import Asset
 from .._settings.reader import NodeSettings, ServerSettings
-from .._sharing import pins, stock
-from .._sharing.compiling import plan_compile
+from .._sharing import bundle, pins, stock
+from .._sharing.compiling import no_apt, plan_compile
+from .._sharing.converting import converting
 from .._sharing.rounds import Want
 from . import node_files
 from .result import Node, NodePlan, has_model
@@ -34,6 +35,8 @@ def plan_prerequisites(plan: NodePlan, engines: list[Engine], node: Node) -> Non
     state, hardware = node.state, node.state["hardware"]
     if "prerequisites" in node.scope.roles:
         _plan_packages(plan, engines, state)
+    if node.bundle and "packages" in plan.work:
+        plan.steps[-1] += ". The bundle holds no packages, so apt needs a mirror or the internet for these"
     if state["foreign_folders"]:
         plan.problems.append(
             f"{state['foreign_folders'][0]} holds files that the collection did not make, and root would become "
@@ -59,7 +62,7 @@ def _plan_packages(plan: NodePlan, engines: list[Engine], state: NodeState) -> N
             _plan_container_toolkit(plan, state["docker"])
     # Without dpkg we cannot tell what is installed. A library that is missing shows when the engine is tried.
     elif packages and (needed := {name for engine in filter(_needs_installing, engines) for name in engine.packages}):
-        plan.problems.append(stock.no_apt(sorted(needed)))
+        plan.problems.append(no_apt(sorted(needed)))
 
 
 def _plan_container_toolkit(plan: NodePlan, docker: DockerState) -> None:
@@ -102,17 +105,29 @@ def _plan_engine(plan: NodePlan, server: ServerSettings, engine: Engine, node: N
     whole, label = engine.stored and not settings.verify, describe(engine.recipe)
     if whole and not _must_reserve([engine.name], node):
         return
-    if kind == "image":
+    if kind == "image" and not node.bundle:
         request = plan.work.setdefault("images", {"data_dir": settings.data_dir, "engines": [], **_reserving(node)})
         request["engines"].append(stock.engine_order(engine, server))
-    else:
-        plan.work.setdefault("engines", []).append(_reserved(stock.engine_want(engine, server, settings, state), node))
+    elif want := plan.attempt(_supplied, stock.engine_want(engine, server, settings, state), node):
+        work = plan.work
+        (work.setdefault("bundled_images", []) if kind == "image" else work.setdefault("engines", [])).append(want)
     if engine.compiler and not engine.giver:
         _plan_room_to_compile(plan, settings, state)
+        if node.bundle and engine.recipe["kind"] == "source":
+            plan.warnings.append(_compiles_offline(label, bool(engine.recipe["pip_cmake"])))
     if engine.name in state["engines"]:
         plan.steps.append(f"keep {label} for a later run" if whole else f"verify {label}, and repair it if necessary")
     else:
-        plan.steps.append(f"copy {label} from {engine.giver}" if engine.giver else f"{_VERBS[kind]} {label}")
+        giver = engine.giver or (bundle.GIVER if node.bundle and kind in ("archive", "image") else "")
+        plan.steps.append(f"copy {label} from {giver}" if giver else f"{_VERBS[kind]} {label}")
+
+
+def _compiles_offline(label: str, needs_pip: bool) -> str:
+    return (
+        f"The bundle has only the source of {label}, so this build will lack the chat page"
+        f"{', and it needs a pip mirror for CMake' if needs_pip else ''}. "
+        "To avoid that, deploy one such node with internet, and then run bundle.yml."
+    )
 
 
 def _plan_room_to_compile(plan: NodePlan, settings: NodeSettings, state: NodeState) -> None:
@@ -124,33 +139,49 @@ def _plan_room_to_compile(plan: NodePlan, settings: NodeSettings, state: NodeSta
 
 
 def plan_models(
-    plan: NodePlan, models: list[tuple[ServerSettings, Pin]], engines: Mapping[str, Engine], node: Node
+    plan: NodePlan, models: list[tuple[ServerSettings, Asset, Pin]], engines: Mapping[str, Engine], node: Node
 ) -> None:
-    settings, state = node.settings, node.state
-    for server, pin in {pin["name"]: (server, pin) for server, pin in models}.values():
-        files, label = pin["resolution"]["files"], describe_model(server.model) if server.model else ""
-        if "model" not in node.scope.roles:
-            plan.problems += [] if has_model(pin, state) else [_skipped(label, "model")]
-            continue
-        whole = not settings.verify and has_model(pin, state)
-        reserving = _must_reserve([file["sha256"] for file in files], node)
-        if whole and pins.is_recorded(pin, server, state) and not reserving:
-            continue
-        want = stock.model_want(pin, label, server, settings, state)
-        if "service" in node.scope.roles and server.name in engines and not settings.force:
-            want["request"]["models"][0]["loader"] = stock.loader_of(engines[server.name], server)
-        plan.work.setdefault("models", []).append(_reserved(want, node))
-        if missing := [file for file in files if file["sha256"] not in state["models"]]:
-            size = sum(file["size"] or 0 for file in missing)
-            plan.steps.append(f"fetch {label} ({f'{human_size(size)}, {size} bytes' if size else 'size unknown'})")
-        elif whole:
-            plan.steps.append(f"keep {label} for a later run" if reserving else f"record the revision of {label}")
-        else:
-            plan.steps.append(f"verify {label}, and repair it if necessary")
+    """Side files too."""
+    for server, asset, pin in {each[2]["name"]: each for each in models}.values():
+        if "model" in node.scope.roles:
+            _plan_model(plan, server, asset, pin, engines.get(server.name), node)
+        elif not has_model(pin, node.state):
+            plan.problems.append(_skipped(asset.label, "model"))
+
+
+def _plan_model(
+    plan: NodePlan, server: ServerSettings, asset: Asset, pin: Pin, engine: Engine | None, node: Node
+) -> None:
+    settings, state, label, files = node.settings, node.state, asset.label, pin["resolution"]["files"]
+    whole = not settings.verify and has_model(pin, state)
+    reserving = _must_reserve([file["sha256"] for file in files], node)
+    if whole and pins.is_recorded(pin, asset, state) and not reserving:
+        return
+    want = stock.model_want(pin, asset, settings, state)
+    conversion = pin["resolution"].get("conversion") if not whole and not node.bundle else None
+    if conversion:
+        want = converting(want, conversion, server, engine, settings, state)
+    elif "service" in node.scope.roles and engine and asset.role == "model" and not settings.force:
+        want["request"]["models"][0]["loader"] = stock.loader_of(engine, server)
+    if supplied := plan.attempt(_supplied, want, node):
+        plan.work.setdefault("models", []).append(supplied)
+    if missing := [file for file in files if file["sha256"] not in state["models"]]:
+        size = sum(file["size"] or 0 for file in missing)
+        amount = f"{human_size(size)}, {size} bytes" if size else "size unknown"
+        step = f"copy {label} from {bundle.GIVER} ({amount})" if node.bundle else f"fetch {label} ({amount})"
+        plan.steps += [] if conversion else [step]  # the fleet's plan says which node converts
+    elif whole:
+        plan.steps.append(f"keep {label} for a later run" if reserving else f"record the revision of {label}")
+    else:
+        plan.steps.append(f"verify {label}, and repair it if necessary")
 
 
 def _reserving(node: Node) -> SupplyRequest:
     return {} if "service" in node.scope.roles else {"reserve": True}
+
+
+def _supplied(want: Want, node: Node) -> Want:
+    return _reserved(bundle.supplied(want, node.bundle, node.state) if node.bundle else want, node)
 
 
 def _reserved(want: Want, node: Node) -> Want:

@@ -14,7 +14,7 @@ from .._settings.reader import NodeSettings, ServerSettings
 from .._settings.role_data import UNITS
 from . import node_files
 from .endpoints import endpoint_of
-from .result import Choice, InstancePlan, Node, NodePlan, has_model
+from .result import Choice, InstancePlan, Node, NodePlan
 from .spec import diff, differences, make_spec
 
 _STATE_STEPS = {
@@ -75,7 +75,7 @@ def plan_release(plan: NodePlan, choice: Choice, tenant: Tenant, node: Node) -> 
     server, settings, state = choice.server, node.settings, node.state
     found = state["instances"][server.name]
     release, rejected = found["release"], found["rejected"]
-    spec = make_spec(tenant, choice.engine, choice.pin, state["hardware"], settings)
+    spec = make_spec(tenant, choice, state["hardware"], settings)
     was_rejected = rejected and serves_alike(rejected["spec"], spec) and "environment" not in rejected["other_secrets"]
     if release and was_rejected and not settings.force:
         plan.problems.append(
@@ -90,7 +90,9 @@ def plan_release(plan: NodePlan, choice: Choice, tenant: Tenant, node: Node) -> 
     request = plan.switch()
     wanted = endpoint_of(spec, list(map(key_tag, server.api_key)), node, server.name)._replace(state=server.state)
     plan.instances.setdefault(server.name, InstancePlan()).wanted = wanted
-    order = ReleaseOrder(instance=server.name, spec=spec, pin=choice.pin, memory=tenant.memory)
+    order = ReleaseOrder(
+        instance=server.name, spec=spec, pin=choice.pin, side_pins=choice.side_pins, memory=tenant.memory
+    )
     plan.work.setdefault("releases", []).append(order)
     if settings.force or (found["probe"] and found["probe"]["sensible"]):
         request.setdefault("sensible", {})[server.name] = not settings.force
@@ -153,6 +155,6 @@ def _reason_to_switch(plan: NodePlan, choice: Choice, spec: Spec, node: Node) ->
         return ", as its files have changed", False
     if choice.server.restart:
         return ", as llama_restart asks", False
-    if node.settings.verify or not choice.engine.stored or not has_model(choice.pin, state):
+    if node.settings.verify or not choice.is_stored(state):
         return ", if a file had to be repaired", False
     return ", if it does not answer after the tuning" if "tuning" in plan.work else "", False

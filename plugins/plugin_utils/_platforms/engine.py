@@ -8,7 +8,14 @@ from dataclasses import dataclass
 
 from ...module_utils._base.errors import FleetError
 from ...module_utils._contracts.hardware import Hardware
-from ...module_utils._contracts.recipe import ArchiveRecipe, Recipe, SourceRecipe, engine_name, without_logins
+from ...module_utils._contracts.recipe import (
+    ArchiveRecipe,
+    Recipe,
+    SourceRecipe,
+    engine_name,
+    repository_of,
+    without_logins,
+)
 from ...module_utils._contracts.state import NodeState
 from .._settings.reader import ServerSettings
 from . import backends, versions
@@ -80,9 +87,12 @@ def describe(recipe: Recipe) -> str:
 def _recipe(server: ServerSettings, backend: str, state: NodeState) -> Recipe:
     hardware = state["hardware"]
     if server.runtime == "docker":
-        return {"kind": "image", "image": server.image} if server.image else _image_recipe(server, backend, state)
+        image = server.image or _default_image(server, backend, state)
+        is_renamed = server.renames_engine
+        return {"kind": "image", "image": f"{repository_of(image)}@{server.locked_engine}" if is_renamed else image}
     if server.engine == "source":
-        return _source_recipe(server, backend, hardware)
+        source = source_recipe(server, backend, hardware)
+        return {**source, "origin": server.locked_engine} if server.renames_engine else source
     if server.engine == "archive":
         recipe: ArchiveRecipe = {"kind": "archive", "sha256": server.archive_sha256, "variant": None}
         if not server.archive_url:
@@ -94,13 +104,13 @@ def _recipe(server: ServerSettings, backend: str, state: NodeState) -> Recipe:
     return {"kind": "existing", "path": server.engine_path, "fingerprint": fingerprint}
 
 
-def _image_recipe(server: ServerSettings, backend: str, state: NodeState) -> Recipe:
+def _default_image(server: ServerSettings, backend: str, state: NodeState) -> str:
     """Upstream has only a long tag for v1.0.0. A node that got the short one from a mirror keeps it."""
     image = backends.default_image(state["hardware"], backend, server.version)
     short: Recipe = {"kind": "image", "image": image}
     if image.endswith("-v1.0.0") and engine_name(short) not in state["engines"]:
-        return {"kind": "image", "image": f"{image}-b12359-b1b770d"}
-    return short
+        return f"{image}-b12359-b1b770d"
+    return image
 
 
 def toolkit_warnings(engine: Engine, model_files: Sequence[str]) -> Iterator[str]:
@@ -126,7 +136,7 @@ def toolkit_warnings(engine: Engine, model_files: Sequence[str]) -> Iterator[str
         )
 
 
-def _source_recipe(server: ServerSettings, backend: str, hardware: Hardware) -> SourceRecipe:
+def source_recipe(server: ServerSettings, backend: str, hardware: Hardware, own_options: bool = True) -> SourceRecipe:
     tools = toolchain(hardware, backend, server.cuda_architectures)
     # A shallow clone would call itself build 1, and get the newest web UI in place of its own.
     build = versions.build_number(server.version)
@@ -136,8 +146,15 @@ def _source_recipe(server: ServerSettings, backend: str, hardware: Hardware) -> 
         "source": without_logins(server.source_url),
         "version": server.version,
         "backend": backend,
-        **tools,
-        "cmake_options": {**_CMAKE_OPTIONS, **numbered, **tools["cmake_options"], **server.cmake_options},
+        "environment": tools["environment"],
+        "pip_cmake": tools["pip_cmake"],
+        "setup_script": tools["setup_script"],
+        "cmake_options": {
+            **_CMAKE_OPTIONS,
+            **numbered,
+            **tools["cmake_options"],
+            **(server.cmake_options if own_options else {}),
+        },
         "system": [hardware["architecture"], hardware["distribution"]["id"], hardware["distribution"]["version"]],
         "cpu": hardware["cpu"]["features"],
         "l4t": hardware["l4t"],

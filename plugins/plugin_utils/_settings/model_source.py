@@ -23,7 +23,7 @@ MAX_LENGTH = 8192
 
 _PADDING = " \t\r\n\u00a0\u200b\"'`\u2018\u2019\u201c\u201d"
 _HUB_HOSTS = ("huggingface.co", "www.huggingface.co", "hf.co", "www.hf.co")
-_SPELLINGS = "Write owner/repo:QUANT, owner/repo/file.gguf, an http(s) URL, or a path that starts with / or ./."
+_SPELLINGS = "Write owner/repo:QUANT, owner/repo/file.gguf, an http(s) URL, or a path that starts with /, ~/ or ./."
 _REVISION = r"refs/(?:pr|convert|heads|tags)/[^/:]+|[^/:]+"
 _HUB_NAME = re.compile(
     rf"(?P<repo>\w[\w.-]*/\w[\w.-]*)"
@@ -51,6 +51,13 @@ def parse_mmproj(text: str, model: Source, endpoint: str) -> Projector:
     if _is_file(text) and re.fullmatch(r"[^/\\:\x00-\x1f]{1,255}", text):
         return _beside(model, text)
     return _parse_setting("llama_mmproj", text, endpoint)
+
+
+def parse_side_file(flag: str, text: str, endpoint: str) -> Source:
+    """As a model, except that a file's name with at most one folder before it can only be a relative path."""
+    text = text.strip(_PADDING)
+    is_file = re.fullmatch(r"(?![~$])([^/:@]+/)?[^/:@]+\.(gguf|jinja2?|j2|gbnf|json|txt)|[^/:@]+", text, re.IGNORECASE)
+    return _parse_setting(f"{flag} in llama_args", f"./{text}" if is_file else text, endpoint)
 
 
 def default_alias(source: Source) -> str:
@@ -96,7 +103,8 @@ def _parse(text: str, endpoint: str) -> Source:
         raise _MisspeltError(f"is empty. {_SPELLINGS}")
     if len(text) > MAX_LENGTH or re.search(r"[\x00-\x1f\x7f]", text):
         raise _MisspeltError(f"must be one line of at most {MAX_LENGTH} characters. {_SPELLINGS}")
-    if is_path(text):
+    text = re.sub(r"^\$(HOME|\{HOME\})/", "~/", text)
+    if is_path(text) or re.match(r"~[\w.-]*/.", text):
         return _path(text)
     if local := re.fullmatch(r"file:(?://(?:localhost)?)?(/(?!/).*)", text, re.IGNORECASE):
         return _path(unquote(local[1]))
@@ -173,7 +181,8 @@ def _path(text: str) -> PathSource:
         raise _MisspeltError(f"is not a valid path. {_SPELLINGS}")
     # `..` stays: after a symbolic link it does not lead where it seems to.
     parts = [part for part in text.split("/") if part not in ("", ".")]
-    return {"kind": "path", "path": first_part("/".join(["" if text.startswith("/") else ".", *parts]))}
+    start = [] if text.startswith("~") else [""] if text.startswith("/") else ["."]
+    return {"kind": "path", "path": first_part("/".join([*start, *parts]))}
 
 
 def _shown(text: str) -> str:

@@ -13,7 +13,8 @@ from ...module_utils._base.errors import FleetError
 from ...module_utils._contracts.model import Projector, Source, is_path
 from ...module_utils._contracts.routes import KeyLimit
 from ...module_utils._contracts.spec import ServerState
-from . import role_data, server_flags, values
+from . import absorbed, pasted, role_data, server_flags, side_files, values
+from .assets import Asset, assets_of
 from .model_source import default_alias, parse_mmproj, parse_model
 from .values import BadValueError
 
@@ -38,6 +39,8 @@ class ServerSettings:
     hf_endpoint: str
     hf_token: str
     update_model: bool
+    convert: bool
+    assets: list[Asset]  # not a setting: the model, and the files that llama_args names
     runtime: str
     engine: str
     version: str
@@ -73,6 +76,8 @@ class ServerSettings:
     stall_timeout: int
     state: ServerState
     restart: bool
+    locked_engine: str = ""  # not a setting: the commit, checksum or digest that the lock has for its engine
+    renames_engine: bool = False  # not a setting: whether the engine's usual name is taken by other bytes
 
 
 @dataclass(frozen=True)
@@ -103,6 +108,9 @@ class NodeSettings:
     undo: list[str]
     output_dir: str
     client_settings: bool
+    lock: str
+    update_lock: list[str]
+    bundle: str
     power_mode: str
     jetson_clocks: bool
     cpu_governor: str
@@ -143,7 +151,8 @@ _CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "parallel": values.number(1, 256),
     "gpu_layers": values.gpu_layers,
     "threads": values.number(1, 1024, "auto"),
-    "args": server_flags.parse,
+    "args": pasted.read,
+    "update_lock": values.lock_entries,
     "env": values.environment,
     "start_timeout": values.number(5, 86400),
     "stall_timeout": values.number(5, 86400),
@@ -164,10 +173,11 @@ _EMPTY = {
     "alias": [],
     "cuda_architectures": [],
     "undo": [],
+    "update_lock": [],
     "serial": ["1", "25%"],
     "bandwidth_limit": 0,
 }
-_FREE_TEXT = (*_MERGED, "api_key", "alias", "instances", "output_dir", "tls_cert", "tls_key")
+_FREE_TEXT = (*_MERGED, "api_key", "alias", "instances", "output_dir", "tls_cert", "tls_key", "lock", "bundle")
 _OF_ONE_MODEL = ("model", "alias", "mmproj", "model_sha256")
 _REPAIRS = ("--chat-template", "--override-kv")
 _SERVER_FIELDS = [field.name for field in fields(ServerSettings) if PREFIX + field.name in role_data.OPTIONS]
@@ -200,12 +210,21 @@ class Mistake(NamedTuple):
     message: str
 
 
+class Understood(NamedTuple):
+    """What a pasted command was taken to mean, without its secrets."""
+
+    where: str
+    settings: Values
+    notes: list[str]
+
+
 class Reader:
     """Reads one host's variables. A wrong value counts as unset, so that the mistakes after it are found too."""
 
     def __init__(self, environment: Mapping[str, str], read_file: Callable[[str], str]) -> None:
         self.mistakes: list[Mistake] = []
         self.warnings: list[str] = []
+        self.understood: list[Understood] = []
         self._wrong: set[str] = set()
         self._told: set[Mistake] = set()
         self._read_file = read_file
@@ -246,7 +265,7 @@ class Reader:
     def _note(self, setting: str, message: str) -> None:
         self.mistakes.append(Mistake(PREFIX + setting.removeprefix(PREFIX), message))
 
-    def _typed(self, variables: Values, where: str = "") -> Values:
+    def _typed(self, variables: Values, where: str = "", shared: Values | None = None) -> Values:
         typed = {}
         for name, written in variables.items():
             value = self._as_meant(name, written, where)
@@ -256,7 +275,40 @@ class Reader:
                 except BadValueError as error:
                     self._note(name, f"{where}{name} {error}")
                     self._wrong.add(name[len(PREFIX) :])
+        if "args" in typed:
+            self._absorb(typed, where, {**(shared or {}), **typed})
+        if "args" in self._wrong and not str(variables.get("llama_args", "-")).startswith(("-", "{", "[")):
+            self._wrong.update(("model", "api_key"))  # the command may well hold both
         return typed
+
+    def _absorb(self, typed: Values, where: str, inherited: Values) -> None:
+        """Replace the command in `typed` by its flags, and by the settings that it stands for."""
+        command: pasted.Command = typed.pop("args")
+        try:
+            found = absorbed.absorb(command, inherited.get("parallel", 1))
+        except (BadValueError, FleetError) as error:
+            self._note("args", where + (f"llama_args {error}" if isinstance(error, BadValueError) else str(error)))
+            self._wrong.update(("args", "model", "api_key"))
+            return
+        if inherited.get("engine") == "existing" and "engine_path" not in inherited and command.program[:1] == "/":
+            found.settings["engine_path"] = absorbed.Given("the program", command.program)
+        taken: Values = {}
+        for setting, (flag, value) in found.settings.items():
+            try:
+                taken[setting] = _converter(PREFIX + setting)(value)
+            except BadValueError as error:
+                self._note(setting, f"{where}llama_args holds {flag}, which as {PREFIX}{setting} {error}")
+                self._wrong.add(setting)
+                continue
+            if not absorbed.agrees(setting, taken[setting], typed.setdefault(setting, taken[setting])):
+                self._note(setting, where + _contradiction(flag, setting, taken[setting], typed[setting]))
+        for name in (x for x, value in found.environment.items() if typed.get("env", {}).get(x, value) != value):
+            self._note("env", f"{where}llama_args and llama_env give {name} different values. Remove one of them.")
+        taken.update({key: value for key, value in (("env", found.environment), ("args", found.flags)) if value})
+        typed.update(args=found.flags, env={**found.environment, **typed.get("env", {})})
+        if found.settings or found.notes or command.is_whole:
+            shown = {PREFIX + setting: absorbed.shown(setting, value) for setting, value in taken.items()}
+            self.understood.append(Understood(where, shown, found.notes))
 
     def _as_meant(self, name: str, value: Any, where: str) -> Any:
         setting, bare = name[len(PREFIX) :], values.without_comment(value)
@@ -265,6 +317,8 @@ class Reader:
             self.warnings.append(
                 f"{where}{name} was read by Ansible as a number, which drops a leading 0 or a _. {values.QUOTE_IT}"
             )
+        if setting == "args":  # it is read as a shell would, comments and all
+            return value
         if bare == value or (setting not in _FREE_TEXT and not is_path(bare.strip("\"'"))):
             return bare
         self.warnings.append(
@@ -318,7 +372,7 @@ class Reader:
                     else f"is not a setting.{f' Did you mean {near}?' if (near := _nearest(key, 0.8)) else ''}"
                 )
                 self._note("instances", f"{where}{key} {mistake}")
-            instances[str(name)] = self._typed(variables, where)
+            instances[str(name)] = self._typed(variables, where, own)
         return instances
 
     def _server(self, name: str, shared: Values, overrides: Values) -> ServerSettings:
@@ -333,13 +387,16 @@ class Reader:
             for problem, subjects in _conflicts(values)
             if not self._wrong & set(subjects.split())
         ]
+        files, file_mistakes = _split_side_files(values)
         flag_problems = server_flags.problems(values["args"], values["env"], values["allow_tools"])
         found += [Mistake("llama_args", problem) for problem in flag_problems]
-        found += self._load_tls(values) + _parse_model(values)
+        found += file_mistakes + self._load_tls(values) + _parse_model(values)
         # A mistake in a setting that the instances share is reported once.
         self.mistakes += [Mistake(each.setting, where + each.message) for each in found if each not in self._told]
         self._told.update(found)
-        return ServerSettings(name=name, names_version="version" in own, **values)
+        return ServerSettings(
+            name=name, names_version="version" in own, assets=assets_of(name, values, files), **values
+        )
 
     def _profile(self, name: str | None, where: str) -> Values:
         if name and name not in role_data.PROFILES:
@@ -369,6 +426,22 @@ def _split_names(values: Values) -> None:
     names, keys = values["alias"], values["api_key"]
     values.update(alias=names[0] if names else "", other_names=names[1:])
     values.update(api_key=list(keys), key_names={key: name for key, name in keys.items() if name})
+
+
+def _split_side_files(values: Values) -> tuple[list[side_files.SideFile], list[Mistake]]:
+    try:
+        values["args"], values["env"], files = side_files.split(values["args"], values["env"], values["hf_endpoint"])
+    except FleetError as error:
+        values["args"] = {}
+        return [], [Mistake("llama_args", str(error))]
+    return files, []
+
+
+def _contradiction(flag: str, setting: str, pasted: Any, written: Any) -> str:
+    if setting in absorbed.SECRET:
+        return f"llama_args holds {flag}, and {PREFIX}{setting} has another value. Remove one of them."
+    means, has = (absorbed.shown(setting, each) for each in (pasted, written))
+    return f"llama_args holds {flag}, which means {means}, but {PREFIX}{setting} is {has}. Remove one of them."
 
 
 def _parse_model(values: Values) -> list[Mistake]:

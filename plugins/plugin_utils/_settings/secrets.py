@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from ...module_utils._contracts.jobs import EngineAccess, JobSecrets
-from ...module_utils._contracts.model import ModelAccess, Source
 from ...module_utils._contracts.spec import Secrets
 from .reader import NodeSettings, ServerSettings
 
@@ -22,14 +21,12 @@ def engine_access(server: ServerSettings) -> EngineAccess:
     return EngineAccess(url=url, environment=server.env)
 
 
-def model_access(server: ServerSettings, model: Source) -> ModelAccess:
-    return ModelAccess(model=model, mmproj=server.mmproj, endpoint=server.hf_endpoint, token=server.hf_token or None)
-
-
 def for_job(kind: str, settings: NodeSettings) -> JobSecrets:
     servers = settings.instances
-    if kind == "engine":
+    if kind in ("engine", "image"):
         return {"engines": {server.name: engine_access(server) for server in servers}}
     if kind == "model":
-        return {"models": {server.name: model_access(server, server.model) for server in servers if server.model}}
+        models = {asset.key: asset.access for server in servers for asset in server.assets}
+        sources = {x.name: EngineAccess(url=x.source_url, environment={}) for x in servers if x.convert}
+        return {"models": models, "engines": sources}
     return {"releases": release_secrets(settings)} if kind == "release" else {}

@@ -15,7 +15,10 @@ Flags = dict[str, FlagValue]
 
 MAX_LENGTH = 120_000  # Linux passes no argument of 128 KiB
 # Given again, each of these adds to its comma-separated list.
-ADDING_UP = ("-ot", "--override-tensor", "--override-kv", "--lora", "--lora-scaled", "--control-vector", "--shard")
+ADDING_UP = (
+    "-ot", "--override-tensor", "--override-kv", "--lora", "--lora-scaled", "--control-vector",
+    "--control-vector-scaled", "--shard", "--api-key",
+)  # fmt: skip
 
 
 class _Owned(NamedTuple):
@@ -68,16 +71,23 @@ _PLANNED = {
 _SPELLINGS = {name: flag for flag, names in _PLANNED.items() for name in (flag[2:], *names.split())}
 
 
-def parse(value: Any) -> Flags:
-    value = values.structured(value)
+def require_size(value: Any) -> None:
     if len(str(value)) > MAX_LENGTH or "\\x00" in repr(value).replace("\\\\", ""):
         raise BadValueError(f"must be under {MAX_LENGTH} characters, without NUL. Put a long template in a file.")
+
+
+def parse(value: dict[Any, Any] | list[Any]) -> Flags:
     if isinstance(value, dict):
         return {_flag(str(name)): _value(given) for name, given in value.items()}
-    words = [each for item in value for each in _words_of(item)] if isinstance(value, list) else None
+    return parse_words([each for item in value for each in _words_of(item)])
+
+
+def parse_words(words: list[str]) -> Flags:
     groups: list[list[str]] = []
-    for word in values.shell_words(values.text(value)) if words is None else words:
-        if re.match(r"--?[A-Za-z][\w.-]*(=|$)", word):
+    for word in words:
+        # A key may start with a dash, and must never be shown as an unknown flag.
+        is_key = groups and groups[-1] in (["--api-key"], ["--api_key"]) and not word.startswith("--")
+        if re.match(r"--?[A-Za-z][\w.-]*(=|$)", word) and not is_key:
             groups.append(word.split("=", 1))  # llama-server itself refuses --flag=value
         elif groups:
             groups[-1].append(word)
@@ -94,6 +104,11 @@ def parse(value: Any) -> Flags:
             raise BadValueError(f"holds {flag} twice, and llama-server keeps only one. Join the values with a comma.")
         flags[flag] = given[0] if len(given) == 1 else given or None
     return flags
+
+
+def planned_name(name: str) -> str | None:
+    """The flag of this name, if the memory plan reads it."""
+    return _SPELLINGS.get(name)
 
 
 def problems(flags: Flags, environment: dict[str, str], allow_tools: bool) -> list[str]:

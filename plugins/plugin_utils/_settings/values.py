@@ -317,3 +317,10 @@ def instance_list(value: Any) -> list[str]:
     if not all(re.fullmatch(r".+/[^/]+", each) for each in items):
         raise BadValueError(f"is {value!r}. Write node/instance, such as orin-01/default, with commas between them.")
     return items
+
+
+def lock_entries(value: Any) -> list[str]:
+    value = structured(value)
+    if word(value) in (*_TRUE, *_FALSE):
+        return ["all"] if word(value) in _TRUE else []
+    return [unquoted(each) for each in (value if isinstance(value, list) else text(value).split(",")) if each]

@@ -38,3 +38,10 @@ def plan_compile(settings: NodeSettings, state: NodeState) -> Compile:
         "or try anyway with llama_memory_check=false."
     )
     return Compile(1, [], shortage)
+
+
+def no_apt(packages: list[str]) -> str:
+    return (
+        f"This node has no apt to install {', '.join(packages)} with. "
+        "Use llama_engine=archive or existing, or install Docker and set llama_runtime=docker."
+    )

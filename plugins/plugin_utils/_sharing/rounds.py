@@ -15,7 +15,11 @@ NEIGHBOURS_TRIED = 2
 FAILURES_BORNE = 2  # the first may be that node's own fault
 
 
-class Want(TypedDict):
+class _OnlyFromBundle(TypedDict, total=False):
+    bundled: dict[str, str]  # a path on the node -> the checksum of the bundle's file that the controller puts there
+
+
+class Want(_OnlyFromBundle):
     """An engine or a model that a node is to provide."""
 
     kind: EntryKind

@@ -5,26 +5,26 @@ from __future__ import annotations
 import contextlib
 
 from ...module_utils._base.errors import FleetError
-from ...module_utils._base.files import digest
 from ...module_utils._contracts.jobs import EngineOrder, Limits, Loader, Outcome, SupplyRequest
-from ...module_utils._contracts.model import Pin, is_path
+from ...module_utils._contracts.model import Pin, is_path, need_of
+from ...module_utils._contracts.recipe import engine_name
 from ...module_utils._contracts.state import NodeState
 from .._memory.placing_flags import items
 from .._platforms.engine import Engine, choose_engine, describe
+from .._settings.assets import Asset
 from .._settings.reader import NodeSettings, ServerSettings
 from . import pins
-from .compiling import Compile, plan_compile
+from .compiling import Compile, no_apt, plan_compile
 from .rounds import Stock, Want
-
-_SHARED_ENGINES = ("source", "archive")
 
 
 def stock_of(settings: NodeSettings, state: NodeState, agent: str, wants: list[Want]) -> Stock:
     whole = [name for name, untouched in {**state["engines"], **state["models"]}.items() if untouched]
+    images = {x["archive"]: name for name, x in state["engine_facts"].items() if x["archive"] and name in whole}
     return {
         "data_dir": settings.data_dir,
         "agent": agent,
-        "holds": {name: name for name in whole} if settings.share else {},
+        "holds": {**{name: name for name in whole}, **images} if settings.share else {},
         "pins": pins_of(settings, state),
         "wants": wants,
         "missed": [],
@@ -34,7 +34,7 @@ def stock_of(settings: NodeSettings, state: NodeState, agent: str, wants: list[W
 
 def pins_of(settings: NodeSettings, state: NodeState) -> list[Pin]:
     """The pins that are also valid for other nodes."""
-    found = [pins.find(server, state) for server in settings.instances if not names_a_path(server)]
+    found = [pins.find(x, state) for server in settings.instances for x in server.assets if not x.names_a_path]
     return [pin for pin in found if pin]
 
 
@@ -50,12 +50,13 @@ def compiles_wanted(settings: NodeSettings, state: NodeState) -> list[Want]:
 
 
 def engine_order(engine: Engine, server: ServerSettings) -> EngineOrder:
-    return {
+    order: EngineOrder = {
         "instance": server.name,
         "recipe": engine.recipe,
         "environment": engine.environment,
         "docker_flags": engine.docker_flags,
     }
+    return {**order, "locked": server.locked_engine} if server.locked_engine else order
 
 
 def engine_want(engine: Engine, server: ServerSettings, settings: NodeSettings, state: NodeState) -> Want:
@@ -65,14 +66,14 @@ def engine_want(engine: Engine, server: ServerSettings, settings: NodeSettings, 
     missing = sorted(set(engine.compiler) - set(state["packages"].split()))
     jobs, pause, refusal = plan_compile(settings, state) if engine.recipe["kind"] == "source" else Compile(1, [], "")
     limits: Limits = {"jobs": jobs, "rate": settings.bandwidth_limit}
-    shared = settings.share and engine.recipe["kind"] in _SHARED_ENGINES
+    shared = settings.share and engine.recipe["kind"] != "existing"
     if missing and not state["hardware"]["apt"]:
         refusal = no_apt(missing)
     elif not settings.memory_check:
         refusal = ""
     request = SupplyRequest(data_dir=settings.data_dir, engines=[engine_order(engine, server)], limits=limits)
     return {
-        "kind": "engine",
+        "kind": "image" if engine.recipe["kind"] == "image" else "engine",
         "label": describe(engine.recipe),
         "request": {**request, "pause": pause} if pause else request,
         "needs": [engine.name] if shared else [],
@@ -89,7 +90,7 @@ def loader_of(engine: Engine, server: ServerSettings) -> Loader:
     return {"recipe": engine.recipe, "environment": engine.environment, "arguments": arguments}
 
 
-def model_want(pin: Pin, label: str, server: ServerSettings, settings: NodeSettings, state: NodeState) -> Want:
+def model_want(pin: Pin, asset: Asset, settings: NodeSettings, state: NodeState) -> Want:
     files, on_controller = pin["resolution"]["files"], pin["resolution"].get("on_controller")
     shared = [need for file, need in zip(files, needs_of(pin)) if on_controller or not is_path(file["location"])]
     needs = [need for need in shared if settings.verify or not state["models"].get(need)]
@@ -100,8 +101,8 @@ def model_want(pin: Pin, label: str, server: ServerSettings, settings: NodeSetti
     }
     want: Want = {
         "kind": "model",
-        "label": label,
-        "request": {**request, "models": [{"instance": server.name, "pin": pin}]},
+        "label": asset.label,
+        "request": {**request, "models": [{"asset": asset.key, "pin": pin}]},
         "needs": needs if settings.share else [],
         "rank": [len(needs)],  # one that needs the projector too brings it for all
         "packages": [],
@@ -117,8 +118,7 @@ def _verifying(repair: Want) -> Want:
 
 
 def needs_of(pin: Pin) -> list[str]:
-    """A file with no checksum yet is known by where it comes from."""
-    return [file["sha256"] or digest([pin["name"], file]) for file in pin["resolution"]["files"]]
+    return [need_of(pin, file) for file in pin["resolution"]["files"]]
 
 
 def learn_checksums(want: Want, known: dict[str, str]) -> None:
@@ -130,18 +130,7 @@ def learn_checksums(want: Want, known: dict[str, str]) -> None:
 
 def gained(want: Want, outcome: Outcome) -> dict[str, str]:
     """What a node can give once its job has succeeded."""
-    if want["kind"] == "engine" or not want["needs"]:
-        return {need: need for need in want["needs"]}
+    if want["kind"] != "model" or not want["needs"]:
+        return {need: engine_name(want["request"]["engines"][0]["recipe"]) for need in want["needs"]}
     checksums = outcome["checksums"]
     return dict(zip([*needs_of(want["request"]["models"][0]["pin"]), *checksums], checksums * 2))
-
-
-def no_apt(packages: list[str]) -> str:
-    return (
-        f"This node has no apt to install {', '.join(packages)} with. "
-        "Use llama_engine=archive or existing, or install Docker and set llama_runtime=docker."
-    )
-
-
-def names_a_path(server: ServerSettings) -> bool:
-    return any(isinstance(source, dict) and source["kind"] == "path" for source in (server.model, server.mmproj))

@@ -205,7 +205,14 @@ settings:
     roles: [model]
   llama_update_model:
     description: >-
-      Update O(llama_model) to its newest revision. Otherwise, nodes keep the revision that was first downloaded.
+      Update O(llama_model) and the side files to their newest revisions.
+      Otherwise, nodes keep the revision that was first downloaded.
+    type: bool
+    default: false
+    roles: [model]
+  llama_convert:
+    description: >-
+      Allow converting a model or a LoRA adapter from safetensors, with llama.cpp's converter on one of the nodes.
     type: bool
     default: false
     roles: [model]
@@ -367,7 +374,9 @@ settings:
     default: auto
     roles: [build, service]
   llama_args:
-    description: Any other flags of llama-server, as a mapping, a list, or one string as you would type it in a shell.
+    description: >-
+      Flags of llama-server, as a mapping, a list or one string. You can also paste a whole command, a C(docker run) or
+      a systemd unit. A flag that names a file accepts what O(llama_model) accepts.
     type: raw
     roles: [service]
   llama_env:
@@ -496,6 +505,25 @@ settings:
     type: bool
     default: false
     roles: [service]
+
+  llama_lock:
+    description: >-
+      The lock file on the controller. By default it is C(llamafleet.lock) beside the inventory, or in AWX the one in
+      the project. Runs obey it where it exists. V(none) ignores it.
+    type: str
+    roles: [prerequisites, model]
+  llama_update_lock:
+    description: >-
+      The entries that C(lock.yml) moves to what their origins have today: a list of their names, or V(all).
+      By default, it only adds the entries that are missing.
+    type: raw
+    roles: []
+  llama_bundle:
+    description: >-
+      A folder on the controller, which C(bundle.yml) fills with all that the lock file names.
+      Other runs then take engines, images and models from there, and contact no origin.
+    type: str
+    roles: [prerequisites, model]
 
   llama_gateway_host:
     description: The address on which the gateway listens. By default it listens on all IPv4 addresses.

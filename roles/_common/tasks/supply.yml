@@ -1,9 +1,9 @@
 ---
-# One round of getting an engine or a model (_common_kind) to the nodes that lack it. It is repeated until all have it.
+# One round of getting an engine, an image or a model (_common_kind) to the nodes that lack it. It is repeated until all have it.
 - name: Run one round of downloads, compiles and copies
   become: true
   vars:
-    _common_what: "{{ 'llama.cpp' if _common_kind == 'engine' else 'the model' }}"
+    _common_what: "{{ 'llama.cpp' if _common_kind == 'engine' else 'the ' ~ _common_kind }}"
     _common_getting: "{{ 'compiling or ' if _common_kind == 'engine' else '' }}downloading {{ _common_what }}"
     _common_job: "the {{ 'compile or ' if _common_kind == 'engine' else '' }}download of {{ _common_what }}"
   block:
@@ -13,13 +13,13 @@
         kind: "{{ _common_kind }}"
       register: _common_source
 
-    - name: Install the compiler, because llama.cpp could not be copied from another node
+    - name: Install the compiler or the converter on the node that needs it
       ansible.builtin.include_tasks: packages.yml
       vars:
         _common_packages: "{{ _common_source.packages }}"
       when: _common_source.packages | length > 0
 
-    - name: Copy from the controller the files that the node cannot download
+    - name: Copy from the controller the files of the bundle, or those that the node cannot download
       ansible.builtin.copy:
         src: "{{ item.src }}"
         dest: "{{ item.dest }}"

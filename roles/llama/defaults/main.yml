@@ -1,7 +1,8 @@
 ---
 # roles/_common/files/declaration.yml describes each setting. An empty value always means the default.
 # Some are written as templates, which lets the planner tell a default from the same value
-# set by you. Only yours wins over a profile, or over the version that a fleet already runs.
+# set by you. Only yours wins over a profile or over the version that a fleet already runs,
+# and only yours can contradict a pasted command.
 
 llama_hosts:
 
@@ -14,6 +15,7 @@ llama_model_sha256:
 llama_hf_endpoint:
 llama_hf_token:
 llama_update_model: false
+llama_convert: false
 
 # The engine
 llama_runtime: "{{ 'native' }}"
@@ -29,23 +31,23 @@ llama_engine_path:
 llama_image:
 
 # Access
-llama_host: 0.0.0.0
+llama_host: "{{ '0.0.0.0' }}"
 llama_port: "{{ 8080 }}"
 llama_api_key:
 llama_allow_anonymous: false
 llama_replace_keys: false
 llama_tls_cert:
 llama_tls_key:
-llama_web_ui: true
+llama_web_ui: "{{ true }}"
 llama_allow_tools: false
 
 # The server
 llama_ctx_size: "{{ 'auto' }}"
-llama_parallel: 1
+llama_parallel: "{{ 1 }}"
 llama_gpu_layers: "{{ 'auto' }}"
 llama_flash_attn: "{{ 'auto' }}"
-llama_threads: auto
-llama_unified_memory: auto
+llama_threads: "{{ 'auto' }}"
+llama_unified_memory: "{{ 'auto' }}"
 llama_args:
 llama_env:
 llama_start_timeout: 900
@@ -70,6 +72,11 @@ llama_remove_models: false
 llama_serial:
 llama_output_dir:
 llama_client_settings: false
+
+# The lock file and the bundle
+llama_lock:
+llama_update_lock:
+llama_bundle:
 
 # The gateway
 llama_gateway_host:

@@ -54,8 +54,13 @@ argument_specs:
           on the controller.
         type: str
       llama_update_model:
-        description: Update O(llama_model) to its newest revision. Otherwise, nodes keep the revision
-          that was first downloaded.
+        description: Update O(llama_model) and the side files to their newest revisions. Otherwise, nodes
+          keep the revision that was first downloaded.
+        type: bool
+        default: false
+      llama_convert:
+        description: Allow converting a model or a LoRA adapter from safetensors, with llama.cpp's converter
+          on one of the nodes.
         type: bool
         default: false
       llama_runtime:
@@ -198,8 +203,9 @@ argument_specs:
           - 'off'
         default: auto
       llama_args:
-        description: Any other flags of llama-server, as a mapping, a list, or one string as you would
-          type it in a shell.
+        description: Flags of llama-server, as a mapping, a list or one string. You can also paste a whole
+          command, a C(docker run) or a systemd unit. A flag that names a file accepts what O(llama_model)
+          accepts.
         type: raw
       llama_env:
         description: Environment variables for llama-server, as a mapping or as C(NAME=value) words. They
@@ -301,6 +307,18 @@ argument_specs:
           O(llama_output_dir).
         type: bool
         default: false
+      llama_lock:
+        description: The lock file on the controller. By default it is C(llamafleet.lock) beside the inventory,
+          or in AWX the one in the project. Runs obey it where it exists. V(none) ignores it.
+        type: str
+      llama_update_lock:
+        description: 'The entries that C(lock.yml) moves to what their origins have today: a list of their
+          names, or V(all). By default, it only adds the entries that are missing.'
+        type: raw
+      llama_bundle:
+        description: A folder on the controller, which C(bundle.yml) fills with all that the lock file
+          names. Other runs then take engines, images and models from there, and contact no origin.
+        type: str
       llama_gateway_host:
         description: The address on which the gateway listens. By default it listens on all IPv4 addresses.
         type: str

@@ -41,8 +41,13 @@ argument_specs:
           on the controller.
         type: str
       llama_update_model:
-        description: Update O(llama_model) to its newest revision. Otherwise, nodes keep the revision
-          that was first downloaded.
+        description: Update O(llama_model) and the side files to their newest revisions. Otherwise, nodes
+          keep the revision that was first downloaded.
+        type: bool
+        default: false
+      llama_convert:
+        description: Allow converting a model or a LoRA adapter from safetensors, with llama.cpp's converter
+          on one of the nodes.
         type: bool
         default: false
       llama_instances:
@@ -66,4 +71,12 @@ argument_specs:
       llama_bandwidth_limit:
         description: The highest rate at which a node downloads models and engines, such as V(10MB/s)
           or V(80Mbit/s). It also applies to copies from other nodes. By default, there is no limit.
+        type: str
+      llama_lock:
+        description: The lock file on the controller. By default it is C(llamafleet.lock) beside the inventory,
+          or in AWX the one in the project. Runs obey it where it exists. V(none) ignores it.
+        type: str
+      llama_bundle:
+        description: A folder on the controller, which C(bundle.yml) fills with all that the lock file
+          names. Other runs then take engines, images and models from there, and contact no origin.
         type: str

@@ -89,3 +89,11 @@ argument_specs:
         description: The folder on the node that stores engines, models and build caches.
         type: str
         default: /var/lib/llamafleet
+      llama_lock:
+        description: The lock file on the controller. By default it is C(llamafleet.lock) beside the inventory,
+          or in AWX the one in the project. Runs obey it where it exists. V(none) ignores it.
+        type: str
+      llama_bundle:
+        description: A folder on the controller, which C(bundle.yml) fills with all that the lock file
+          names. Other runs then take engines, images and models from there, and contact no origin.
+        type: str

@@ -94,3 +94,11 @@ argument_specs:
           This detects corruption that does not change a file's size or timestamps.
         type: bool
         default: false
+      llama_lock:
+        description: The lock file on the controller. By default it is C(llamafleet.lock) beside the inventory,
+          or in AWX the one in the project. Runs obey it where it exists. V(none) ignores it.
+        type: str
+      llama_bundle:
+        description: A folder on the controller, which C(bundle.yml) fills with all that the lock file
+          names. Other runs then take engines, images and models from there, and contact no origin.
+        type: str

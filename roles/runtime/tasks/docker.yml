@@ -20,6 +20,14 @@
         name: docker
         state: reloaded
 
+- name: Load the images of the bundle, sending each into the fleet once
+  ansible.builtin.include_role:
+    name: llamafleet.llamacpp._common
+    tasks_from: supply
+  vars:
+    _common_kind: image
+  when: "'bundled_images' in _llama_plan.work"
+
 - name: Pull the images
   ansible.builtin.include_tasks: images.yml
   when: "'images' in _llama_plan.work"

@@ -52,8 +52,13 @@ argument_specs:
           on the controller.
         type: str
       llama_update_model:
-        description: Update O(llama_model) to its newest revision. Otherwise, nodes keep the revision
-          that was first downloaded.
+        description: Update O(llama_model) and the side files to their newest revisions. Otherwise, nodes
+          keep the revision that was first downloaded.
+        type: bool
+        default: false
+      llama_convert:
+        description: Allow converting a model or a LoRA adapter from safetensors, with llama.cpp's converter
+          on one of the nodes.
         type: bool
         default: false
       llama_runtime:
@@ -196,8 +201,9 @@ argument_specs:
           - 'off'
         default: auto
       llama_args:
-        description: Any other flags of llama-server, as a mapping, a list, or one string as you would
-          type it in a shell.
+        description: Flags of llama-server, as a mapping, a list or one string. You can also paste a whole
+          command, a C(docker run) or a systemd unit. A flag that names a file accepts what O(llama_model)
+          accepts.
         type: raw
       llama_env:
         description: Environment variables for llama-server, as a mapping or as C(NAME=value) words. They
@@ -291,6 +297,14 @@ argument_specs:
           O(llama_output_dir).
         type: bool
         default: false
+      llama_lock:
+        description: The lock file on the controller. By default it is C(llamafleet.lock) beside the inventory,
+          or in AWX the one in the project. Runs obey it where it exists. V(none) ignores it.
+        type: str
+      llama_bundle:
+        description: A folder on the controller, which C(bundle.yml) fills with all that the lock file
+          names. Other runs then take engines, images and models from there, and contact no origin.
+        type: str
       llama_stop_ollama:
         description: Stop and disable Ollama, to free the GPU memory that it uses and its port, 11434.
         type: bool

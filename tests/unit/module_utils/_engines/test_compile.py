@@ -13,6 +13,7 @@ from unit.module_utils.model_fakes import dead_url
 RECIPE = {"backend": "cpu", "environment": {}, "pip_cmake": None, "setup_script": None, "cmake_options": {"A": "b c"}}
 CMAKE = """#!/bin/sh
 mkdir -p build/bin
+touch build/build.ninja
 printf '%s\\n' "$@" >> build/bin/arguments
 cp src/server.cpp build/bin/llama-server
 [ "$1" = --build ] || exit 0

@@ -8,7 +8,6 @@ from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base import f
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.errors import FleetError
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._models.provide import provide_models
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._models.resolve import resolve
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings import secrets
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._sharing import pins
 from unit.nodes import server
 
@@ -31,13 +30,13 @@ class Order:
     """A resolved model. Each `provide` is a run of the job, with the pin that the one before left."""
 
     def __init__(self, hub, model, **variables):
-        wanted = server({"llama_model": str(model), "llama_hf_endpoint": hub.url, **variables})
-        self.access = secrets.model_access(wanted, wanted.model)
+        (wanted,) = server({"llama_model": str(model), "llama_hf_endpoint": hub.url, **variables}).assets
+        self.access = wanted.access
         self.pin = pins.make(wanted, resolve(self.access, None))
         self.data = layout.DataDir(str(layout.STATE))
 
     def provide(self, verify=False):
-        models = [{"instance": "default", "pin": copy.deepcopy(self.pin)}]
+        models = [{"asset": "default", "pin": copy.deepcopy(self.pin)}]
         request = {"data_dir": str(self.data.path), "verify": verify, "models": models}
         outcome = provide_models(request, {"models": {"default": self.access}}, print)
         self.pin = files.load(layout.pin_file(self.pin["name"]))

@@ -189,7 +189,6 @@ def test_a_card_that_is_not_there_is_refused(variables, cause):
     [
         ({"llama_args": "--rpc worker.example:50052"}, "--rpc"),
         ({"llama_args": "-hfd org/draft-GGUF"}, "--hf-repo-draft"),
-        ({"llama_args": "-md /srv/gone.gguf"}, "/srv/gone.gguf, which cannot be read"),
         ({"llama_args": "--override-kv llama.attention.head_count_kv=int:2"}, "--override-kv"),
         ({"llama_args": "--split-mode row"}, "--split-mode"),
         ({"llama_args": "--ple /srv/extra.gguf"}, "--shard"),
@@ -216,7 +215,6 @@ def test_cards_of_different_sizes_are_certain_in_the_order_of_the_bus(header):
 
 def test_a_draft_model_counts_with_a_cache_of_its_own(header):
     found, state = resolution(header(LONG)), node()
-    state["instances"]["default"]["headers"] = {"/srv/draft.gguf": found["header"]}
     alone, both = (
         memory(plan({"llama_ctx_size": 4096, "llama_args": each}, state, found))["main"]
         for each in ("", "--spec-type draft-simple --model-draft /srv/draft.gguf")
@@ -227,18 +225,20 @@ def test_a_draft_model_counts_with_a_cache_of_its_own(header):
 def test_a_draft_model_that_does_not_fit_is_refused(header):
     large, draft = (header(LONG | {"feed_forward_length": each}) for each in (24576, 20480))
     state, size = node(main=2 * GIB), {"llama_ctx_size": 1024}
-    state["instances"]["default"]["headers"] = {"/srv/draft.gguf": draft}
+    sides = {"default/model-draft": resolution(draft)}
     assert plan(size, state, resolution(large)).problems == []
-    (problem,) = plan(size | {"llama_args": "-md /srv/draft.gguf"}, state, resolution(large)).problems
+    (problem,) = plan(size | {"llama_args": "-md /srv/draft.gguf"}, state, resolution(large), sides=sides).problems
     assert "2.1 GiB for weights, with the draft model" in problem
 
 
 @pytest.mark.parametrize("scale", [":0.5", " 0.5"])
 def test_adapters_count_as_weights(scale):
     state = node()
-    state["instances"]["default"]["headers"] = {f"/srv/{x}.gguf": HEADER | {"tensor_bytes": 50 * MIB} for x in "ab"}
+    sides = {f"default/{x}": resolution(HEADER | {"tensor_bytes": 50 * MIB}) for x in ("lora", "lora-scaled")}
     adapters = f"--lora /srv/a.gguf --lora-scaled /srv/b.gguf{scale}"
-    alone, adapted = (memory(plan({"llama_ctx_size": 4096, "llama_args": x}, state))["main"] for x in ("", adapters))
+    alone, adapted = (
+        memory(plan({"llama_ctx_size": 4096, "llama_args": x}, state, sides=sides))["main"] for x in ("", adapters)
+    )
     assert adapted - alone == 100 * MIB
 
 

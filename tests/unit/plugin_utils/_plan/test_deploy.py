@@ -128,7 +128,7 @@ def test_a_role_is_refused_for_a_mistake_in_its_own_settings(role, mistake, told
 
 
 def test_a_model_that_is_misspelt_gives_one_message():
-    planned = plan({"llama_model": "~/models/x.gguf"}, serving())
+    planned = plan({"llama_model": "models/x.gguf"}, serving())
     assert (len(planned.problems), planned.warnings) == (1, [])
 
 

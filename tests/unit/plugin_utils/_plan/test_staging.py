@@ -28,10 +28,3 @@ def test_a_running_docker_is_restarted_for_the_container_toolkit(board, found, r
 def test_a_toolkit_that_cannot_be_had_without_harm_is_refused(found, cause):
     (problem,) = with_docker("nvidia", **found).problems
     assert cause in problem
-
-
-def test_an_adapter_that_is_not_on_the_node_is_refused():
-    state = bare()
-    state["instances"]["default"]["missing_files"] = ["/srv/none.gguf"]
-    (problem,) = plan({"llama_args": "--lora /srv/none.gguf"}, state).problems
-    assert "/srv/none.gguf, which does not exist" in problem

@@ -75,7 +75,7 @@ def test_spellings(text, source):
     ("text", "message"),
     [
         (" ", "is empty"),
-        ("~/models/a.gguf", "relative path"),
+        ("$MODELS/a.gguf", "relative path"),
         ("a.gguf", "relative path"),
         ("a.gguf.part1of2", "relative path"),
         ("models/a.gguf", "relative path"),
@@ -134,7 +134,7 @@ def test_parse_mmproj(text, model, projector):
 
 def test_a_mistake_in_the_projector_names_its_setting():
     with pytest.raises(FleetError, match=r"^llama_mmproj is a relative path"):
-        parse_mmproj("~/p.gguf", hub(), ENDPOINT)
+        parse_mmproj("models/p.gguf", hub(), ENDPOINT)
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,7 @@
 import pytest
 
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings.server_flags import (
-    MAX_LENGTH,
-    parse,
-    problems,
-)
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings import pasted
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings.server_flags import MAX_LENGTH, problems
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings.values import BadValueError
 
 DANGEROUS_SWITCHES = [
@@ -20,6 +17,10 @@ DANGEROUS_VARIABLES = [
     "UI_MCP_PROXY", "WEBUI_MCP_PROXY", "UI_MCP_PROXY_ALLOW_PRIVATE_URLS", "MEDIA_ALLOW_PRIVATE_URLS",
     "ALLOW_UNAUTHENTICATED_TOOLS", "SLOT_SAVE_PATH", "STATIC_PATH",
 ]  # fmt: skip
+
+
+def parse(args):
+    return pasted.read(args).flags
 
 
 def objections(args, allow_tools=False):
@@ -167,7 +168,7 @@ def test_what_the_plan_reads_cannot_hide_in_the_environment(name):
 
 @pytest.mark.parametrize("value", ["/home/nvidia/a.gguf", "~/a.gguf", ["/srv/a.gguf", "/tmp/b.gguf"]])
 def test_a_file_that_the_sandbox_hides_is_refused(value):
-    (problem,) = objections({"lora": value})
+    (problem,) = objections({"shard": value})
     assert "sandbox hides" in problem
 
 

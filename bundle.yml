@@ -1,0 +1,3 @@
+---
+- name: Fill the bundle
+  ansible.builtin.import_playbook: playbooks/bundle.yml

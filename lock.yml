@@ -1,0 +1,3 @@
+---
+- name: Write the lock file
+  ansible.builtin.import_playbook: playbooks/lock.yml

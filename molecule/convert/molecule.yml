@@ -1,0 +1,4 @@
+---
+# Real safetensors become GGUF files on the roomiest node.
+scenario:
+  test_sequence: [destroy, create, verify, destroy]

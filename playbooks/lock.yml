@@ -1,0 +1,25 @@
+---
+- name: Find the nodes
+  ansible.builtin.import_playbook: _find_nodes.yml
+
+- name: Write the lock file
+  hosts: "{{ query('llamafleet.llamacpp._nodes') or '!all' }}"
+  gather_facts: false
+  vars:
+    _llama_playbook: lock
+  tasks:
+    # For a node that cannot be read, its settings are enough.
+    - name: Read the host
+      llamafleet.llamacpp._read:
+      become: true
+      register: _llama_read
+      ignore_errors: true
+      ignore_unreachable: true
+
+    - name: Lock the engines, images, models and side files
+      llamafleet.llamacpp._lock:
+      become: true
+
+    - name: Report the entries
+      llamafleet.llamacpp._lock_report:
+      run_once: true  # noqa: run-once[task]

@@ -1,0 +1,117 @@
+"""Add a host's engines, images, models and side files to its lock file, and move the entries that are asked for."""
+
+from __future__ import annotations
+
+import contextlib
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Callable
+
+from ..module_utils._base import files
+from ..module_utils._base.errors import FleetError
+from ..module_utils._contracts.lock import Lock, LockedFiles
+from ..module_utils._contracts.model import checksums_of
+from ..module_utils._contracts.recipe import engine_name
+from ..module_utils._transfer.registry import Registry
+from ..plugin_utils._ansible import hand_in, scratch
+from ..plugin_utils._ansible.action import Result
+from ..plugin_utils._ansible.locking_action import FINDINGS, EngineWish, Findings, LockingAction
+from ..plugin_utils._plan.result import Node
+from ..plugin_utils._settings.assets import Asset
+from ..plugin_utils._settings.reader import Values
+from ..plugin_utils._sharing import lock, lock_file, pins
+
+_DRAFTS = scratch.Topic[tuple[Lock, set[str]]]("lock")  # by path, with the names that this run has settled
+
+
+class ActionModule(LockingAction):
+    _supports_check_mode = True
+    _VALID_ARGS: frozenset[str] = frozenset()
+
+    def perform(self, arguments: Values) -> Result:
+        FINDINGS[self.host] = Findings()
+        self._settings, node = self.host_settings()
+        places = self.places(self._settings.lock)
+        path = places.lock_path()
+        if path is None:
+            raise FleetError("llama_lock is none, so there is no lock file to write.")
+        with scratch.locked("lock", str(path)), FINDINGS.changing(self.host) as self._findings:
+            if str(path) not in _DRAFTS:
+                _DRAFTS[str(path)] = (places.lock() if path.exists() else None) or lock_file.empty(), set()
+            with _DRAFTS.changing(str(path)) as (draft, self._settled):
+                before = lock_file.dump(draft)
+                for wish in self.engine_wishes(self._settings, node, draft):
+                    self._settle(wish.section, wish.name, False, self._origin, wish, places.base)
+                for asset in (asset for server in self._settings.instances for asset in server.assets):
+                    self._settle(
+                        lock.section_of(asset, draft), lock.name_of(asset), asset.update, self._files, asset, node
+                    )
+                after = lock_file.dump(draft)
+                if after != before and not self._task.check_mode:
+                    _write(path, after)
+        diff = {"before_header": str(path), "after_header": str(path), "before": before, "after": after}
+        return {"changed": after != before, **({"diff": diff} if self._task.diff else {})}
+
+    def _settle(
+        self, section: dict[str, Any], name: str, update: bool, find: Callable[..., Any], *about: object
+    ) -> None:
+        """The first host that has an entry decides it. A later one may only add the result of a conversion."""
+        moves = name not in self._settled and (update or not {"all", name}.isdisjoint(self._settings.update_lock))
+        old = section.get(name)
+        try:
+            section[name] = find(*about, old, moves)
+        except FleetError as error:
+            self._findings.failures[name] = str(error)
+            return
+        self._settled.add(name)
+        self._findings.done[name] = (
+            "kept" if old == section[name] else "added" if not old else "moved" if moves else "completed"
+        )
+
+    def _origin(self, wish: EngineWish, base: Path, old: str | None, moves: bool) -> str:
+        server = wish.server
+        if old and not moves:
+            return old
+        if wish.recipe and not moves:  # what the fleet runs, so that locking changes nothing
+            name = engine_name(wish.recipe)
+            held = [
+                x.state["engine_facts"][name]["origin"]
+                for x in self.fleet().values()
+                if name in x.state["engine_facts"]
+            ]
+            if known := [each for each in held if each]:
+                return max(known, key=known.count)
+        if server.runtime == "docker":
+            return wish.name.partition("@")[2] or Registry(wish.name).digest()
+        if server.engine == "archive":
+            return f"sha256:{server.archive_sha256}"
+        return hand_in.source(server.source_url, server.version, base, self.say).origin
+
+    def _files(self, asset: Asset, node: Node | None, old: LockedFiles | None, moves: bool) -> LockedFiles:
+        asset = replace(asset, update=moves, locked=None if moves else old)
+        common = pins.find(asset, None, self.fleet_pins())
+        pin = common or (pins.find(asset, node.state) if node else None)
+        found = pin["resolution"] if pin and all(checksums_of(pin)) else None
+        if old and not moves:
+            is_incomplete = "converted_from" in old and "converter" not in old
+            return (
+                {**lock.entry_of(found), **old, "files": lock.entry_of(found)["files"]}
+                if found and is_incomplete
+                else old
+            )
+        entry = lock.entry_of(found or self.look_up(asset, asset.access, True, self._settings.lock))
+        with contextlib.suppress(KeyError):  # the same safetensors keep the result that they had
+            if (
+                old
+                and old["converted_from"].items() <= entry["converted_from"].items()
+                and old.get("revision") == entry.get("revision")
+            ):
+                return old
+        return entry
+
+
+def _write(path: Path, text: str) -> None:
+    try:
+        files.write(path, text)
+    except OSError as error:
+        raise FleetError(f"Cannot write {path} ({error.strerror}). Set llama_lock to another file.") from None

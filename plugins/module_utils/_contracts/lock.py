@@ -1,0 +1,40 @@
+"""What the lock file and a bundle's index hold."""
+
+from __future__ import annotations
+
+from typing import TypedDict
+
+from .model import Resolution
+
+LOCK_FILE = "llamafleet.lock"
+
+
+class LockedFiles(TypedDict, total=False):
+    """A model with its projector, or a side file."""
+
+    revision: str  # the Hub's commit
+    projector_revision: str  # if that is another
+    files: dict[str, str]  # name -> checksum. That of a conversion is missing until the fleet has made it
+    converted_from: dict[str, str]  # likewise
+    converter: str  # llama.cpp's commit
+
+
+class Lock(TypedDict):
+    engines: dict[str, str]  # a commit, or sha256: and the checksum of an archive
+    images: dict[str, str]  # a digest
+    models: dict[str, LockedFiles]
+    side_files: dict[str, LockedFiles]
+
+
+class BundledEngine(TypedDict):
+    origin: str  # as in the lock
+    file: str
+
+
+class BundleIndex(TypedDict):
+    """A bundle's files are named by their checksums."""
+
+    models: dict[str, Resolution]  # side files too, by their names in the lock
+    sources: dict[str, str]  # what the lock has for an engine -> its source or its archive
+    engines: dict[str, BundledEngine]  # those that the fleet has compiled, by name
+    images: dict[str, str]  # digest and architecture -> an archive for `docker load`

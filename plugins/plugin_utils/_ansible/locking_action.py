@@ -1,0 +1,78 @@
+"""What lock.yml and bundle.yml share: they go through each host's engines and files, even if it cannot be reached."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from ...module_utils._base.errors import FleetError
+from ...module_utils._contracts.lock import Lock
+from ...module_utils._contracts.recipe import Recipe
+from .._fleet.locked_engines import with_locked_engines
+from .._fleet.versions import with_versions
+from .._plan.result import Node
+from .._platforms.engine import choose_engine
+from .._settings.reader import NodeSettings, ServerSettings
+from .._settings.scope import scope_of
+from .._sharing.lock import engine_entry
+from . import scratch
+from .look_up_action import LookUpAction
+from .run import NODES, PROGRESS
+from .variables import plain
+
+_SCOPE = scope_of(["build", "model", "runtime"])
+
+
+@dataclass
+class Findings:
+    """What became of one host's entries."""
+
+    done: dict[str, str] = field(default_factory=dict)  # name -> what happened to it
+    failures: dict[str, str] = field(default_factory=dict)
+
+
+FINDINGS = scratch.Topic[Findings]("findings")
+
+
+class EngineWish(NamedTuple):
+    server: ServerSettings
+    recipe: Recipe | None  # unless the host could not be read
+    section: dict[str, str]
+    name: str
+
+
+class LockingAction(LookUpAction):
+    def host_settings(self) -> tuple[NodeSettings, Node | None]:
+        if self.host in NODES:
+            node = self.fleet()[self.host]
+            settings, mistakes = node.settings, node.mistakes
+        else:
+            node, (settings, reader) = None, self.read_settings()
+            mistakes = reader.mistakes
+        if wrong := [
+            each.message for each in mistakes if _SCOPE.requires(each.setting) or each.setting == "llama_args"
+        ]:
+            raise FleetError("\n".join(dict.fromkeys(wrong)))
+        if node is None and not settings.is_external:
+            why = PROGRESS[self.host].message.strip().partition("\n")[0] if self.host in PROGRESS else ""
+            self._display.warning(
+                f"{self.host} could not be read, so only its settings count, and not what it runs. {why}"
+            )
+        return settings, node
+
+    def fleet(self) -> dict[str, Node]:
+        hosts = plain(self.variables["ansible_play_hosts_all"])
+        return scratch.once([self._task._uuid, "fleet"], lambda: with_locked_engines(with_versions(NODES.of(hosts))))
+
+    def engine_wishes(self, settings: NodeSettings, node: Node | None, lock: Lock) -> Iterator[EngineWish]:
+        for server in settings.instances:
+            if server.runtime == "external" or (server.runtime, server.engine) == ("native", "existing"):
+                continue
+            recipe = choose_engine(replace(server, renames_engine=False), node.state).recipe if node else None
+            if entry := engine_entry(server, recipe, lock):
+                if not entry[1]:
+                    raise FleetError(
+                        "The default image depends on the node's hardware. Set llama_image, or reach the node."
+                    )
+                yield EngineWish(server, recipe, *entry)

@@ -1,0 +1,52 @@
+"""A model or a side file, as the settings ask for it. Each is looked up, pinned, fetched and shared on its own."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ...module_utils._contracts.lock import LockedFiles
+from ...module_utils._contracts.model import SIDE_FLAGS, ModelAccess, describe
+from .side_files import SideFile
+
+
+@dataclass(frozen=True)
+class Asset:
+    instance: str
+    role: str  # model, or a side file's folder in the release
+    access: ModelAccess
+    sha256: str = ""
+    update: bool = False
+    locked: LockedFiles | None = None
+
+    @property
+    def key(self) -> str:
+        return self.instance if self.role == "model" else f"{self.instance}/{self.role}"
+
+    @property
+    def label(self) -> str:
+        return describe(self.access["model"])
+
+    @property
+    def names_a_path(self) -> bool:
+        sources = (self.access["model"], self.access["mmproj"])
+        return any(isinstance(source, dict) and source["kind"] == "path" for source in sources)
+
+
+def assets_of(instance: str, settings: Mapping[str, Any], side_files: list[SideFile]) -> list[Asset]:
+    """The model comes first."""
+    if not settings["model"]:
+        return []
+    access = ModelAccess(
+        model=settings["model"],
+        mmproj=settings["mmproj"],
+        endpoint=settings["hf_endpoint"],
+        token=settings["hf_token"] or None,
+        convert=settings["convert"],
+    )
+    assets = [Asset(instance, "model", access, settings["model_sha256"], settings["update_model"])]
+    for role, flag, source in side_files:
+        own: ModelAccess = {**access, "model": source, "mmproj": None, "role": SIDE_FLAGS[flag], "flag": flag}
+        assets.append(Asset(instance, role, own, update=settings["update_model"]))
+    return assets

@@ -1,0 +1,258 @@
+import shlex
+import time
+
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.model import describe
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._reports.pasted import inventory_lines
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings import pasted
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings.role_data import PROFILES
+from unit import nodes
+from unit.recipes import RESOLUTIONS
+from unit.states import bare, idle, plan
+
+KEY = "sk-hunter2-0123456789"
+BASICS = f"-m /srv/a.gguf --api-key {KEY}"
+
+
+def read(command, **others):
+    settings, reader = nodes.read({"llama_args": command, **{f"llama_{x}": value for x, value in others.items()}})
+    return settings.instances[0], reader
+
+
+def server(command, **others):
+    found, reader = read(command, **others)
+    assert (reader.mistakes, reader.warnings) == ([], [])
+    return found
+
+
+def mistake(command, **others):
+    (only,) = nodes.messages(read(command, **others)[1])
+    assert KEY not in only
+    return only
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        f"{BASICS} --temp 0.2",
+        f"llama-server {BASICS} --temp 0.2",
+        f"$ sudo -E nohup ./build/bin/llama-server \\\n  {BASICS} \\ \r\n  --temp=0.2 > /tmp/llama.log 2>&1 &",
+        f"~/llama.cpp/build/bin/llama-server \\ {BASICS}\\ --temp 0.2  # YAML has folded the lines",
+        f"{BASICS} \\ --temp 0.2 >/tmp/llama.log 2>&1 &",
+        f"{BASICS} --temp 0.2 # a comment, isn't it",
+        f"# Start it\nllama-server\n  {BASICS}\n  --temp 0.2\n",
+        f"```bash\nllama serve {BASICS} --temp \u201c0.2\u201d\n```",
+        f"cd /srv && llama-server -m a.gguf --api-key {KEY} --temp 0.2",
+        f'DIR=/srv\nexport LLAMA_API_KEY={KEY}\nllama-server -m "${{DIR}}/a.gguf" --temp ${{T:-0.2}}',
+        f"LLAMA_ARG_MODEL=/srv/b.gguf LD_LIBRARY_PATH=/x:$LD_LIBRARY_PATH llama-server {BASICS} --temp 0.2",
+        f"ExecStart=/usr/local/bin/llama-server {BASICS} --temp 0.2",
+        f'[Service]\nWorkingDirectory=/srv\nEnvironment="K={KEY}"\nExecStart=-/opt/llama-server \\\n'
+        "# the model\n -m a.gguf --api-key ${K} --temp 0.2\nRestart=always\n[Install]\nWantedBy=multi-user.target",
+        ["llama-server", "-m", "/srv/a.gguf", "--api-key", KEY, "--temp", 0.2],
+        {"m": "/srv/a.gguf", "api_key": KEY, "temp": 0.2},
+    ],
+)
+def test_every_form_gives_the_same_server(command):
+    assert server(command) == server("--temp 0.2", model="/srv/a.gguf", api_key=KEY)
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ("-c 4096 -np 2", {"ctx_size": 2048, "parallel": 2}),
+        ("-c 4096 -np 2 -kvu", {"ctx_size": 4096, "parallel": 2}),
+        ("-c 4096 -np -1", {"ctx_size": 4096, "parallel": 1}),
+        ("-c 0 -np 4", {"ctx_size": "max"}),
+        ("-ngl 99 -fa -t -1", {"gpu_layers": "all", "flash_attn": "on", "threads": "auto"}),
+        ("--n-gpu-layers 10 -fa off -t 3", {"gpu_layers": 10, "flash_attn": "off", "threads": 3}),
+        ("--flash-attn auto --no-webui --no-mmproj", {"flash_attn": "auto", "web_ui": False, "mmproj": None}),
+        ("-a one,two --host localhost --port 9000", {"alias": "one", "other_names": ["two"], "host": "127.0.0.1"}),
+        ("--api-key -b,c", {"api_key": [KEY, "-b", "c"]}),
+        ("-hft hf_abc", {"hf_token": "hf_abc"}),
+    ],
+)
+def test_a_flag_means_what_it_means_to_llama_cpp(flags, expected):
+    found = server(f"llama-server {BASICS} {flags}")
+    assert ({name: getattr(found, name) for name in expected}, found.args) == (expected, {})
+
+
+def test_the_slots_of_a_setting_divide_the_context_too():
+    assert server(f"{BASICS} -c 8192", parallel=4).ctx_size == 2048
+
+
+@pytest.mark.parametrize(
+    ("flags", "model"),
+    [
+        ("-hf org/x-GGUF:q4_k_m", "org/x-GGUF:Q4_K_M"),
+        ("--hf-repo org/x --hf-file sub/x.gguf -m cache.gguf", "org/x/sub/x.gguf"),
+        ("-mu https://files.example/x.gguf -m x.gguf", "https://files.example/x.gguf"),
+        ("-m ~/models/x.gguf", "~/models/x.gguf"),
+        ('-m "$HOME/my models/x.gguf"', "~/my models/x.gguf"),
+        ("-m models/7b/x.gguf", "./models/7b/x.gguf"),
+    ],
+)
+@pytest.mark.parametrize("program", ["", "llama-server "])
+def test_the_model(program, flags, model):
+    assert describe(server(program + flags, api_key=KEY).model) == model
+
+
+def test_a_units_user_owns_its_home():
+    found = server("User=llm\nExecStart=llama-server -m %h/x.gguf -r <|end|>", api_key=KEY)
+    assert (describe(found.model), found.args) == ("~llm/x.gguf", {"-r": "<|end|>"})
+
+
+@pytest.mark.parametrize("start", ["", "sudo ", "ExecStart=/usr/bin/"])
+def test_docker_run(start):
+    found = server(
+        f"{start}docker run -d --rm --gpus '\"device=1\"' --name=llm -p 127.0.0.1:9000:8000 -v $HOME/models:/models:ro "
+        f"--mount type=bind,source=/srv/t,target=/t -e LLAMA_API_KEY={KEY} -eGGML_X=1 registry.example/llama.cpp:full "
+        "--server -m /models/sub/x.gguf --chat-template-file /t/a.jinja --host 0.0.0.0 --port 8000"
+    )
+    assert (found.runtime, found.image) == ("docker", "registry.example/llama.cpp:full")
+    assert (found.host, found.port, found.api_key) == ("127.0.0.1", 9000, [KEY])
+    assert found.env == {"CUDA_VISIBLE_DEVICES": "1", "GGML_X": "1"}
+    assert [asset.label for asset in found.assets] == ["~/models/sub/x.gguf", "/srv/t/a.jinja"]
+
+
+@pytest.mark.parametrize(
+    ("command", "named"),
+    [
+        (f"llama-server {BASICS} | tee log", "a pipe (|)"),
+        (f"llama-server {BASICS}|tee log", "a pipe (|)"),
+        (f"llama-server {BASICS} -t $(nproc)", "$(...)"),
+        (f'llama-server {BASICS} --chat-template "$(cat t)"', "$(...)"),
+        (f"llama-server {BASICS} -t `nproc`", "`...`"),
+        (f"llama-server {BASICS} --port $PORT", "$PORT"),
+        (f"llama-server {BASICS}; rm -r x", "a second command"),
+        (f"llama-cli {BASICS}", "runs llama-cli"),
+        (f"llama-server {BASICS} --port", "--port without a value"),
+        (f"llama-server {BASICS} -c 512 --ctx-size 1024", "both -c and --ctx-size"),
+        (f"llama-server {BASICS} --port 80", "--port, which as llama_port is '80'"),
+        (f"llama-server {BASICS} -a 'open", "no closing quotation"),
+        (f"docker run image {BASICS}", "/srv/a.gguf, which no -v mounts"),
+        (f"docker run -v models:/srv image {BASICS}", "Docker volume models"),
+        (f"docker run -v /a:/srv -p 80:80 image {BASICS}", "listens on 8080"),
+        (f"docker run --env-file .env image {BASICS}", "--env-file"),
+    ],
+)
+def test_what_cannot_be_meant_gets_one_message_that_names_it(command, named):
+    assert named in mistake(command)
+
+
+@pytest.mark.parametrize(
+    ("flags", "named"), [("| tee log", "a pipe"), ("-t $(nproc)", "$(...)"), ("-t $N_CPU", "$N_CPU")]
+)
+def test_flags_alone_reach_no_shell_either(flags, named):
+    assert named in mistake(f"--temp 1 {flags}", model="a/b", api_key=KEY)
+
+
+@pytest.mark.parametrize(
+    ("flags", "setting", "names"),
+    [
+        ("-c 4096 -np 2", {"ctx_size": "4k"}, ["-c, which means 2048", "llama_ctx_size is 4096"]),
+        ("-np 2", {"parallel": 1}, ["-np", "llama_parallel is 1"]),
+        ("", {"model": "a/b"}, ["-m", "llama_model is a/b"]),
+        ("", {"api_key": "another-hunter2"}, ["--api-key", "llama_api_key"]),
+    ],
+)
+def test_a_contradiction_names_both(flags, setting, names):
+    told = mistake(f"llama-server {BASICS} {flags}", **setting)
+    assert all(name in told for name in names)
+    assert "hunter2" not in told
+
+
+def test_agreement_is_no_contradiction():
+    found = server(f"{BASICS} -c 4096 -ngl 99", ctx_size="4k", gpu_layers=99, api_key={"old": KEY, "new": "other"})
+    assert found.api_key == [KEY, "other"]
+
+
+def test_an_instance_overrides_the_nodes_command_and_a_command_the_nodes_settings():
+    instances = {"a": {"ctx_size": 512}, "b": {"args": "llama-server -hf org/b -c 4096 --port 8081"}}
+    settings, reader = nodes.read({"llama_args": f"{BASICS} -c 2048 -np 2 --temp 1", "llama_instances": instances})
+    assert reader.mistakes == []
+    assert [(describe(x.model), x.ctx_size, x.port, x.args) for x in settings.instances] == [
+        ("/srv/a.gguf", 512, 8080, {"--temp": "1"}),
+        ("org/b", 2048, 8081, {"--temp": "1"}),
+    ]
+
+
+def test_what_was_understood_can_be_kept_and_shows_no_secret():
+    command = (
+        f"HF_TOKEN=hf_hunter2 PASSWORD=hunter2 GGML_X=1 llama-server {BASICS} -c 4096 -np 2 -fa -a 1.5 "
+        """--lora https://me:hunter2@files.example/a.gguf --chat-template-kwargs '{"a": "b c"}' &"""
+    )
+    found, reader = read(command)
+    for is_yaml in (True, False):
+        assert "hunter2" not in inventory_lines(reader.understood[0], is_yaml)
+    assert "llama_ctx_size=2048\n" in inventory_lines(reader.understood[0], False)
+    lines = inventory_lines(reader.understood[0], True).partition("\n")[2]
+    for secret, value in {"llama_api_key": KEY, "llama_hf_token": "hf_hunter2", "password": "hunter2"}.items():
+        lines = lines.replace(f"{{{{ vault_{secret} }}}}", value)
+    assert "the &" in lines
+    assert nodes.read(yaml.safe_load(lines.replace("https://", "https://me:hunter2@")))[0].instances == [found]
+
+
+@given(
+    st.text(st.characters(exclude_characters="\0", codec="utf-8")).filter(
+        lambda x: not x.startswith(("-", "\u2013", "\u2014"))
+    )
+)
+def test_quoted_text_stays_text(text):
+    assert pasted.read(f"llama-server -a 'x' --grammar {shlex.quote(text)} --jinja").flags["--grammar"] == text
+
+
+@pytest.mark.parametrize("text", ["<|im_end|>", "(1|2)=CPU", "a;b", "###", "a&b", "5$", "`x`", ">"])
+def test_unquoted_text_among_flags_keeps_its_meaning(text):
+    assert pasted.read(f"-r {text} --temp 1").flags == {"-r": text, "--temp": "1"}
+
+
+@pytest.mark.parametrize("piece", ["\\ ", " ", '"', "> ", "${", "\n", "a=1 ", "\\"])
+@pytest.mark.parametrize("start", ["llama-server -r ", "-r ", "ExecStart=llama-server -r "])
+def test_the_longest_text_is_read_in_linear_time(start, piece):
+    def cost(count):
+        before = time.process_time()
+        read(start + piece * (count // len(piece)) + "x")
+        return time.process_time() - before
+
+    assert cost(100_000) < 30 * max(cost(10_000), 0.01)
+
+
+COMMANDS = {
+    "qwen-coder-3b": """~/llama.cpp/build/bin/llama-server \\
+        -hf Qwen/Qwen2.5-Coder-3B-Instruct-GGUF -hff qwen2.5-coder-3b-instruct-q4_k_m.gguf \\
+        --host 0.0.0.0 --port 8080 -c 16384 -b 128 -ub 128 -ngl 99 --flash-attn auto""",
+    "deepseek-coder-6.7b": """ExecStart=/home/nvidia/llama.cpp/build/bin/llama-server \\
+        -hf TheBloke/deepseek-coder-6.7B-instruct-GGUF:Q4_K_M --ctx-size 4096 --batch-size 128 --ubatch-size 128 \\
+        --override-kv tokenizer.ggml.pre=str:deepseek-coder""",
+    "gemma4-e2b-128k": """sudo docker run -it --rm --runtime=nvidia --network host \\
+        -e GGML_CUDA_ENABLE_UNIFIED_MEMORY=1 IMAGE llama-server \\
+        --hf-repo unsloth/gemma-4-E2B-it-GGUF --hf-file gemma-4-E2B-it-Q3_K_M.gguf --no-mmproj \\
+        --port 11434 -c 131072 -ngl 999 -fa on --fit off""",
+    "qwen3.6-35b-mtp": """./bin/llama-server -hf unsloth/Qwen3.6-35B-A3B-MTP-GGUF:UD-Q4_K_XL --host 0.0.0.0 \\
+        --port 30000 -c 0 --spec-type draft-mtp --spec-draft-n-max 3""",
+    "lfm2-vl-1.6b": """GGML_CUDA_ENABLE_UNIFIED_MEMORY=1 llama-server \\
+        -hf LiquidAI/LFM2-VL-1.6B-GGUF --hf-file LFM2-VL-1.6B-Q4_0.gguf \\
+        --mmproj-url https://huggingface.co/LiquidAI/LFM2-VL-1.6B-GGUF/resolve/main/mmproj-LFM2-VL-1.6B-Q8_0.gguf \\
+        -c 4096 --n-gpu-layers 99""",
+    "llama2-7b-chat": "llama-server -hf TheBloke/Llama-2-7B-Chat-GGUF -hff llama-2-7b-chat.Q4_K_M.gguf --port 8080",
+}
+
+
+@pytest.mark.parametrize("profile", PROFILES)
+def test_each_recipe_plans_the_same_server_as_its_settings(profile):
+    def planned(variables):
+        state = idle(bare("spark" if "35b" in profile else "orin-nano-jp6"))
+        result = plan({"llama_model": "", **variables}, state, RESOLUTIONS[profile])
+        assert result.problems == []
+        (order,) = result.work["releases"]
+        return order["spec"], order["pin"]["name"]
+
+    wanted = planned({"llama_profile": profile})
+    command = COMMANDS[profile].replace("IMAGE", wanted[0]["engine"].get("image", ""))
+    if template := PROFILES[profile].get("llama_args", {}).get("chat-template"):
+        command += f" --chat-template {shlex.quote(template)}"
+    assert planned({"llama_args": command}) == wanted
