@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-ALL = ["planner", "no_change", "first_run", "compiles", "download", "tokens", "gateway"]
+ALL = ["planner", "no_change", "first_run", "compiles", "download", "conversion", "bundle", "tokens", "gateway"]
 ON_REQUEST = ["cold_compile", "mitogen"]
 
 

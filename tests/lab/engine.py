@@ -15,7 +15,7 @@ FOLDER = "llama-engine"
 OLD_ENGINE = CACHE / "old-engine"
 VULKAN_HEADERS = CACHE / "vulkan-headers"
 OLD_PACKAGE = "llama.cpp=9222=cpu*"
-PROGRAMS = ("llama-server", "llama-quantize")  # what the build role makes
+PROGRAMS = ("llama-server", "llama-quantize", "ggml-rpc-server")  # what the build role makes
 CROSS_TOOLS = ("g++", "g++-aarch64-linux-gnu", "cmake", "ninja-build", "git")
 # Without optimisation, which would take longer than all that the tests ask of it.
 PLAIN_BUILD = """

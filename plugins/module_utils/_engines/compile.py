@@ -22,6 +22,10 @@ from .._transfer.download import require_space
 from .checkout import obtain
 
 QUANTIZE = "llama-quantize"
+# These cost seconds, and save a second compile if a model is ever converted or split. They are no part of a recipe, so
+# that an engine which was built without them keeps its name. RDMA would be linked wherever its library is found.
+_EXTRA_OPTIONS = {"GGML_RPC": "ON", "GGML_RPC_RDMA": "OFF"}
+_EXTRA_TARGETS = (QUANTIZE, "ggml-rpc-server", "rpc-server")
 WORKSPACE_SIZE = {"cpu": GIB // 2}  # source and objects; GPU kernels take more
 GPU_WORKSPACE_SIZE = 2 * GIB
 
@@ -80,16 +84,16 @@ def _build(recipe: SourceRecipe, target: str, jobs: int, workspace: Path, report
         # A sourced script would take cmake's arguments for its own.
         wrapper = 'command=("$@"); set --; . "$0" && exec "${command[@]}"'
         cmake = ["bash", "-c", wrapper, recipe["setup_script"], *cmake]
-    options = [f"-D{name}={value}" for name, value in recipe["cmake_options"].items()]
+    options = [f"-D{name}={value}" for name, value in {**_EXTRA_OPTIONS, **recipe["cmake_options"]}.items()]
     steps = {
         "configuring": [*cmake, "-S", "src", "-B", "build", "-G", "Ninja", *options],
         "compiling": [*cmake, "--build", "build", "--parallel", str(jobs), "--target", target],
     }
     for step, argv in steps.items():
         report(step)
-        # It costs seconds here, and saves a second compile if a model is ever converted.
-        if step == "compiling" and f"build {QUANTIZE}:".encode() in (workspace / "build/build.ninja").read_bytes():
-            argv.append(QUANTIZE)
+        if step == "compiling":
+            rules = (workspace / "build/build.ninja").read_bytes()
+            argv += [each for each in _EXTRA_TARGETS if f"build {each}:".encode() in rules]
         with log.open("a", buffering=1, encoding="utf-8") as record, subprocess.Popen(
             argv,
             cwd=workspace,
