@@ -22,9 +22,7 @@ def prompt_of(node):
 
 def test_pasted_commands_serve(site, pair):
     for node in pair:
-        node.sh(
-            f"install -d -o nvidia /home/nvidia/models; curl -sfo /home/nvidia/models/m.gguf {lab.FILES_URL}/tiny-F16.gguf"
-        )
+        node.sh(f"curl -sf --create-dirs -o /home/nvidia/models/m.gguf {lab.FILES_URL}/tiny-F16.gguf")
     (site.folder / "chat.jinja").write_text(TEMPLATE % "first")
     pair[1].write("/home/nvidia/models/chat.jinja", TEMPLATE % "first")
     site.set()
@@ -70,7 +68,8 @@ def test_files_from_the_hub_and_a_url_are_fetched_once_loaded_and_pruned(site, p
     (tmp_path / "only-z.gbnf").write_text('root ::= "z"+')
     lab.share(tmp_path / "only-z.gbnf")
     lab.control.publish("lab/adapter", tmp_path)
-    args = f"--lora-scaled lab/adapter/adapter.gguf:0.5 --control-vector vector.gguf --grammar-file {lab.FILES_URL}/only-z.gbnf"
+    args = "--lora-scaled lab/adapter/adapter.gguf:0.5 --control-vector vector.gguf"
+    args += f" --grammar-file {lab.FILES_URL}/only-z.gbnf"
     site.serve(args=f"{args} -md lab/tiny-GGUF:Q8_0 --spec-type draft-simple")
     site.run(BOTH).succeeded()
     assert len([x for x in lab.control.requests("*/tiny-Q8_0.gguf", "cdn") if not x.range]) == 1

@@ -50,7 +50,7 @@ def read(value: Any) -> Command:
     if isinstance(value, (dict, list)):
         return Command(server_flags.parse(value))
     text = values.text(value)
-    if re.search(r"^\s*ExecStart\s*=", text, re.MULTILINE) and not text.startswith("-"):
+    if re.search(r"^[ \t]*ExecStart\s*=", text, re.MULTILINE) and not text.startswith("-"):
         return _read_unit(text)
     command = Command()
     if not text.startswith("-"):
@@ -63,7 +63,7 @@ def read(value: Any) -> Command:
 
 def _read_unit(text: str) -> Command:
     command, start = Command(folder="/"), ""
-    lines = re.sub(r"\\[ \t\r]*\n", " ", re.sub(r"(?m)^\s*[#;].*\n", "", text)).replace("%h", "~").replace("%%", "%")
+    lines = re.sub(r"\\[ \t\r]*\n", " ", re.sub(r"(?m)^[ \t]*[#;].*\n", "", text)).replace("%h", "~").replace("%%", "%")
     for key, value in re.findall(r"(?m)^[ \t]*(\w+)[ \t]*=[ \t]*(.*(?:\n[ \t]*-.*)*)", lines):
         if key == "ExecStart":
             start = value.strip().lstrip("-@+!:")

@@ -18,7 +18,7 @@ _NO_SHELL = rf"""(?P<comment>(?<!\S)\#[ \t][^\n]*) | (?P<dropped>(?<!\S){_REDIRE
     | (?P<background>(?<!\S)&\s*\Z) | (?P<refused>(?<!\S)(?:(?:\|\|?|&&)(?=\s+[^\s-])|\$\())"""
 _WORDS = r"""| (?P<space>[ \t\r\n]|\\[ \t\r]*\n|(?<!\S)\\(?=\s)|\\(?=\s+-|\s*\Z))
     | '(?P<single>[^']*)' | "(?P<double>(?:[^"\\]|\\.)*)" | \\(?P<escaped>.) | (?P<open>['"])
-    | (?P<plain>\$\{\w+\}|\$\w+|[\w./=:,-]+|.)"""
+    | (?P<plain>\$\{\w+(?::-[\w./:,~-]*)?\}|\$\w+|[\w./=:,-]+|.)"""
 _TOKENS = {
     dialect: re.compile(operators + _WORDS, re.VERBOSE | re.DOTALL)
     for dialect, operators in {"shell": _SHELL, "unit": _NO_SHELL, "flags": _NO_SHELL}.items()

@@ -22,7 +22,7 @@ MIN_BANDWIDTH = 100_000  # below this, senders treat the receiver as stalled
 QUOTE_IT = """Put it in quotes, and on an INI file's host line in two pairs: "'like this'"."""
 RESERVED_KEY_NAMES = ("unnamed", "anonymous", "unknown")  # the gateway's own, in its metrics and log
 _ON_A_HOST_LINE = "On an INI file's host line, put single quotes around all of it."
-_COMMENT = re.compile(r"\s+(#|;\s*[A-Za-z]).*")
+_COMMENT = re.compile(r"(?<!\s)\s+(#|;\s*[A-Za-z]).*")
 _TRUE, _FALSE = ("true", "yes", "on", "y", "1"), ("false", "no", "off", "n", "0")
 
 

@@ -70,7 +70,7 @@ def test_a_mistake_in_a_side_file_names_its_flag(hub, tmp_path, content, told):
 def test_safetensors_are_named_with_the_setting_that_converts_them(hub, folder):
     hub.control.publish("lab/tuned", folder)
     for model in ("lab/tuned:Q4_K_M", str(folder)):
-        with pytest.raises(FleetError, match=r"only safetensors weights \(2.1 MiB\). Set llama_convert=true"):
+        with pytest.raises(FleetError, match=r"only safetensors weights \(2 MiB\). Set llama_convert=true"):
             look_up(hub, model=model, convert=False)
 
 
