@@ -7,11 +7,11 @@ from unit.states import HEADER, bare, flags, idle, node, plan, resolution, servi
 CONVERT = {"llama_convert": True, "llama_engine": "archive", "llama_archive_sha256": "a" * 64}
 
 
-def to_convert(checksum=None, header=HEADER):
+def to_convert(checksum=None, header=HEADER, memory=5 * GIB):
     found = resolution(header)
     found["files"][0].update(sha256=checksum, size=None)
     made = {"name": "tiny", "architecture": "LlamaForCausalLM", "quant": "Q4_K_M", "inputs": [], "base_config": ""}
-    return found | {"conversion": made | {"estimate": HEADER, "memory": 5 * GIB, "disk": 10 * GIB}}
+    return found | {"conversion": made | {"estimate": HEADER, "memory": memory, "disk": 10 * GIB}}
 
 
 def machine(gibibytes, **changes):
@@ -48,7 +48,7 @@ def test_where_no_node_can_all_are_refused(state, told):
 
 
 def test_the_true_header_restarts_nothing_and_counts_from_the_next_change():
-    state = serving(CONVERT, "orin-nano-jp6", to_convert("made"))
+    state = serving(CONVERT, "cpu", to_convert("made", memory=GIB))
     release = state["instances"]["default"]["release"]
     shorter = HEADER | {"metadata": HEADER["metadata"] | {"context_length": 4096}}
     release["pin"]["resolution"] = to_convert("made", shorter)
