@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..plugin_utils._ansible.action import FleetAction, Result
-from ..plugin_utils._settings.reader import Values
+from ..plugin_utils._settings.typed import Values
 
 
 class ActionModule(FleetAction):

@@ -12,7 +12,7 @@ from ..plugin_utils._ansible.output import save
 from ..plugin_utils._ansible.variables import plain
 from ..plugin_utils._reports.bench import FORMAT, Entry, entries_of, render
 from ..plugin_utils._reports.page import bench_page
-from ..plugin_utils._settings.reader import Values
+from ..plugin_utils._settings.typed import Values
 
 
 class ActionModule(FleetAction):

@@ -25,8 +25,8 @@ from ..plugin_utils._ansible.bundle_folder import Bundle
 from ..plugin_utils._ansible.locking_action import FINDINGS, EngineWish, Findings, LockingAction
 from ..plugin_utils._platforms.engine import choose_engine, describe
 from ..plugin_utils._settings.assets import Asset
-from ..plugin_utils._settings.reader import Values
 from ..plugin_utils._settings.secrets import engine_access
+from ..plugin_utils._settings.typed import Values
 from ..plugin_utils._sharing import bundle, lock, pins
 
 

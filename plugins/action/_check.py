@@ -6,8 +6,8 @@ from ..module_utils._contracts.jobs import ReleaseRequest
 from ..plugin_utils._ansible.action import FleetAction, Result
 from ..plugin_utils._ansible.run import NODE_PLANS, NODES, PROGRESS
 from ..plugin_utils._plan.deploy import checkable
-from ..plugin_utils._settings.reader import Values
 from ..plugin_utils._settings.secrets import for_job
+from ..plugin_utils._settings.typed import Values
 
 
 class ActionModule(FleetAction):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ..module_utils._base.errors import FleetError
 from ..plugin_utils._ansible.action import FleetAction, Result
 from ..plugin_utils._ansible.run import GATEWAY_PROGRESS, PROGRESS, failures
-from ..plugin_utils._settings.reader import Values
+from ..plugin_utils._settings.typed import Values
 
 
 class ActionModule(FleetAction):

@@ -12,7 +12,7 @@ from ..plugin_utils._fleet.rollout import gateway_failed
 from ..plugin_utils._gateway.plan import NO_ROUTES, GatewayWork, configured, work_for
 from ..plugin_utils._gateway.routes import described, proved_routes
 from ..plugin_utils._plan.outcome import outcome_of
-from ..plugin_utils._settings.reader import Values
+from ..plugin_utils._settings.typed import Values
 
 
 class ActionModule(FleetAction):

@@ -8,7 +8,7 @@ from ..module_utils._base.errors import FleetError
 from ..plugin_utils._ansible import inventory
 from ..plugin_utils._ansible.action import FleetAction, Result
 from ..plugin_utils._ansible.variables import plain
-from ..plugin_utils._settings.reader import Values
+from ..plugin_utils._settings.typed import Values
 
 
 class ActionModule(FleetAction):

@@ -15,7 +15,7 @@ from ..plugin_utils._ansible.run import NODE_PLANS, NODES, PROGRESS, ready_gatew
 from ..plugin_utils._plan.outcome import Progress, note_outcome, outcome_of
 from ..plugin_utils._plan.result import Diff, NodePlan
 from ..plugin_utils._reports.sense import sense_warning
-from ..plugin_utils._settings.reader import Values
+from ..plugin_utils._settings.typed import Values
 
 
 class ActionModule(JobAction):

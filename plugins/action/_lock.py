@@ -18,7 +18,7 @@ from ..plugin_utils._ansible.action import Result
 from ..plugin_utils._ansible.locking_action import FINDINGS, EngineWish, Findings, LockingAction
 from ..plugin_utils._plan.result import Node
 from ..plugin_utils._settings.assets import Asset
-from ..plugin_utils._settings.reader import Values
+from ..plugin_utils._settings.typed import Values
 from ..plugin_utils._sharing import lock, lock_file, pins
 
 _DRAFTS = scratch.Topic[tuple[Lock, set[str]]]("lock")  # by path, with the names that this run has settled

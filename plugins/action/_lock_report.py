@@ -7,7 +7,7 @@ from ..plugin_utils._ansible.action import FleetAction, Result
 from ..plugin_utils._ansible.locking_action import FINDINGS
 from ..plugin_utils._ansible.variables import plain
 from ..plugin_utils._reports.deploy import table
-from ..plugin_utils._settings.reader import Values
+from ..plugin_utils._settings.typed import Values
 
 
 class ActionModule(FleetAction):

@@ -10,7 +10,7 @@ from ..plugin_utils._ansible.look_up_action import LookUpAction
 from ..plugin_utils._ansible.run import NODES, PROGRESS
 from ..plugin_utils._plan.deploy import to_look_up
 from ..plugin_utils._plan.result import Lookup
-from ..plugin_utils._settings.reader import Values
+from ..plugin_utils._settings.typed import Values
 
 
 class ActionModule(LookUpAction):

@@ -28,8 +28,8 @@ from ..plugin_utils._fleet.plan import Fleet, gives_up_a_model_or_key, plan_flee
 from ..plugin_utils._plan.deploy import checkable
 from ..plugin_utils._plan.result import SHARES, NodePlan, Plan, Work
 from ..plugin_utils._reports.deploy import after_a_refusal
-from ..plugin_utils._settings.reader import Values
 from ..plugin_utils._settings.scope import with_needs
+from ..plugin_utils._settings.typed import Values
 
 _FOR_TASKS = ("packages", "account", "folders", "tuning", "units", "share_agent")
 

@@ -38,9 +38,10 @@ from ..plugin_utils._plan.endpoints import listed_endpoint
 from ..plugin_utils._plan.outcome import Progress
 from ..plugin_utils._plan.result import External, Node
 from ..plugin_utils._reports.pasted import inventory_lines
-from ..plugin_utils._settings.reader import GatewaySettings, Mistake, NodeSettings, Reader, ServerSettings, Values
+from ..plugin_utils._settings.reader import Reader
 from ..plugin_utils._settings.scope import ALL_ROLES, NODE_ROLES, scope_of, scope_of_tags
 from ..plugin_utils._settings.secrets import release_secrets
+from ..plugin_utils._settings.typed import GatewaySettings, Mistake, NodeSettings, ServerSettings, Values
 from ..plugin_utils._sharing.lock import with_locked_assets
 
 

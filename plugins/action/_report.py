@@ -14,7 +14,7 @@ from ..plugin_utils._reports import client_files
 from ..plugin_utils._reports.client_files import Known
 from ..plugin_utils._reports.clients import Route, Server, answering, gateway_of, invitation, routes_of
 from ..plugin_utils._reports.deploy import HEADINGS, rows_of, table, undo_advice
-from ..plugin_utils._settings.reader import Values
+from ..plugin_utils._settings.typed import Values
 
 
 class ActionModule(FleetAction):

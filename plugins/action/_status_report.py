@@ -23,7 +23,7 @@ from ..plugin_utils._reports.status import (
     without_servers,
 )
 from ..plugin_utils._reports.status_text import part_of_the_fleet, render
-from ..plugin_utils._settings.reader import Values
+from ..plugin_utils._settings.typed import Values
 
 
 class ActionModule(FleetAction):

@@ -17,8 +17,8 @@ from ..plugin_utils._ansible.bundle_folder import Bundle
 from ..plugin_utils._ansible.job_action import JobAction
 from ..plugin_utils._ansible.run import NODES, PROGRESS, STOCKS, TURNS, Turn
 from ..plugin_utils._ansible.variables import plain
-from ..plugin_utils._settings.reader import Values
 from ..plugin_utils._settings.secrets import for_job
+from ..plugin_utils._settings.typed import Values
 from ..plugin_utils._sharing import rounds, stock
 from ..plugin_utils._sharing.rounds import Supplier, Want
 

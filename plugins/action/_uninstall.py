@@ -9,7 +9,7 @@ from ..plugin_utils._ansible.run import NODE_PLANS, PROGRESS
 from ..plugin_utils._ansible.variables import plain
 from ..plugin_utils._plan.outcome import Progress
 from ..plugin_utils._plan.result import NodePlan
-from ..plugin_utils._settings.reader import Values
+from ..plugin_utils._settings.typed import Values
 
 
 class ActionModule(FleetAction):

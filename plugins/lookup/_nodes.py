@@ -15,7 +15,7 @@ author:
 from ansible.plugins.lookup import LookupBase
 
 from ..plugin_utils._ansible.variables import inventory_nodes
-from ..plugin_utils._settings.reader import Values
+from ..plugin_utils._settings.typed import Values
 
 
 class LookupModule(LookupBase):

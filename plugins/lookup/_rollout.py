@@ -19,7 +19,7 @@ from typing import Callable
 from ansible.plugins.lookup import LookupBase
 
 from ..plugin_utils._ansible.run import GATEWAY_PROGRESS, LATEST, PROGRESS, ROLLOUTS, batches, failures, ready_gateways
-from ..plugin_utils._settings.reader import Values
+from ..plugin_utils._settings.typed import Values
 
 
 class LookupModule(LookupBase):

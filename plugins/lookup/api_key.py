@@ -34,7 +34,7 @@ from ansible.plugins.loader import lookup_loader
 from ansible.plugins.lookup import LookupBase
 
 from ..plugin_utils._ansible.inventory import KEY_FILE, OLD_KEY_FILE
-from ..plugin_utils._settings.reader import Values
+from ..plugin_utils._settings.typed import Values
 
 
 class LookupModule(LookupBase):

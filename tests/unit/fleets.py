@@ -2,7 +2,7 @@
 
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.routes import FILES
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway.plan import Gateway, configured
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings.reader import GatewaySettings
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings.typed import GatewaySettings
 from unit.states import agents
 
 

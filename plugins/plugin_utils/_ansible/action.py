@@ -19,8 +19,9 @@ from ...module_utils._contracts.jobs import JobSecrets
 from .._plan import node_files
 from .._plan.outcome import Failure, Progress
 from .._plan.result import AgentWork
-from .._settings.reader import MISSPELT_PREFIXES, PREFIX, Mistake, NodeSettings, Reader, Values
+from .._settings.reader import MISSPELT_PREFIXES, PREFIX, Reader
 from .._settings.role_data import DEFAULTS
+from .._settings.typed import Mistake, NodeSettings, Values
 from . import become, python_support, scratch
 from .inventory import is_read_as_inventory
 from .places import Places

@@ -13,8 +13,8 @@ from .._fleet.locked_engines import with_locked_engines
 from .._fleet.versions import with_versions
 from .._plan.result import Node
 from .._platforms.engine import choose_engine
-from .._settings.reader import NodeSettings, ServerSettings
 from .._settings.scope import scope_of
+from .._settings.typed import NodeSettings, ServerSettings
 from .._sharing.lock import engine_entry
 from . import scratch
 from .look_up_action import LookUpAction

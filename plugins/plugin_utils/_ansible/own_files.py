@@ -9,7 +9,7 @@ from pathlib import Path
 from ...module_utils._base import files
 from ...module_utils._contracts.model import File, Pin, Source, origin_files
 from ...module_utils._contracts.state import NodeState
-from .._settings.reader import NodeSettings
+from .._settings.typed import NodeSettings
 from .._sharing import pins
 from . import scratch
 

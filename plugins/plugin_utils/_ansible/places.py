@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ...module_utils._base.errors import FleetError
 from ...module_utils._contracts.lock import LOCK_FILE, Lock
-from .._settings.reader import Values
+from .._settings.typed import Values
 from .._sharing import lock_file
 from . import scratch
 from .inventory import is_read_as_inventory

@@ -11,8 +11,8 @@ from .._fleet.rollout import Rollout, held_back, ready_batches
 from .._gateway.plan import Gateway, GatewayPlan
 from .._plan.outcome import NodeOutcome, Progress, outcome_of
 from .._plan.result import External, Node, NodePlan
-from .._settings.reader import Values
 from .._settings.scope import Scope
+from .._settings.typed import Values
 from .._sharing.rounds import Stock, Want
 from .scratch import Topic
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from ansible.plugins.loader import lookup_loader
 
-from .._settings.reader import Values
+from .._settings.typed import Values
 
 NODE_GROUPS = ("jetsons", "llama_nodes")
 

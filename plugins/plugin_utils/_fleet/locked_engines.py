@@ -9,7 +9,7 @@ from dataclasses import replace
 from ...module_utils._base.errors import FleetError
 from .._plan.result import Node
 from .._platforms.engine import choose_engine
-from .._settings.reader import ServerSettings
+from .._settings.typed import ServerSettings
 from .._sharing.lock import engine_entry
 
 

@@ -19,7 +19,7 @@ from .._platforms.versions import (
     has_cuda_11,
     version_in,
 )
-from .._settings.reader import ServerSettings
+from .._settings.typed import ServerSettings
 
 
 def with_versions(nodes: Mapping[str, Node]) -> dict[str, Node]:

@@ -32,8 +32,8 @@ from .._plan.outcome import NodeOutcome
 from .._plan.result import AgentWork, Certificate, Plan
 from .._plan.spec import diff_of
 from .._plan.staging import INSTALL_AGENT
-from .._settings.reader import GatewaySettings, Mistake
 from .._settings.role_data import ROLES
+from .._settings.typed import GatewaySettings, Mistake
 from .._settings.values import shown_name
 from . import haproxy, script
 from .outside import kept_routes, without_revoked_keys

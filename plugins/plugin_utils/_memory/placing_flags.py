@@ -6,8 +6,8 @@ import re
 
 from ...module_utils._contracts.spec import FlagValue
 from .._settings import values
-from .._settings.reader import ServerSettings
 from .._settings.server_flags import ADDING_UP, Flags
+from .._settings.typed import ServerSettings
 
 # A release keeps the user's own spelling, so these are not renamed when the settings are read.
 _MODELLED = {

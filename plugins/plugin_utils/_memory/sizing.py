@@ -16,7 +16,7 @@ from ...module_utils._contracts.spec import PlannedMemory
 from ...module_utils._gguf.architectures import layers_of
 from ...module_utils._gguf.header import Header
 from .._platforms.backends import UNIFIED_MEMORY
-from .._settings.reader import ServerSettings
+from .._settings.typed import ServerSettings
 from . import placement, placing_flags
 from .footprint import Footprint, Load, footprint, layer_count, layers_on_gpu, needs_whole_inputs
 from .placement import Cards, Placement

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 
 from ...module_utils._contracts.model import Resolution
-from .._settings.reader import ServerSettings
 from .._settings.server_flags import kind_of
+from .._settings.typed import ServerSettings
 
 _CHAT_NAME = re.compile(r"(?i)chat|instruct|assistant|(?<![a-z])it(?![a-z])")
 

@@ -21,8 +21,8 @@ from .._memory.sizing import Tenant
 from .._platforms import backends
 from .._platforms.engine import Engine, choose_engine, toolkit_warnings
 from .._settings.assets import Asset
-from .._settings.reader import NodeSettings, ServerSettings
 from .._settings.scope import NODE_ROLES
+from .._settings.typed import NodeSettings, ServerSettings
 from .._sharing import bundle, lock, pins
 from . import chat, node_files, staging, switch, tuning
 from .certificates import plan_certificate

@@ -6,8 +6,8 @@ import ipaddress
 
 from ...module_utils._contracts.keys import key_tag
 from ...module_utils._contracts.spec import Spec
-from .._settings.reader import ServerSettings
 from .._settings.server_flags import kind_of
+from .._settings.typed import ServerSettings
 from .result import Endpoint, InstancePlan, Node
 
 

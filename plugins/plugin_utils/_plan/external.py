@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from .._settings.reader import ServerSettings
+from .._settings.typed import ServerSettings
 from .endpoints import listed_endpoint
 from .result import External, ExternalServer, InstancePlan, NodePlan
 

@@ -14,8 +14,8 @@ from ...module_utils._contracts.probe import ProbeResult
 from ...module_utils._contracts.spec import ServerState
 from ...module_utils._contracts.state import NodeState
 from .._platforms.engine import Engine
-from .._settings.reader import Mistake, NodeSettings, ServerSettings
 from .._settings.scope import Scope
+from .._settings.typed import Mistake, NodeSettings, ServerSettings
 from .._sharing.rounds import Want
 
 Lookup = Union[Resolution, str]  # what a model's name means, or why that could not be found out

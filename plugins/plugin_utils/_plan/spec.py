@@ -10,8 +10,8 @@ from ...module_utils._contracts.recipe import engine_name
 from ...module_utils._contracts.spec import LOAD_FLAGS, Spec, files_of
 from .._memory.sizing import Tenant
 from .._platforms.engine import describe
-from .._settings.reader import NodeSettings
 from .._settings.server_flags import Flags
+from .._settings.typed import NodeSettings
 from .result import Choice, Diff
 
 # The keys of a spec that no flag shows, in the user's words.

@@ -14,7 +14,7 @@ from ...module_utils._contracts.state import CONTAINER_TOOLKIT, DockerState, Nod
 from .._platforms.backends import is_jetson
 from .._platforms.engine import Engine, describe
 from .._settings.assets import Asset
-from .._settings.reader import NodeSettings, ServerSettings
+from .._settings.typed import NodeSettings, ServerSettings
 from .._sharing import bundle, pins, stock
 from .._sharing.compiling import no_apt, plan_compile
 from .._sharing.converting import converting

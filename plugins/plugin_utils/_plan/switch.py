@@ -10,8 +10,8 @@ from ...module_utils._contracts.spec import Spec, serves_alike
 from ...module_utils._contracts.state import NodeState, ReleaseState, port_refusal
 from ...module_utils._contracts.tuning import OLLAMA
 from .._memory.sizing import Tenant
-from .._settings.reader import NodeSettings, ServerSettings
 from .._settings.role_data import UNITS
+from .._settings.typed import NodeSettings, ServerSettings
 from . import node_files
 from .endpoints import endpoint_of
 from .result import Choice, InstancePlan, Node, NodePlan

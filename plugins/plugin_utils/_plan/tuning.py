@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ...module_utils._base.errors import FleetError
 from ...module_utils._contracts.tuning import OLLAMA_PORT, TuningState, Wish
-from .._settings.reader import NodeSettings
+from .._settings.typed import NodeSettings
 from .result import Node, NodePlan, TuningWork
 
 

@@ -17,7 +17,7 @@ from ...module_utils._contracts.recipe import (
     without_logins,
 )
 from ...module_utils._contracts.state import NodeState
-from .._settings.reader import ServerSettings
+from .._settings.typed import ServerSettings
 from . import backends, versions
 from .toolchain import build_packages, cuda_version, runtime_packages, toolchain
 

@@ -14,8 +14,8 @@ import yaml
 from ...module_utils._base.errors import FleetError
 from ...module_utils._contracts.keys import key_tag
 from .._plan.endpoints import listed_endpoint
-from .._settings.reader import ServerSettings
 from .._settings.server_flags import kind_of
+from .._settings.typed import ServerSettings
 from . import monitoring
 from .clients import GatewayEntry, Route, Server, routes_of, server_of
 

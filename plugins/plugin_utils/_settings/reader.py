@@ -3,126 +3,22 @@
 from __future__ import annotations
 
 import difflib
-import ipaddress
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from typing import Any, Callable, NamedTuple
 
 from ...module_utils._base.errors import FleetError
-from ...module_utils._contracts.model import Projector, Source, is_path
-from ...module_utils._contracts.routes import KeyLimit
-from ...module_utils._contracts.spec import ServerState
-from . import absorbed, pasted, role_data, server_flags, side_files, values
-from .assets import Asset, assets_of
+from ...module_utils._contracts.model import is_path
+from . import absorbed, conflicts, pasted, role_data, server_flags, side_files, values
+from .assets import assets_of
 from .model_source import default_alias, parse_mmproj, parse_model
+from .typed import GatewaySettings, Mistake, NodeSettings, ServerSettings, Values
 from .values import BadValueError
 
 PREFIX = "llama_"
 MISSPELT_PREFIXES = ("lama_", "lamma_", "llamma_", "llma_", "llam_")
 HUB = "https://huggingface.co"
-
-Values = dict[str, Any]  # variables by name, as Ansible gives them and until they are fields of the settings
-
-
-@dataclass(frozen=True)
-class ServerSettings:
-    """The settings in which instances may differ."""
-
-    name: str
-    model: Source | None  # not every role needs one
-    profile: str
-    alias: str
-    other_names: list[str]  # the rest of llama_alias
-    mmproj: Projector
-    model_sha256: str
-    hf_endpoint: str
-    hf_token: str
-    update_model: bool
-    convert: bool
-    assets: list[Asset]  # not a setting: the model, and the files that llama_args names
-    runtime: str
-    engine: str
-    version: str
-    names_version: bool  # not a setting: whether the user has set llama_version
-    backend: str
-    source_url: str
-    cuda_architectures: list[str]
-    cmake_options: dict[str, str]
-    archive_url: str
-    archive_sha256: str
-    engine_path: str
-    image: str
-    host: str
-    port: int
-    api_key: list[str]
-    key_names: dict[str, str]  # by key, for those that have one
-    allow_anonymous: bool
-    replace_keys: bool
-    tls_cert: str
-    tls_key: str
-    web_ui: bool
-    allow_tools: bool
-    ctx_size: int | str
-    parallel: int
-    gpu_layers: int | str
-    flash_attn: str
-    threads: int | str
-    unified_memory: str
-    args: server_flags.Flags
-    env: dict[str, str]
-    start_timeout: int
-    drain_timeout: int
-    stall_timeout: int
-    state: ServerState
-    restart: bool
-    locked_engine: str = ""  # not a setting: the commit, checksum or digest that the lock has for its engine
-    renames_engine: bool = False  # not a setting: whether the engine's usual name is taken by other bytes
-
-
-@dataclass(frozen=True)
-class GatewaySettings:
-    gateway_host: str
-    gateway_port: int
-    tls_cert: str
-    tls_key: str
-    replace_keys: bool
-    key_limits: dict[str, KeyLimit]
-
-
-@dataclass(frozen=True)
-class NodeSettings:
-    instances: list[ServerSettings]
-    gated: bool  # not a setting: whether the inventory has a gateway
-    is_gateway: bool  # not a setting: whether this host is one too
-    data_dir: str
-    memory_check: bool
-    verify: bool
-    share: bool
-    bandwidth_limit: int
-    take_over: bool
-    force: bool
-    remove_instances: bool
-    remove_models: bool
-    serial: list[str]
-    undo: list[str]
-    output_dir: str
-    client_settings: bool
-    lock: str
-    update_lock: list[str]
-    bundle: str
-    power_mode: str
-    jetson_clocks: bool
-    cpu_governor: str
-    stop_ollama: bool
-    allow_reboot: bool
-    allow_downtime: bool
-    has_twin: bool  # not a setting: whether other nodes will serve its clients while it compiles
-
-    @property
-    def is_external(self) -> bool:
-        return any(server.runtime == "external" for server in self.instances)
-
 
 # Booleans, choices and plain text need no entry: the argument spec says what they are.
 _CONVERTERS: dict[str, Callable[[Any], Any]] = {
@@ -203,11 +99,6 @@ _CONDITIONAL: dict[str, tuple[str, Callable[[ServerSettings], bool]]] = {
     "image": ("llama_runtime=docker", lambda server: server.runtime == "docker"),
     "engine_path": ("llama_engine=existing", lambda server: server.engine == "existing"),
 }
-
-
-class Mistake(NamedTuple):
-    setting: str  # the variable that is to be corrected
-    message: str
 
 
 class Understood(NamedTuple):
@@ -384,7 +275,7 @@ class Reader:
         _split_names(values)
         found = [
             Mistake(PREFIX + subjects.split()[0], problem)
-            for problem, subjects in _conflicts(values)
+            for problem, subjects in conflicts.of_server(values)
             if not self._wrong & set(subjects.split())
         ]
         files, file_mistakes = _split_side_files(values)
@@ -485,28 +376,3 @@ def _nearest(name: str, cutoff: float) -> str | None:
     swapped = [known for known in names if sorted(known) == sorted(written)]  # difflib rates these poorly
     matches = swapped or difflib.get_close_matches(written, names, n=1, cutoff=cutoff)
     return PREFIX + names[matches[0]] if matches else None
-
-
-def _conflicts(values: Values) -> Iterable[tuple[str, str]]:
-    """Each problem, with the settings whose own mistakes would make it a false alarm. The first is at fault."""
-    if not values["model"] and values["runtime"] != "external":
-        yield "No model is named. Set llama_model, llama_profile or llama_instances.", "model instances runtime"
-    if not values["api_key"] and not values["allow_anonymous"] and not ipaddress.ip_address(values["host"]).is_loopback:
-        yield (
-            "llama_api_key is empty, so anyone on the network could use the server. "
-            "Set a key, or llama_host=127.0.0.1, or llama_allow_anonymous=true.",
-            "api_key allow_anonymous host",
-        )
-    if bool(values["tls_cert"]) != bool(values["tls_key"]):
-        yield (
-            "Set both llama_tls_cert and llama_tls_key. With only one of them, the server would use plain HTTP.",
-            "tls_cert tls_key",
-        )
-    engine = values["engine"] if values["runtime"] == "native" else None
-    if engine == "archive" and not values["archive_sha256"]:
-        yield (
-            "llama_engine=archive needs llama_archive_sha256. A release's page shows it beside each archive.",
-            "archive_sha256 runtime",
-        )
-    if engine == "existing" and not values["engine_path"]:
-        yield "llama_engine=existing needs llama_engine_path, the llama-server on the node.", "engine_path runtime"

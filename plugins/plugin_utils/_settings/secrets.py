@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ...module_utils._contracts.jobs import EngineAccess, JobSecrets
 from ...module_utils._contracts.spec import Secrets
-from .reader import NodeSettings, ServerSettings
+from .typed import NodeSettings, ServerSettings
 
 
 def release_secrets(settings: NodeSettings) -> dict[str, Secrets]:

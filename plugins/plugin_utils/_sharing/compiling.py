@@ -8,7 +8,7 @@ from ...module_utils._base.sizes import GIB, human_size
 from ...module_utils._contracts.state import NodeState
 from .._memory.sizing import spare_for_compile
 from .._platforms.backends import is_jetson
-from .._settings.reader import NodeSettings
+from .._settings.typed import NodeSettings
 
 JOB_MEMORY = GIB  # docs/hardware.md has the measurement
 

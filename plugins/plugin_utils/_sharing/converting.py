@@ -9,7 +9,7 @@ from ...module_utils._contracts.state import NodeState
 from .._memory.sizing import room_of, spare_for_compile
 from .._platforms.engine import Engine, source_recipe
 from .._platforms.toolchain import build_packages
-from .._settings.reader import NodeSettings, ServerSettings
+from .._settings.typed import NodeSettings, ServerSettings
 from .compiling import JOB_MEMORY, no_apt
 from .rounds import Want
 

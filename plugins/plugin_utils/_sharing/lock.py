@@ -12,7 +12,7 @@ from ...module_utils._contracts.lock import LOCK_FILE, Lock, LockedFiles
 from ...module_utils._contracts.model import File, ModelAccess, Resolution, Source, describe
 from ...module_utils._contracts.recipe import Recipe, without_logins
 from .._settings.assets import Asset
-from .._settings.reader import NodeSettings, ServerSettings
+from .._settings.typed import NodeSettings, ServerSettings
 
 
 def name_of(asset: Asset) -> str:

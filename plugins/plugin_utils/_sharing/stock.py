@@ -12,7 +12,7 @@ from ...module_utils._contracts.state import NodeState
 from .._memory.placing_flags import items
 from .._platforms.engine import Engine, choose_engine, describe
 from .._settings.assets import Asset
-from .._settings.reader import NodeSettings, ServerSettings
+from .._settings.typed import NodeSettings, ServerSettings
 from . import pins
 from .compiling import Compile, no_apt, plan_compile
 from .rounds import Stock, Want

@@ -71,7 +71,10 @@ def test_options_reach_cmake_whole_through_a_setup_script(repository, build, tmp
     (tmp_path / "setvars.sh").write_text("[ $# = 0 ]\n")
     reports = []
     build(repository[0], "b100", reports.append, setup_script=str(tmp_path / "setvars.sh"))
-    assert "\n-DA=b c\n--build\nbuild\n--parallel\n3\n--target\nllama-server\n" in (tmp_path / "engine/arguments").read_text()
+    assert (
+        "\n-DA=b c\n--build\nbuild\n--parallel\n3\n--target\nllama-server\n"
+        in (tmp_path / "engine/arguments").read_text()
+    )
     assert reports[-1] == "compiling, 3 at a time: 50%"
 
 

@@ -5,12 +5,12 @@ import jinja2
 import pytest
 
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings import role_data
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings.reader import (
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings.role_data import DEFAULTS, OPTIONS
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings.typed import (
     GatewaySettings,
     NodeSettings,
     ServerSettings,
 )
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings.role_data import DEFAULTS, OPTIONS
 from unit import nodes
 from unit.nodes import MINIMAL, messages, problems, read, server, settings
 

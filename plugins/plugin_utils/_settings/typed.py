@@ -1,0 +1,118 @@
+"""A host's settings, once they have been read."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ...module_utils._contracts.model import Projector, Source
+from ...module_utils._contracts.routes import KeyLimit
+from ...module_utils._contracts.spec import ServerState
+from . import server_flags
+from .assets import Asset
+
+Values = dict[str, Any]  # variables by name, as Ansible gives them and until they are fields of the settings
+
+
+@dataclass(frozen=True)
+class ServerSettings:
+    """The settings in which instances may differ."""
+
+    name: str
+    model: Source | None  # not every role needs one
+    profile: str
+    alias: str
+    other_names: list[str]  # the rest of llama_alias
+    mmproj: Projector
+    model_sha256: str
+    hf_endpoint: str
+    hf_token: str
+    update_model: bool
+    convert: bool
+    assets: list[Asset]  # not a setting: the model, and the files that llama_args names
+    runtime: str
+    engine: str
+    version: str
+    names_version: bool  # not a setting: whether the user has set llama_version
+    backend: str
+    source_url: str
+    cuda_architectures: list[str]
+    cmake_options: dict[str, str]
+    archive_url: str
+    archive_sha256: str
+    engine_path: str
+    image: str
+    host: str
+    port: int
+    api_key: list[str]
+    key_names: dict[str, str]  # by key, for those that have one
+    allow_anonymous: bool
+    replace_keys: bool
+    tls_cert: str
+    tls_key: str
+    web_ui: bool
+    allow_tools: bool
+    ctx_size: int | str
+    parallel: int
+    gpu_layers: int | str
+    flash_attn: str
+    threads: int | str
+    unified_memory: str
+    args: server_flags.Flags
+    env: dict[str, str]
+    start_timeout: int
+    drain_timeout: int
+    stall_timeout: int
+    state: ServerState
+    restart: bool
+    locked_engine: str = ""  # not a setting: the commit, checksum or digest that the lock has for its engine
+    renames_engine: bool = False  # not a setting: whether the engine's usual name is taken by other bytes
+
+
+@dataclass(frozen=True)
+class GatewaySettings:
+    gateway_host: str
+    gateway_port: int
+    tls_cert: str
+    tls_key: str
+    replace_keys: bool
+    key_limits: dict[str, KeyLimit]
+
+
+@dataclass(frozen=True)
+class NodeSettings:
+    instances: list[ServerSettings]
+    gated: bool  # not a setting: whether the inventory has a gateway
+    is_gateway: bool  # not a setting: whether this host is one too
+    data_dir: str
+    memory_check: bool
+    verify: bool
+    share: bool
+    bandwidth_limit: int
+    take_over: bool
+    force: bool
+    remove_instances: bool
+    remove_models: bool
+    serial: list[str]
+    undo: list[str]
+    output_dir: str
+    client_settings: bool
+    lock: str
+    update_lock: list[str]
+    bundle: str
+    power_mode: str
+    jetson_clocks: bool
+    cpu_governor: str
+    stop_ollama: bool
+    allow_reboot: bool
+    allow_downtime: bool
+    has_twin: bool  # not a setting: whether other nodes will serve its clients while it compiles
+
+    @property
+    def is_external(self) -> bool:
+        return any(server.runtime == "external" for server in self.instances)
+
+
+class Mistake(NamedTuple):
+    setting: str  # the variable that is to be corrected
+    message: str
