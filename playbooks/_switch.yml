@@ -9,6 +9,22 @@
     - name: Update the gateway's routes
       ansible.builtin.import_tasks: tasks/route.yml
 
+- name: Start the workers that the new releases need
+  hosts: "{{ query('llamafleet.llamacpp._rollout', 'lending') or '!all' }}"
+  gather_facts: false
+  tasks:
+    - name: Go on to the report if this fails
+      ignore_unreachable: true
+      block:
+        - name: Start the worker, and try its port
+          ansible.builtin.import_role:
+            name: llamafleet.llamacpp.service
+            tasks_from: lend
+      rescue:
+        - name: Record the failure for the report
+          llamafleet.llamacpp._failure:
+            note: node
+
 - name: Restart a batch of nodes
   hosts: "{{ query('llamafleet.llamacpp._rollout', 'batches') | flatten or '!all' }}"
   serial: "{{ query('llamafleet.llamacpp._rollout', 'batches') | map('length') | list or 1 }}"
@@ -34,6 +50,22 @@
 
         - name: Stop the rollout before the next batch
           ansible.builtin.meta: end_play
+
+- name: End the workers that are no longer in use
+  hosts: "{{ query('llamafleet.llamacpp._rollout', 'retiring') or '!all' }}"
+  gather_facts: false
+  tasks:
+    - name: Go on to the report if this fails
+      ignore_unreachable: true
+      block:
+        - name: End the workers
+          ansible.builtin.import_role:
+            name: llamafleet.llamacpp.service
+            tasks_from: retire
+      rescue:
+        - name: Record the failure for the report
+          llamafleet.llamacpp._failure:
+            note: node
 
 - name: Route the gateway to the servers that are now running
   hosts: "{{ query('llamafleet.llamacpp._rollout', 'gateways') or '!all' }}"

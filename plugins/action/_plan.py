@@ -24,7 +24,7 @@ from ..plugin_utils._ansible.run import (
     unplanned_nodes,
 )
 from ..plugin_utils._ansible.variables import plain
-from ..plugin_utils._fleet.plan import Fleet, gives_up_a_model_or_key, plan_fleet
+from ..plugin_utils._fleet.plan import Fleet, aliases_of, gives_up_a_model_or_key, plan_fleet
 from ..plugin_utils._plan.deploy import checkable
 from ..plugin_utils._plan.result import SHARES, NodePlan, Plan, Work
 from ..plugin_utils._reports.deploy import after_a_refusal
@@ -62,8 +62,10 @@ class ActionModule(FleetAction):
             elif self._task.check_mode:
                 work = {"check": True} if is_first and node.work and checkable(node, NODES[self.host].state) else {}
             else:
-                progress.staged |= "switch" not in node.work
+                progress.staged |= not node.work.keys() & {"switch", "releases"}
                 work = self._take_share(node.work, progress.taken)
+                if node.lent and self.role() == "service":
+                    work["retire"] = True
         # A host that is a node and a gateway goes on as the one if it is refused as the other, and fails at the end.
         for plan in (plan for plan in plans if plan.problems):
             with (PROGRESS if plan is node else GATEWAY_PROGRESS).changing(self.host) as progress:
@@ -90,18 +92,22 @@ class ActionModule(FleetAction):
                 rollback=self.variables.get("_llama_playbook") == "rollback",
                 lost_gateways=[name for name, progress in tried.items() if progress.failure or name not in hosts],
                 skipped_gateways=[name for name in plain(expected) if name not in tried],
-                unread_models={name: [each.alias for each in x.settings.instances] for name, x in listed.items()},
+                unread_models={name: aliases_of(x.settings) for name, x in listed.items()},
                 unread_keys={
                     name: [key_tag(key) for each in x.settings.instances for key in each.api_key]
                     for name, x in listed.items()
                     if not any(each.setting in ("llama_api_key", "llama_instances") for each in x.mistakes)
                 },
+                unread_workers=self.workers_of_others(nodes) if nodes else (),
                 earlier_stocks=STOCKS.of(hosts),
                 earlier_outcomes=outcomes(members, settled=True),
             )
         )
         for name, node_plan in plan.nodes.items():
             NODE_PLANS[name] = node_plan
+        for name, node in plan.settled.items():
+            if node.name:  # its jobs need the settings that it has as a worker
+                NODES[name] = node
         for name, stock in plan.stocks.items():
             STOCKS[name] = stock
         for name, gateway_plan in plan.gateways.items():
@@ -132,6 +138,8 @@ class ActionModule(FleetAction):
         taken |= roles
         keys = {key for each in roles for key in SHARES[each]}
         share: Result = {key: value if key in _FOR_TASKS else True for key, value in work.items() if key in keys}
+        if "lend" in share:
+            share["lend"] = {"start": bool(work["lend"]["request"]), "witness": work["lend"]["witness"]}
         if "agent" in share:
             share["agent"] = self.offer_agent(work["agent"])
         return share

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import ipaddress
 import secrets
 from dataclasses import replace
 from pathlib import Path
@@ -123,7 +124,8 @@ class ActionModule(FleetAction):
         EXTERNALS[self.host] = External(address, settings, seen, reader.warnings)
 
     def _read_node(self, address: str, visit: Visit, settings: NodeSettings, reader: Reader) -> Node:
-        request = read_request(settings, telemetry=self.variables.get("_llama_playbook") == "status")
+        workers = {name: self._address_as_worker(name) for server in settings.instances for name in server.workers}
+        request = read_request(settings, self.variables.get("_llama_playbook") == "status", workers)
         mask = secrets.token_hex()
         state = read_node_state(
             self.call("_read", request, {"releases": release_secrets(settings), "mask": mask}), mask
@@ -138,6 +140,11 @@ class ActionModule(FleetAction):
             # With no assets, nothing is looked up for a run that is refused anyway.
             unplanned = replace(settings, instances=[replace(server, assets=[]) for server in settings.instances])
             return replace(node, settings=unplanned, mistakes=[*reader.mistakes, Mistake("llama_lock", str(error))])
+
+    def _address_as_worker(self, name: str) -> str:
+        node = self.listed(name)
+        own = [ipaddress.ip_address(server.host) for server in node.settings.instances[:1]]
+        return next((str(each) for each in own if not each.is_unspecified and not each.is_loopback), node.address)
 
     def _with_own_files(self, node: Node) -> Node:
         """With what the controller has: the lock, the bundle, and side files."""
@@ -202,13 +209,14 @@ class ActionModule(FleetAction):
 
     def _listed_routes(self, nodes: list[str]) -> tuple[list[Route], dict[str, list[str]]]:
         """The inventory's routes to these nodes, and the keys of each."""
-        routes, keys = [], {}
-        for name in nodes:
-            node = self.listed(name)
-            for server in node.settings.instances:
-                if server.model and (route := route_to(name, node.address, listed_endpoint(server), name == self.host)):
-                    routes.append(route)
-                    keys[route["server"]] = server.api_key
+        routes, keys, listed = [], {}, {name: self.listed(name) for name in nodes}
+        workers = {x for node in listed.values() for server in node.settings.instances for x in server.workers}
+        for name, node in listed.items():
+            for server in node.settings.instances if name not in workers or node.settings.names_instances else []:
+                for model in listed_endpoint(server).each() if server.model else []:
+                    if route := route_to(name, node.address, model, name == self.host):
+                        routes.append(route)
+                        keys[route["server"]] = server.api_key
         return routes, keys
 
     def _unpaired(self, settings: ServerSettings | GatewaySettings) -> list[Mistake]:

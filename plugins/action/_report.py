@@ -74,7 +74,7 @@ class ActionModule(FleetAction):
             if name in read:
                 servers = [x for x in servers if any(y.installed and y.instance == x.name for y in read[name].servers)]
             stopped |= {(name, server.name) for server in node.settings.instances if server.state == "stopped"}
-            listed += [client_files.listed_server(name, node.address, each) for each in servers]
+            listed += [x for each in servers for x in client_files.listed_servers(name, node.address, each)]
             candidates[name] = {server.name: server.api_key for server in node.settings.instances}
         fleet = client_files.best_known(listed, gateway_hosts, earlier, now, candidates)
         fleet = fleet._replace(servers=[x for x in fleet.servers if (x.node, x.instance) not in stopped])

@@ -33,7 +33,9 @@ class ActionModule(FleetAction):
 
     def perform(self, arguments: Values) -> Result:
         names = plain(self.variables["ansible_play_hosts_all"])
-        fleet = Fleet(NODES.of(names), externals=EXTERNALS.of(names))
+        fleet = Fleet(
+            NODES.of(names), externals=EXTERNALS.of(names), unread_workers=self.workers_of_others(NODES.of(names))
+        )
         plan = plan_fleet(fleet)
         running = {name: outcome_of(each, Progress()) for name, each in plan.nodes.items()}
         hosts = [_status(name, fleet, plan, running) for name in names]
@@ -58,7 +60,11 @@ def _status(name: str, fleet: Fleet, plan: FleetPlan, running: dict[str, NodeOut
         return unread(name, PROGRESS[name])
     if name in GATEWAY_PROGRESS and name not in GATEWAYS:
         return unread(name, GATEWAY_PROGRESS[name], is_node=name in fleet.nodes)
-    host = status_of(name, fleet.nodes[name], plan.nodes[name]) if name in fleet.nodes else without_servers(name)
+    host = (
+        status_of(name, plan.settled[name], plan.nodes[name], plan.settled)
+        if name in fleet.nodes
+        else without_servers(name)
+    )
     if name in fleet.externals:
         host = external_status(name, fleet.externals[name], plan.nodes.get(name))
     gateway = GATEWAYS.get(name)

@@ -82,6 +82,8 @@ def bare(board="cpu", instances=("default",), **changes):
         "models": {},
         "reserved": [],
         "pins": [],
+        "workers": {},
+        "links": {},
         "tuning": None,
         "compiling": False,
         "fetching": False,

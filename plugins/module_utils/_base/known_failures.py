@@ -36,6 +36,18 @@ FAILURES = [
         "Go back to the earlier version of the collection, and report the lines above",
     ),
     Failure(
+        "llamafleet: This node does not enforce IPAddressDeny, so the worker was not started. [unfenced]",
+        r"\[unfenced\]",
+        "A worker's port gives a shell to whoever connects, and this kernel cannot keep other hosts from it",
+        "Use a kernel with CONFIG_CGROUP_BPF and cgroup v2, or take this node out of llama_workers",
+    ),
+    Failure(
+        "llamafleet: ending a server that has lost its worker on spark-2 [lost_worker]",
+        r"\[lost_worker\]|invalid device: RPC|Remote RPC server crashed",
+        "A worker of this server does not answer",
+        "status.yml names it. The server starts again by itself when the worker is back",
+    ),
+    Failure(
         "nvidia-container-cli: requirement error: unsatisfied condition: cuda>=13.0",
         r"unsatisfied condition: cuda",
         "The image needs a newer NVIDIA driver than the node has",

@@ -17,6 +17,7 @@ AGENTS = Path("/usr/local/lib/llamafleet")  # each version of the agent that is 
 AGENT = Path("/usr/local/sbin/llamafleet")  # a proven one, for the watchdog, the tuning and the gateway
 NEEDRESTART = Path("/etc/needrestart/conf.d/llamafleet.conf")
 MOUNTS = STATE / "mounts.json"  # the disk that each data folder is on
+WORKER_PREFIX = "_worker-"  # of an instance that lends memory. No name of a user's starts so
 RESERVED = STATE / "reserved"  # an empty file for each engine or model that is kept for a later run
 
 # The unit's sandbox hides these.
@@ -58,6 +59,8 @@ class Instance:
     def __init__(self, name: str) -> None:
         self.name = name
         self.unit = f"llamafleet@{name}.service"
+        self.is_worker = name.startswith(WORKER_PREFIX)
+        self.fence = UNITS / f"{self.unit}.d/fence.conf"  # only a worker has one
         self.container = f"llamafleet-{name}"
         self.home = STATE / "instances" / name
         self.releases = self.home / "releases"

@@ -92,6 +92,7 @@ class SwitchRequest(TypedDict, total=False):
     bystanders: list[str]
     rolling_back: bool
     sensible: dict[str, bool]  # instance -> whether its new release must make sense, as the running one does
+    is_partial: bool  # other releases are staged, or were staged in vain, so nothing is pruned
     hold_for: str  # the run that will settle it, once the gateway has tried the new servers
 
 
@@ -174,6 +175,7 @@ class Outcome(TypedDict, total=False):
     # Of releases, by instance
     releases: dict[str, str]
     commands: dict[str, list[str]]
+    builds: dict[str, str]  # what each one's engine gives as its version
     probes: dict[str, ProbeResult]
     replaced: list[str]  # the instances whose old release a rollback would bring back
     # Of the tuning
@@ -193,6 +195,15 @@ class JobCall(TypedDict, total=False):
 class JobStatus(TypedDict):
     progress: str | None
     outcome: Outcome | None  # once it has ended
+
+
+class FenceRequest(TypedDict):
+    head: str  # its address
+    address: str
+    port: int
+
+
+Fence = Literal["closed", "open", "unseen"]  # a worker's port, from a third host
 
 
 class LookUpRequest(TypedDict):

@@ -1,4 +1,4 @@
-"""What a probe finds out about a server. These keys are public: the probe module returns them."""
+"""What a probe finds out about a server. The keys that every result has are public: the probe module returns them."""
 
 from __future__ import annotations
 
@@ -11,7 +11,12 @@ class Device(TypedDict):
     model_bytes: int
 
 
-class ProbeResult(TypedDict):
+class _OfOurRouters(TypedDict, total=False):
+    models_on_demand: dict[str, ProbeResult]  # by name. The result around them is that of the first
+    status: str  # of one of those: loaded, sleeping, loading, unloaded or failed
+
+
+class ProbeResult(_OfOurRouters):
     url: str
     build: str
     models: list[str]
@@ -32,6 +37,19 @@ class ProbeResult(TypedDict):
     drafted: bool
     sensible: bool | None  # whether its answers make sense. None where that was not tested
     sense_answer: str
+
+
+def blank_probe(url: str, model: str) -> ProbeResult:
+    """For what is in order, but was not made to compute."""
+    return ProbeResult(
+        url=url, build="", models=[model], model=model, context=0, slots=0, vision=False, devices=[],
+        key_enforced=None, asleep=False, busy=False, kind="", content="", chat_content="", tokens=0,
+        tokens_per_second=0.0, drafted=False, sensible=None, sense_answer="",
+    )  # fmt: skip
+
+
+def probes_by_model(probe: ProbeResult) -> dict[str, ProbeResult]:
+    return probe.get("models_on_demand") or {probe["model"]: probe}
 
 
 def gpus_in_use(probe: ProbeResult) -> list[str]:

@@ -21,6 +21,7 @@ UNITS = (UNIT, READER_UNIT, NAMES_UNIT, NAMES_TIMER)
 FILES = [CERTIFICATE, CONFIG, READER_CONFIG, ROUTES, *(layout.UNITS / unit for unit in UNITS)]
 
 SIGN_PREFIX = "serving-"
+SIGN_BYTES = 1000  # of a page, which hold the signs of all its models
 
 
 class Route(TypedDict):
@@ -39,6 +40,8 @@ class Route(TypedDict):
     kind: str  # completion, embedding or rerank
     resting: bool  # llama_state is drained or stopped
     external: bool
+    on_demand: bool  # a router loads it for a request
+    context: int  # of one that is on demand, which may not be there to tell
     # The names in HAProxy. Each derives from its server or model, so none inherits another's health state.
     backend: str
     server: str
@@ -66,7 +69,7 @@ class Listener(TypedDict):
 class Sighting(TypedDict):
     """What a gateway sees of a server on a node that is not in the run."""
 
-    page: str | None  # the sign in its page, if it answers and has one
+    page: str | None  # the signs in its page, if it answers and has any
     accepted: list[bool]  # for each of the inventory's keys
 
 
@@ -109,7 +112,7 @@ def read_routes(stored: Any) -> list[Route]:
     if not stored:
         return []
     older = {"key_tags": stored["key_tags"], "anonymous": not stored["key_tags"]}
-    older.update(other_names=[], kind="completion", resting=False, external=False)
+    older.update(other_names=[], kind="completion", resting=False, external=False, on_demand=False, context=0)
     routes = [{**older, **route} for route in stored["routes"]]
     return [cast(Route, {"key_names": [""] * len(x["key_tags"]), "keyless": not x["key_tags"], **x}) for x in routes]
 

@@ -17,6 +17,7 @@ LOAD_FLAGS = {*LOAD_MODE, *LOAD_SWITCHES, *LOAD_SWITCHES.values()}
 PLANNED_FLAGS = {
     "--alias", "--host", "--port", "--ctx-size", "--parallel", "--device", "--n-gpu-layers", "--flash-attn",
     "--threads", "--fit", "--load-mode", "--cache-ram", "--ctx-checkpoints", "--metrics", "--no-webui",
+    "--models-max", "--sleep-idle-seconds", "--rpc",
 }  # fmt: skip
 
 FlagValue = Union[None, bool, str, List[str], Dict[str, object]]
@@ -30,11 +31,42 @@ class SpecFile(TypedDict):
     sha256: str | None  # unknown only in a plan, until the file has been fetched
 
 
+class OnDemand(TypedDict):
+    """What one model of a router has for itself."""
+
+    alias: str
+    other_names: list[str]
+    parallel: int
+    flags: list[Flag]
+    devices: list[str]
+
+
+class Worker(TypedDict):
+    """As its head knows it."""
+
+    node: str
+    instance: str
+    address: str
+    port: int
+    devices: list[str]
+
+
+class Head(TypedDict):
+    """As its worker knows it."""
+
+    node: str
+    instance: str
+    address: str  # the only one that may connect
+
+
 class _OnlyWhereSet(TypedDict, total=False):
-    other_names: list[
-        str
-    ]  # for the gateway. llama-server answers to any name, and would sort these before the main one
+    other_names: list[str]  # llama-server answers to any name, and would sort these before the main one
     hides_page: bool  # behind a gateway, where --no-webui would hide the gate too
+    models: list[OnDemand]  # it is a router. Its own flags are then those of no model
+    folder: str  # only in what `models_of` makes of a router
+    sleeps: bool  # by llama_idle_timeout, which promises more than the flag in llama_args
+    workers: list[Worker]
+    head: Head  # it is a worker, and has no file
 
 
 class Spec(_OnlyWhereSet):
@@ -74,14 +106,14 @@ class PlannedMemory(TypedDict):
     gpu: int
 
 
-class _NotInOlderNotes(TypedDict, total=False):
-    side_pins: dict[str, Pin]  # by role
+class _OnlyWithFiles(TypedDict, total=False):
+    pin: Pin  # a worker has none
+    side_pins: dict[str, Pin]  # by their place in the release. Older notes have none
 
 
-class ReleaseNotes(_NotInOlderNotes):
+class ReleaseNotes(_OnlyWithFiles):
     """Kept with a release, but no part of its name."""
 
-    pin: Pin
     memory: PlannedMemory
 
 
@@ -96,7 +128,31 @@ def read_spec(stored: Mapping[str, Any]) -> Spec:
     """Every spec that comes from JSON passes through here. Keys that an older spec lacks are filled in."""
     flags = [(flag, value) for flag, value in stored["flags"]]
     older = {"parallel": int(dict(flags).get("--parallel", 1)), "gated": False}
-    return cast(Spec, {**older, **stored, "flags": flags})
+    models = [{**each, "flags": list(map(tuple, each["flags"]))} for each in stored.get("models", [])]
+    return cast(Spec, {**older, **stored, "flags": flags, **({"models": models} if models else {})})
+
+
+def folder_of(index: int) -> str:
+    """Where a release holds the files of a router's model. The first has the place of an only model."""
+    return f"{index + 1}/" if index else ""
+
+
+def models_of(spec: Spec) -> list[Spec]:
+    """Each model as if it had a server to itself."""
+    if "models" not in spec:
+        return [] if "head" in spec else [spec]
+    shared = {key: value for key, value in spec.items() if key != "models"}
+    found = []
+    for index, model in enumerate(spec["models"]):
+        folder = folder_of(index)
+        roles = [file["role"].rpartition("/") for file in spec["files"]]
+        files = [{**x, "role": role[2]} for x, role in zip(spec["files"], roles) if role[0] + role[1] == folder]
+        found.append(cast(Spec, {**shared, **model, "files": files, "folder": folder}))
+    return found
+
+
+def context_of(model: Spec) -> int:
+    return int(str(dict(model["flags"])["--ctx-size"])) // model["parallel"]
 
 
 def release_name(spec: Spec, secrets: Secrets) -> str:
@@ -104,10 +160,13 @@ def release_name(spec: Spec, secrets: Secrets) -> str:
 
 
 def files_of(pin: Pin, side_pins: Mapping[str, Pin]) -> list[SpecFile]:
-    """What a release takes from its pins. A different download source does not make a new release."""
+    """What a release takes from its pins. A different download source does not make a new release.
+
+    The place of a side file is its role. That of a model is a folder, as it may come with a projector.
+    """
     return [
-        SpecFile(role=role or file["role"], name=file["name"], sha256=file["sha256"])
-        for role, each in [("", pin), *sorted(side_pins.items())]
+        SpecFile(role=place + file["role"] * (place[-1:] in ("", "/")), name=file["name"], sha256=file["sha256"])
+        for place, each in [("", pin), *sorted(side_pins.items())]
         for file in each["resolution"]["files"]
     ]
 

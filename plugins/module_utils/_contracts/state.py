@@ -45,6 +45,7 @@ class ReadRequest(TypedDict):
     installed: list[str]  # the files whose checksums are wanted
     tuning: Wish
     instances: dict[str, InstanceQuery]
+    workers: dict[str, str]  # node -> its name or address
     telemetry: bool
 
 
@@ -91,6 +92,26 @@ class InstanceState(TypedDict):
     engine_fingerprint: str | None
 
 
+class WorkerState(TypedDict):
+    """One of the workers that this node holds. Each release of a head has its own."""
+
+    spec: Spec | None  # unless it has never started
+    release: str
+    memory: PlannedMemory
+    runs: bool  # or is meant to
+    enabled: bool
+    invocation: str
+    restarts: int
+    trouble: Trouble | None
+
+
+class Link(TypedDict):
+    """The IPv4 addresses at the two ends of a head's connection to a worker."""
+
+    head: str
+    worker: str
+
+
 class AgentState(TypedDict):
     python: str
     python_version: list[int]
@@ -123,6 +144,7 @@ class EngineFacts(TypedDict):
     origin: str | None  # as a lock would have it
     archive: str | None  # the checksum of the image's archive, if it came from a bundle
     quantizes: bool
+    lends: bool  # it has the program of a worker
 
 
 class NodeState(TypedDict):
@@ -140,6 +162,8 @@ class NodeState(TypedDict):
     reserved: list[str]  # the engines and models that are kept for a later run
     pins: list[Pin]
     instances: dict[str, InstanceState]
+    workers: dict[str, WorkerState]  # by instance
+    links: dict[str, Link | None]  # to the workers that were asked for, unless one has no address or no route
     tuning: TuningState | None
     missing_mount: str | None  # the disk of llama_data_dir, if it is not mounted
     full_disks: list[str]
@@ -156,7 +180,16 @@ def read_node_state(answer: Any, mask: str) -> NodeState:
             if release := found[link]:
                 release["spec"] = read_spec(release["spec"])
                 release["key_tags"] = masked(release["key_tags"], f"{mask} {name} {link}")
+    for worker in answer["workers"].values():
+        worker["spec"] = worker["spec"] and read_spec(worker["spec"])
     return cast(NodeState, answer)
+
+
+def lacks_rpc(what: str) -> str:
+    return (
+        f"{what} was built without RPC, which llama_workers needs. For a source build, set GGML_RPC: true in "
+        "llama_cmake_options, which compiles it again. Otherwise choose an engine that has ggml-rpc-server."
+    )
 
 
 def not_mounted(mount: str) -> str:

@@ -31,6 +31,7 @@ def adopt(path: str, folder: Path) -> str:
     if not hidden and not is_hidden(str(executable)):
         return str(executable)
     libraries = [*_neighbours(executable), *hidden]
+    libraries += executable.parent.glob("*rpc-server")
     for name, original in {"llama-server": executable, **{each.name: each for each in libraries}}.items():
         shutil.copyfile(original, folder / name)
         (folder / name).chmod(0o755)
@@ -38,9 +39,16 @@ def adopt(path: str, folder: Path) -> str:
 
 
 def quantizer_of(engine: Path) -> Path | None:
-    """The llama-quantize beside an engine's llama-server."""
+    return _beside_server(engine, "llama-quantize")
+
+
+def worker_of(engine: Path) -> Path | None:
+    return _beside_server(engine, "ggml-rpc-server") or _beside_server(engine, "rpc-server")
+
+
+def _beside_server(engine: Path, name: str) -> Path | None:
     executable = engine_details(engine).get("executable")
-    path = (engine / executable).with_name("llama-quantize") if executable else None
+    path = (engine / executable).with_name(name) if executable else None
     return path if path and path.is_file() else None
 
 

@@ -39,21 +39,29 @@ _SPEED_FLAGS = re.compile(
 def bench_node(request: object, secrets: JobSecrets) -> dict[str, BenchResult]:
     """One instance at a time, as they share the hardware."""
     hardware = read_hardware()
-    return {instance.name: _bench_instance(instance, hardware) for instance in Instance.all()}
+    results: dict[str, BenchResult] = {}
+    for instance in Instance.all():
+        release = Release.at(instance.current)
+        if instance.is_worker:
+            results["(worker)"] = {"problem": "It is measured through its head."}
+        elif not release:
+            results[instance.name] = {"problem": "It has no release. Run site.yml."}
+        else:
+            for model in release.served:
+                name = f"{instance.name}/{model['alias']}" if "folder" in model else instance.name
+                results[name] = _bench_model(instance, release, model, hardware)
+    return results
 
 
-def _bench_instance(instance: Instance, hardware: Hardware) -> BenchResult:
-    release = Release.at(instance.current)
-    if not release:
-        return {"problem": "It has no release. Run site.yml."}
-    model = release.spec["alias"]
+def _bench_model(instance: Instance, release: Release, spec: Spec, hardware: Hardware) -> BenchResult:
+    model = spec["alias"]
     if maintenance.state_of(instance) == "stopped":
         return {"model": model, "problem": "It is stopped, as llama_state asks."}
     try:
-        measurement = measure(release.server(), release.model_path)
+        measurement = measure(release.server(), release.model_path(spec), model if "folder" in spec else None)
     except FleetError as error:
         return {"model": model, "problem": release.without_secrets(str(error))}
-    return {"model": model, "setup": setup_of(hardware, release.spec), "measurement": measurement}
+    return {"model": model, "setup": setup_of(hardware, spec), "measurement": measurement}
 
 
 def setup_of(hardware: Hardware, spec: Spec) -> Setup:
@@ -77,8 +85,12 @@ def _nominal_gib(total: int) -> int:
     return (1 << (total - 1).bit_length()) // GIB
 
 
-def measure(server: Server, model_path: str) -> Measurement:
-    found = probe(server, model_path=model_path, timeout=PROBE_SECONDS, busy_ok=True)
+def measure(server: Server, model_path: str, on_demand: str | None = None) -> Measurement:
+    """`on_demand` names the model, where the server is a router."""
+    found = probe(
+        server, model=on_demand, model_path=model_path, timeout=SECONDS if on_demand else PROBE_SECONDS, busy_ok=True
+    )
+    server = server.behind_router(on_demand, load=True) if on_demand else server
     if found["kind"] in ("embedding", "rerank"):
         raise FleetError(f"It serves {found['kind']} requests, and generates no text to measure.")
     generated = min(GENERATED_TOKENS, found["context"] // 4)

@@ -23,6 +23,7 @@ from .._contracts.routes import (
     HOME,
     READER_UNIT,
     ROUTES,
+    SIGN_BYTES,
     SIGN_PREFIX,
     SOCKET,
     UNIT,
@@ -134,8 +135,10 @@ def _sight(route: Route, keys: list[str]) -> Sighting:
         return Server(url, key, validate_certs=False).get(path, Deadline(SIGHTING_SECONDS))
 
     try:
-        signed = re.search(rf"{SIGN_PREFIX}\w+", get("/").text[:100])
-        return Sighting(page=signed[0] if signed else None, accepted=[get("/props", x).status == 200 for x in keys])
+        signed = re.search(rf"({SIGN_PREFIX}\w+ ?)+", get("/").text[:SIGN_BYTES])
+        return Sighting(
+            page=signed[0].strip() if signed else None, accepted=[get("/props", x).status == 200 for x in keys]
+        )
     except FleetError:
         return Sighting(page=None, accepted=[])
 

@@ -24,12 +24,13 @@ from .._contracts.state import (
     NodeState,
     ReadRequest,
     ReleaseSummary,
+    WorkerState,
 )
-from .._engines.existing import fingerprint, quantizer_of
+from .._engines.existing import fingerprint, quantizer_of, worker_of
 from .._hardware.detect import read_hardware
 from .._releases import agents, health, maintenance
 from .._releases.release import Release
-from .._system import disks, docker, ports, systemd
+from .._system import disks, docker, ports, sockets, systemd
 from .._system.jobs import Job
 from .telemetry import read_telemetry
 from .tuning import read_tuning
@@ -39,7 +40,7 @@ def read_state(request: ReadRequest, secrets: JobSecrets) -> NodeState:
     hardware = read_hardware()
     require_supported(hardware)
     data, queries = DataDir(request["data_dir"]), request["instances"]
-    names = sorted({*queries, *(instance.name for instance in Instance.all())})
+    names = sorted({*queries, *(instance.name for instance in Instance.all() if not instance.is_worker)})
     instances = {name: read_instance(Instance(name), secrets) for name in names}
     for name, query in queries.items():
         _answer(query, instances[name])
@@ -64,6 +65,8 @@ def read_state(request: ReadRequest, secrets: JobSecrets) -> NodeState:
         "reserved": [path.name for path in layout.RESERVED.glob("[!.]*")],
         "pins": [pin for pin in stored_pins().values() if pin and not _is_outdated(pin)],
         "instances": instances,
+        "workers": {instance.name: _read_worker(instance) for instance in Instance.all() if instance.is_worker},
+        "links": {node: sockets.link_to(address) for node, address in request["workers"].items()},
         "tuning": read_tuning(request["tuning"]),
         "missing_mount": disks.missing_mount(request["data_dir"]),
         "full_disks": disks.full_disks(),
@@ -130,6 +133,21 @@ def read_instance(instance: Instance, secrets: JobSecrets) -> InstanceState:
     return found
 
 
+def _read_worker(instance: Instance) -> WorkerState:
+    release, unit = Release.at(instance.current), systemd.status(instance.unit)
+    trouble = health.examine(instance, release, unit)["trouble"] if release else health.NO_RELEASE
+    return {
+        "spec": release.spec if release else None,
+        "release": release.name if release else "",
+        "memory": release.manifest["memory"] if release else {"main": 0, "gpu": 0},
+        "runs": release is not None and maintenance.state_of(instance) != "stopped",
+        "enabled": unit["UnitFileState"] == "enabled",
+        "invocation": unit["InvocationID"],
+        "restarts": int(unit["NRestarts"] or 0),
+        "trouble": trouble,
+    }
+
+
 def _answer(query: InstanceQuery, found: InstanceState) -> None:
     spec = found["release"]["spec"] if found["release"] and found["probe"] else None
     if not spec or (spec["host"], spec["port"]) != (query["host"], query["port"]):
@@ -141,7 +159,12 @@ def _answer(query: InstanceQuery, found: InstanceState) -> None:
 def _engine_facts(engine: Path) -> EngineFacts:
     details = engine_details(engine)
     origin = details.get("origin") or details.get("commit") or details.get("image", "").rpartition("@")[2] or None
-    return EngineFacts(origin=origin, archive=details.get("archive"), quantizes=quantizer_of(engine) is not None)
+    return EngineFacts(
+        origin=origin,
+        archive=details.get("archive"),
+        quantizes=bool(quantizer_of(engine)),
+        lends=bool(worker_of(engine)),
+    )
 
 
 def _is_outdated(pin: Pin) -> bool:

@@ -9,7 +9,7 @@ from .._base.layout import Instance
 from .._contracts.state import Telemetry
 from .._hardware.sysfs import find_program, matches, read_counters, read_text, run, whole_number
 from .._releases.release import Release
-from .._system import disks
+from .._system import disks, systemd
 from . import tuning
 
 
@@ -19,8 +19,14 @@ def read_telemetry(data_dir: Path) -> Telemetry:
         disk_free=disks.free_space(data_dir),
         temperature=temperature(),
         power_mode=tuning.power_mode() if tuning.power_modes() else None,
-        memory_used={name: memory_used(release.model_path) for name, release in releases.items() if release},
+        memory_used={name: _memory_of(Instance(name), release) for name, release in releases.items() if release},
     )
+
+
+def _memory_of(instance: Instance, release: Release) -> int | None:
+    if instance.is_worker:
+        return read_counters(Path("/proc", systemd.status(instance.unit)["MainPID"], "status")).get("VmRSS", 0) * 1024
+    return sum(memory_used(release.model_path(model)) or 0 for model in release.served) or None
 
 
 def temperature(root: Path = Path("/")) -> float | None:

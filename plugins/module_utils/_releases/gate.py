@@ -1,4 +1,4 @@
-"""The sign by which a server tells the gateway that it takes requests, and for which model. It is in its page at /.
+"""The sign by which a server tells the gateway that it takes requests, and for which models. It is in its page at /.
 
 A node thus drains by itself at every stop, and needs no access to the gateway.
 """
@@ -15,8 +15,9 @@ CLOSING_SECONDS = 3
 OPENING_SECONDS = 1.2
 
 
-def open_gate(instance: Instance, alias: str) -> None:
-    _show(instance, (f"<!-- {sign(alias)} -->\n" if instance.page.exists() else sign(alias)).encode())
+def open_gate(instance: Instance, aliases: list[str]) -> None:
+    signs = " ".join(map(sign, aliases))
+    _show(instance, (f"<!-- {signs} -->\n" if instance.page.exists() else signs).encode())
     time.sleep(OPENING_SECONDS)  # or the next node of a rollout could close before this one counts
 
 

@@ -9,12 +9,14 @@ from .._base.diagnosis import account_of
 from .._base.errors import FleetError
 from .._base.layout import Instance
 from .._contracts.probe import ProbeResult
+from .._contracts.spec import Spec
 from .._contracts.state import Trouble, not_mounted
+from .._server.client import ProbeError
 from .._server.probe import probe
 from .._system import disks, systemd
 from .._system.process import attempt
 from .._system.systemd import UnitStatus
-from . import records, sense
+from . import records, router, sense, workers
 from .release import Release
 
 PROBE_SECONDS = 120  # a large model on a small CPU is slow, not hung
@@ -32,19 +34,49 @@ def examine(instance: Instance, release: Release, unit: UnitStatus) -> Health:
     if unit["ActiveState"] != "active":
         return Health(probe=None, trouble=_why_down(instance, release, unit))
     try:
-        result = probe(
-            release.server(),
-            model=release.spec["alias"],
-            timeout=PROBE_SECONDS,
-            model_path=release.model_path,
-            busy_ok=True,
-            pooling=release.pools,
+        if "head" in release.spec:
+            return Health(probe=workers.examine(release.spec, int(unit["MainPID"])), trouble=None)
+        if lost := workers.lost(release.spec):
+            raise FleetError(f"It has lost its worker on {' and '.join(each['node'] for each in lost)}.")
+        ask = _ask_router if "models" in release.spec else ask_model
+        return Health(
+            probe=router.together(release, {x["alias"]: ask(release, x) for x in release.served}), trouble=None
         )
-        if result["sensible"] is False and sense.had_it(release):
-            raise sense.loss(result)
     except FleetError as error:
         return Health(probe=None, trouble=Trouble(kind="probe_failed", message=str(error)))
-    return Health(probe=result, trouble=None)
+
+
+def ask_model(release: Release, model: Spec) -> ProbeResult:
+    """It leaves alone one that sleeps."""
+    result = probe(
+        release.server(),
+        model=model["alias"],
+        timeout=PROBE_SECONDS,
+        model_path=release.model_path(model),
+        busy_ok=True,
+        load=False,
+        pooling=pools(model),
+    )
+    if result["sensible"] is False and sense.had_it(release, model):
+        raise sense.loss(result)
+    return result
+
+
+def pools(model: Spec) -> bool:
+    return dict(model["flags"]).get("--pooling") != "none"
+
+
+def _ask_router(release: Release, model: Spec, tries: int = 3) -> ProbeResult:
+    status = router.statuses(release)[model["alias"]]
+    try:
+        if status == "loaded":
+            return {**ask_model(release, model), "status": status}
+    except ProbeError as error:
+        if tries == 1 or error.kind != "server_error":
+            raise FleetError(f"{model['alias']}: {error}") from None
+        time.sleep(1)  # a client's model may be taking its place
+        return _ask_router(release, model, tries - 1)
+    return router.resting(release, model, status)
 
 
 def is_stale(instance: Instance, release: Release) -> bool:

@@ -16,11 +16,10 @@ from pathlib import Path
 from .._base import files, layout
 from .._base.errors import FleetError
 from .._base.layout import Instance
-from .._contracts.probe import ProbeResult, gpus_in_use
-from .._server.probe import probe
+from .._contracts.probe import probes_by_model
 from .._system import disks, docker, nvidia, systemd
 from .._system.process import attempt, is_running
-from . import agents, gate, maintenance, page, records, sense
+from . import agents, gate, maintenance, page, records, sense, trial, workers
 from .records import Record
 from .release import Release
 
@@ -50,6 +49,8 @@ def pick(instance: Instance) -> None:
     page.provide(instance, release)
     if failures > 2:  # a board that is short of memory gains nothing from a load every other second
         time.sleep(min(2 ** min(failures - 2, 10), MAX_BACKOFF_SECONDS))
+    if instance.is_worker:
+        workers.require_fence()
     _prepare_gpu(release)
 
 
@@ -61,22 +62,8 @@ def commit(instance: Instance) -> None:
     """Make the release `current`, once the process that was started has generated tokens."""
     release, server, current = _active(instance), _main_process(), Release.at(instance.current)
     on_trial = records.read(instance, "trial").get("invocation") == os.environ["INVOCATION_ID"]
-    needs_sense = on_trial and sense.is_required(release, current)
     try:
-        result = probe(
-            release.server(),
-            model=release.spec["alias"],
-            timeout=release.spec["start_timeout"],
-            vision=any(file["role"] == "mmproj" for file in release.spec["files"]),
-            model_path=release.model_path,
-            wait_for_port=True,
-            busy_ok=not needs_sense,  # clients that were waiting for it may take every slot at once
-            pooling=release.pools and on_trial,
-            alive=lambda: is_running(server),
-        )
-        _require_as_intended(release, result)
-        if needs_sense and result["sensible"] is False:
-            raise sense.loss(result)
+        result = trial.prove(release, server, on_trial, current)
     except FleetError:
         if is_running(server):
             systemd.log("ending a server that failed its probe", "probe_failed")
@@ -84,8 +71,9 @@ def commit(instance: Instance) -> None:
     start = Record(editions=release.editions(), invocation=os.environ["INVOCATION_ID"], probe=result)
     records.write(instance, "start", start)
     records.clear(instance, "exit")
-    if result["sensible"]:
-        sense.note(release, True)
+    for model in release.served:
+        if probes_by_model(result)[model["alias"]]["sensible"]:
+            sense.note(release, model)
     maintenance.set_gate(instance, release)
     systemd.log(f"release {release.name} answers")
     # The links come last. An agent that crashed after them would be the one to fall back on.
@@ -145,10 +133,3 @@ def _remove_container(instance: Instance, release: Release) -> None:
     """A container belongs to Docker's daemon, and would outlive a client that was killed."""
     if release.spec["engine"]["kind"] == "image":
         docker.remove_container(instance.container)
-
-
-def _require_as_intended(release: Release, result: ProbeResult) -> None:
-    if release.spec["keyed"] and not result["key_enforced"]:
-        raise FleetError("The server answers without a key. Check llama_api_key.")
-    if release.spec["devices"] and result["devices"] and not gpus_in_use(result):
-        raise FleetError("The model is not on the GPU. Check llama_gpu_layers, or set llama_backend=cpu.")

@@ -10,7 +10,7 @@ from .._base.layout import Instance
 from .._contracts.spec import ServerState
 from .._system import systemd
 from .._system.process import attempt
-from . import gate
+from . import gate, router
 from .release import Release
 
 
@@ -38,7 +38,7 @@ def enter(instance: Instance, state: ServerState) -> None:
 def set_gate(instance: Instance, release: Release) -> None:
     """For a server that has answered."""
     if release.spec["gated"] and state_of(instance) == "serving":
-        gate.open_gate(instance, release.spec["alias"])
+        gate.open_gate(instance, [model["alias"] for model in release.served])
     else:
         gate.close_gate(instance)
 
@@ -46,7 +46,7 @@ def set_gate(instance: Instance, release: Release) -> None:
 def wait_until_idle(release: Release, runs: Callable[[], bool]) -> None:
     deadline = time.monotonic() + release.spec["drain_timeout"]
     idle = 0
-    while idle < 2 and runs() and (left := deadline - time.monotonic()) > 0:
-        activity = release.server().activity(min(left, 10))
-        idle = idle + 1 if activity and not activity["requests"] else 0
+    while idle < 2 and release.served and runs() and (left := deadline - time.monotonic()) > 0:
+        activities = router.activities(release, min(left, 10)).values()
+        idle = idle + 1 if all(each and not each["requests"] for each in activities) else 0
         time.sleep(0.25 if idle else 2)  # faster polling keeps older builds from noticing a client that has gone

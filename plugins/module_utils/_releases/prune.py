@@ -89,7 +89,8 @@ def remove_instance(instance: Instance) -> None:
     attempt(["systemctl", "stop", instance.unit], timeout=None)
     attempt(["systemctl", "disable", instance.unit])
     attempt(["systemctl", "reset-failed", instance.unit])
-    for path in (instance.home, instance.run, layout.CACHE / instance.name):
+    fences = [instance.fence.parent] if instance.is_worker else []
+    for path in (instance.home, instance.run, layout.CACHE / instance.name, *fences):
         files.remove(path)
 
 

@@ -1,36 +1,44 @@
-"""A release remembers that its answers have made sense, so that a later one of the same model must too."""
+"""A release remembers that a model's answers have made sense, so that they must in a later release too."""
 
 from __future__ import annotations
 
+from pathlib import Path
+
 from .._base import files
 from .._contracts.probe import ProbeResult
+from .._contracts.spec import Spec
 from .._server.client import ProbeError
 from .release import Release
 
 
-def note(release: Release, sensible: bool) -> None:
-    if not sensible:
-        files.remove(release.path / "sensible")
-    elif not had_it(release):
-        files.write(release.path / "sensible", "")
+def note(release: Release, model: Spec) -> None:
+    if not had_it(release, model):
+        files.write(_mark(release, model), "")
 
 
-def had_it(release: Release) -> bool:
-    return (release.path / "sensible").exists()
+def forget(release: Release) -> None:
+    for model in release.served:
+        files.remove(_mark(release, model))
 
 
-def is_required(release: Release, current: Release | None) -> bool:
-    def task(each: Release) -> list[object]:
-        flags = dict(each.spec["flags"])
-        return [
-            [file["sha256"] for file in each.spec["files"] if file["role"] == "model"],
-            flags.get("--embeddings", False),
-        ]
+def had_it(release: Release, model: Spec) -> bool:
+    return _mark(release, model).exists()
 
-    return current is not None and had_it(current) and task(current) == task(release)
+
+def is_required(model: Spec, current: Release | None) -> bool:
+    return current is not None and any(had_it(current, x) and _task(x) == _task(model) for x in current.served)
 
 
 def loss(result: ProbeResult) -> ProbeError:
     return ProbeError(
         "nonsense", f"The model made sense before, but now answers {result['sense_answer']!r} to a simple test."
     )
+
+
+def _task(model: Spec) -> list[object]:
+    weights = [file["sha256"] for file in model["files"] if file["role"] == "model"]
+    return [weights, dict(model["flags"]).get("--embeddings", False)]
+
+
+def _mark(release: Release, model: Spec) -> Path:
+    return release.path / model.get("folder", "") / "sensible"

@@ -2,41 +2,104 @@
 
 from __future__ import annotations
 
+import json
+import os
+from pathlib import Path
+
 from .._base import files, layout, store
 from .._base.errors import FleetError
 from .._base.layout import Instance
+from .._base.tls import NOT_A_PAIR, is_pair
 from .._contracts.jobs import JobSecrets, Outcome, ReleaseOrder, ReleaseRequest, Report
 from .._contracts.model import Pin, checksums_of
-from .._contracts.spec import ReleaseNotes, Secrets, Spec, files_of, read_spec, returning_spec
+from .._contracts.recipe import engine_details
+from .._contracts.spec import (
+    ReleaseDetails,
+    ReleaseNotes,
+    Secrets,
+    Spec,
+    files_of,
+    read_spec,
+    release_name,
+    returning_spec,
+)
 from .._system import disks
-from . import agents
-from .release import Release, check_flags, write
+from .._system.process import account_ids
+from . import agents, command_line, workers
+from .release import Release, entries_of
 
 
 def write_releases(request: ReleaseRequest, secrets: JobSecrets, report: Report) -> Outcome:
     written = {}
     for order in request.get("releases", []):
-        written[order["instance"]] = _write_new(order, secrets["releases"][order["instance"]], report)
+        written[order["instance"]] = _write_new(order, _secrets_of(order, secrets), report)
     for name in request.get("previous", []):
         written[name] = _write_previous(Instance(name), report)
     return {
         "changed": any(changed for _release, changed in written.values()),
         "releases": {name: release.name for name, (release, _changed) in written.items()},
         "commands": {name: release.command_line() for name, (release, _changed) in written.items()},
+        "builds": {name: engine_details(release.engine)["version"] for name, (release, _changed) in written.items()},
     }
 
 
+def write(instance: Instance, spec: Spec, secrets: Secrets, notes: ReleaseNotes) -> tuple[Release, bool]:
+    """Return the release, checked against its engine, and whether it had to be written."""
+    path = instance.releases / release_name(spec, secrets)
+    line, is_new = command_line.spelt(instance, path, spec, secrets), not store.is_untouched(path)
+    if is_new:
+        folder = store.draft(path)
+        try:
+            _fill(folder, spec, secrets, line.texts)
+            store.publish(folder, path, ReleaseDetails(**notes, spec=spec, arguments=line.arguments))
+        finally:
+            files.remove(folder)
+    release = Release.at(path)
+    if release is None:
+        raise FleetError(f"{path} was removed while it was being written. Run the playbook again.")
+    command_line.check(line, spec, secrets, release.command)
+    return release, is_new
+
+
+def _fill(folder: Path, spec: Spec, secrets: Secrets, texts: dict[str, str]) -> None:
+    engine, models = entries_of(spec)
+    files.link(folder / "engine", engine)
+    for file, entry in zip(spec["files"], models):
+        # The server finds the parts of a split model by their names.
+        files.link(folder / file["role"] / file["name"], entry / "data.gguf")
+    files.write(folder / "environment.json", json.dumps(secrets["environment"]), 0o600)
+    keys = "".join(f"{key}\n" for key in secrets["keys"])
+    group = account_ids()[1]
+    for name, text in {**texts, "keys": keys, "tls.crt": secrets["tls_cert"], "tls.key": secrets["tls_key"]}.items():
+        if text:
+            files.write(folder / name, text, 0o640)
+            os.chown(folder / name, 0, group)
+    # The manifest's checksums would let any user test guesses at a key.
+    os.chown(folder, 0, group)
+    folder.chmod(0o750)
+    if spec["tls"] and not is_pair(folder / "tls.crt", folder / "tls.key"):
+        raise FleetError(NOT_A_PAIR)
+
+
+def _secrets_of(order: ReleaseOrder, secrets: JobSecrets) -> Secrets:
+    return secrets["releases"][layout.WORKER_PREFIX if "head" in order["spec"] else order["instance"]]
+
+
 def _write_new(order: ReleaseOrder, secrets: Secrets, report: Report) -> tuple[Release, bool]:
-    instance, pin = Instance(order["instance"]), _completed(order["pin"])
-    side_pins = {role: _completed(each) for role, each in order["side_pins"].items()}
-    spec: Spec = {**read_spec(order["spec"]), "files": files_of(pin, side_pins)}
+    instance, spec, notes = Instance(order["instance"]), read_spec(order["spec"]), ReleaseNotes(memory=order["memory"])
+    if "head" in spec:
+        workers.write_fence(instance, spec["head"])
+    else:
+        notes["pin"] = _completed(order["pin"])
+        notes["side_pins"] = {place: _completed(each) for place, each in order["side_pins"].items()}
+        spec["files"] = files_of(notes["pin"], notes["side_pins"])
     disks.remember_mount(spec["data_dir"])
     report(f"checking the command line of {instance.name}")
     with files.lock(f"release-{instance.name}"):
         try:
-            return write(instance, spec, secrets, ReleaseNotes(pin=pin, side_pins=side_pins, memory=order["memory"]))
+            return write(instance, spec, secrets, notes)
         except FleetError as error:
-            raise FleetError(f"{spec['alias']}: {error} Nothing was restarted.") from None
+            raise FleetError(f"{error} Nothing was restarted.") from None
 
 
 def _write_previous(instance: Instance, report: Report) -> tuple[Release, bool]:
@@ -75,8 +138,5 @@ def _completed(pin: Pin) -> Pin:
 def check_releases(request: ReleaseRequest, secrets: JobSecrets) -> bool:
     """For --check. It runs the engine, and writes nothing."""
     for order in request["releases"]:
-        try:
-            check_flags(read_spec(order["spec"]), secrets["releases"][order["instance"]])
-        except FleetError as error:
-            raise FleetError(f"{order['spec']['alias']}: {error}") from None
+        command_line.check_unwritten(read_spec(order["spec"]), _secrets_of(order, secrets))
     return True

@@ -46,7 +46,7 @@ def switch_instances(request: SwitchRequest, secrets: JobSecrets, report: Report
         changed |= any(_has_restarted(name, unit) for name, (_release, unit) in before.items())
         replaced = [name for name, (old, _unit) in before.items() if old and not old.runs_as(staged[name])]
         if "hold_for" not in request:
-            undo.keep()
+            undo.keep(prunes=not request.get("is_partial"))
     return {"changed": changed, "probes": probes, "replaced": replaced}
 
 
@@ -151,7 +151,7 @@ def _prove(instance: Instance, done: str) -> ProbeResult:
 
 
 def _switch(instance: Instance, release: Release, request: SwitchRequest, report: Report) -> ProbeResult:
-    alias, port = release.spec["alias"], release.spec["port"]
+    alias, port = ", ".join(model["alias"] for model in release.served) or "The worker", release.spec["port"]
     if rival := request.get("take_over", {}).get(instance.name):
         undo.displace(rival, port)
     owner = ports.owner_of(release.spec["host"], port)
@@ -162,8 +162,11 @@ def _switch(instance: Instance, release: Release, request: SwitchRequest, report
         files.link(instance.rejected, before.path)  # it counts only once something else is current
 
     if before and instance.name in request.get("sensible", {}):
-        sense.note(before, request["sensible"][instance.name])
-    report(f"starting {alias}")
+        if request["sensible"][instance.name]:
+            sense.note(before, before.served[0])
+        else:
+            sense.forget(before)
+    report(f"starting {alias if release.served else 'the worker'}")
     if proof := _try(instance, release, _agent_for(release, request)):
         if not request.get("rolling_back") and not (before and before.runs_as(release)):
             files.remove(instance.rejected)

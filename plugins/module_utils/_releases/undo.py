@@ -70,10 +70,11 @@ def is_held_for(run: str) -> bool:
     return _notes_file().exists() and _notes()["held_for"] == run
 
 
-def keep() -> None:
+def keep(prunes: bool = True) -> None:
     leaving = _notes()["leaving"]
     files.remove(_notes_file())
-    prune.prune([Instance(name) for name in leaving])
+    if prunes:
+        prune.prune([Instance(name) for name in leaving])
 
 
 def restore(run: str | None = None) -> tuple[list[Instance], list[str]]:

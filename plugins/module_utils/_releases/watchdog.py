@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import re
 import time
-from typing import TypedDict
+from typing import Iterator, TypedDict
 
 from .._base import files
 from .._base.layout import Instance
+from .._contracts.spec import Spec
 from .._server.client import Activity, ProbeError
 from .._server.probe import probe
 from .._system import systemd
 from .._system.process import attempt
-from . import gate, maintenance
+from .._system.systemd import UnitStatus
+from . import gate, maintenance, router, workers
 from .health import PROBE_SECONDS
 from .release import Release
 
@@ -35,21 +37,33 @@ def watch(instance: Instance) -> None:
         return
     if maintenance.state_of(instance) != "serving" and gate.is_open(instance):
         gate.close_gate(instance)  # a rollback may bring back an agent that does not know llama_state
-    limit = release.spec["stall_timeout"]
-    activity = release.server().activity(min(ANSWER_SECONDS, limit))
-    notes = instance.run / "watch.json"
-    last: Observation | None = files.load(notes)
-    seen = observe(last, unit["InvocationID"], activity, time.monotonic())
-    # A probe would keep an idle server awake and cost it its cache, so it takes an error in the log.
-    idle = activity and not activity["asleep"] and not activity["requests"]
-    if idle and (seen["failed_probes"] or _has_logged_errors(unit["InvocationID"])):
-        seen["failed_probes"] = seen["failed_probes"] + 1 if _fails(release) else 0
-    files.save(notes, seen)
-    still_the_same = systemd.status(instance.unit) == unit  # and not draining
-    if seen["stalled_since"] is not None and time.monotonic() - seen["stalled_since"] >= limit and still_the_same:
-        _end(instance, f"is stuck, with no progress for {limit} s", "stuck")
-    elif seen["failed_probes"] >= FAILED_PROBES and still_the_same:
-        _end(instance, "fails every request", "failing")
+    faults = list(_faults(instance, release, unit))
+    if faults and systemd.status(instance.unit) == unit:  # and it is not draining
+        _end(instance, *faults[0])
+
+
+def _faults(instance: Instance, release: Release, unit: UnitStatus) -> Iterator[tuple[str, str]]:
+    spec, process = release.spec, int(unit["MainPID"])
+    if "head" in spec and workers.is_stuck(instance, spec, process):
+        yield "leaves its head waiting", "stuck"
+    workers.keep_alive(spec, process)
+    for worker in workers.lost(spec):
+        yield f"has lost its worker on {worker['node']}", "lost_worker"
+        return
+    activities = router.activities(release, min(ANSWER_SECONDS, spec["stall_timeout"]))
+    for index, model in enumerate(release.served):
+        activity, notes = activities[model["alias"]], instance.run / f"watch{index or ''}.json"
+        seen = observe(files.load(notes), unit["InvocationID"], activity, time.monotonic())
+        # A probe would keep an idle server awake and cost it its cache, so it takes an error in the log.
+        idle = activity and not activity["asleep"] and not activity["requests"]
+        if idle and (seen["failed_probes"] or _has_logged_errors(unit["InvocationID"])):
+            seen["failed_probes"] = seen["failed_probes"] + 1 if _fails(release, model) else 0
+        files.save(notes, seen)
+        limit = spec["start_timeout"] if activity == router.LOADING else spec["stall_timeout"]
+        if seen["stalled_since"] is not None and time.monotonic() - seen["stalled_since"] >= limit:
+            yield f"is stuck, with no progress for {limit} s", "stuck"
+        elif seen["failed_probes"] >= FAILED_PROBES:
+            yield "fails every request", "failing"
 
 
 def _end(instance: Instance, reason: str, kind: str) -> None:
@@ -62,9 +76,9 @@ def _has_logged_errors(invocation: str) -> bool:
     return bool(_REQUEST_FAILED.search(attempt(["journalctl", "-qo", "cat", "-n", "200", *since]).stdout))
 
 
-def _fails(release: Release) -> bool:
+def _fails(release: Release, model: Spec) -> bool:
     try:
-        probe(release.server(), timeout=PROBE_SECONDS, tokens=2, busy_ok=True)
+        probe(release.server(), model=model["alias"], timeout=PROBE_SECONDS, tokens=2, busy_ok=True, load=False)
     except ProbeError as error:
         return error.kind in ("server_error", "no_tokens")
     return False

@@ -28,6 +28,7 @@ def probe(
     model_path: str | None = None,
     wait_for_port: bool = False,
     busy_ok: bool = False,
+    load: bool = True,  # whether a router may load the model that is named
     pooling: bool = False,  # require that OpenAI's route for embeddings works
     alive: Callable[[], bool] | None = None,
 ) -> ProbeResult:
@@ -40,8 +41,8 @@ def probe(
     router = props.get("role") == "router"
     if router:
         name = _choose_routed_model(server, entries, model)
-        props = _wait_for_routed_model(server.behind_router(name, load=bool(model)), name, deadline)
-        server = server.behind_router(name)
+        server = server.behind_router(name, load=load and bool(model))  # again, if another client's takes its place
+        props = _wait_for_routed_model(server, name, deadline)
     if model_path and props.get("model_path") != model_path:
         raise ProbeError(
             "stranger",
@@ -58,7 +59,7 @@ def probe(
             f"{server.url} serves {name} without its projector, so it accepts neither images nor audio. "
             "Check that llama_mmproj (--mmproj) names the projector of this model.",
         )
-    devices = [] if router else _devices(server, deadline)
+    devices = [] if router else devices_of(server, deadline)
     key_enforced = server.without_key().get("/props", deadline).status in (401, 403) if server.api_key else None
 
     asleep = busy_ok and dig(props, "is_sleeping", default=False)
@@ -166,7 +167,7 @@ def _wait_for_routed_model(server: Server, name: str, deadline: Deadline) -> dic
     raise ProbeError("loading", f"The router at {server.url} is still loading {name}. Set a longer timeout.")
 
 
-def _devices(server: Server, deadline: Deadline) -> list[Device]:
+def devices_of(server: Server, deadline: Deadline) -> list[Device]:
     """Older builds lack the route, newer ones forget the placement when they sleep, and a proxy may hold it back."""
     deadline = deadline.at_most(min(PLACEMENT_LIMIT, deadline.left / 2))
     event = None

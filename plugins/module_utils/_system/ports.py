@@ -1,4 +1,4 @@
-"""Who listens on a port."""
+"""The node's TCP sockets, and who listens on a port."""
 
 from __future__ import annotations
 
@@ -9,22 +9,36 @@ import re
 import socket
 import struct
 from pathlib import Path
+from typing import NamedTuple
 
 from .._base import layout
 from .._contracts.state import Owner
 
-_LISTENING = "0A"
+_ESTABLISHED, _LISTENING = "01", "0A"
 # Stopping one of these would end far more than the listener.
 _NOT_A_RIVAL = re.compile(r"(user@\d+|docker|containerd|ssh|sshd|cron|rc-local|systemd-.*)\.service")
 
 
+class TcpSocket(NamedTuple):
+    local: tuple[str, int]
+    remote: tuple[str, int]
+    state: str
+    unread: int  # bytes, or for a listener the connections that it has not accepted
+    is_kept_alive: bool
+    inode: str
+
+    @property
+    def is_established(self) -> bool:
+        return self.state == _ESTABLISHED
+
+
 def owner_of(host: str, port: int, proc: Path = Path("/proc")) -> Owner | None:
-    sockets = {f"socket:[{inode}]" for inode in _listeners(host, port, proc)}
-    if not sockets:
+    links = {f"socket:[{inode}]" for inode in _listeners(host, port, proc)}
+    if not links:
         return None
     for descriptor in proc.glob("[0-9]*/fd"):
         with contextlib.suppress(OSError):  # processes come and go
-            if any(_target(each) in sockets for each in descriptor.iterdir()):
+            if any(_target(each) in links for each in descriptor.iterdir()):
                 return _describe(descriptor.parent)
     return Owner(program="a process that cannot be seen from here", pid=0, unit=None, instance=None)
 
@@ -35,18 +49,28 @@ def _target(descriptor: Path) -> str:
     return ""
 
 
-def _listeners(host: str, port: int, proc: Path) -> list[str]:
+def sockets(proc: Path = Path("/proc")) -> list[TcpSocket]:
     tables = [proc / "net" / name for name in ("tcp", "tcp6")]
     rows = [line.split() for table in tables if table.exists() for line in table.read_text().splitlines()[1:]]
-    return [row[9] for row in rows if row[3] == _LISTENING and _clashes(row[1], host, port)]
+    return [
+        TcpSocket(_end(row[1]), _end(row[2]), row[3], int(row[4].partition(":")[2], 16), row[5][:2] == "02", row[9])
+        for row in rows
+    ]
 
 
-def _clashes(local: str, host: str, port: int) -> bool:
-    words, _colon, number = local.partition(":")
-    if int(number, 16) != port:
-        return False
+def _end(written: str) -> tuple[str, int]:
+    words, _colon, port = written.partition(":")
     packed = b"".join(struct.pack("=I", int(word, 16)) for word in re.findall(".{8}", words))
-    ours, theirs = ipaddress.ip_address(host), ipaddress.ip_address(packed)
+    return socket.inet_ntop(socket.AF_INET if len(packed) == 4 else socket.AF_INET6, packed), int(port, 16)
+
+
+def _listeners(host: str, port: int, proc: Path) -> list[str]:
+    on_port = [each for each in sockets(proc) if each.state == _LISTENING and each.local[1] == port]
+    return [each.inode for each in on_port if _clashes(each.local[0], host)]
+
+
+def _clashes(local: str, host: str) -> bool:
+    ours, theirs = ipaddress.ip_address(host), ipaddress.ip_address(local)
     theirs = getattr(theirs, "ipv4_mapped", None) or theirs
     if ours.version != theirs.version:
         return "::" in (str(ours), str(theirs))  # it stands for the addresses of both families
@@ -55,7 +79,8 @@ def _clashes(local: str, host: str, port: int) -> bool:
 
 def _describe(process: Path) -> Owner:
     command = (process / "cmdline").read_bytes().decode(errors="replace")
-    ours = re.search(rf"\0--model\0{re.escape(str(layout.STATE))}/instances/([^/]+)/", command)
+    ours = re.search(rf"\0--model(?:s-preset)?\0{re.escape(str(layout.STATE))}/instances/([^/]+)/", command)
+    ours = ours or re.search(rf"/llamafleet@({layout.WORKER_PREFIX}\w+)\.service", (process / "cgroup").read_text())
     service = re.search(r"/system\.slice/(?:[^/\n]+\.slice/)*([^/\n]+\.service)", (process / "cgroup").read_text())
     unit = service[1] if service and not _NOT_A_RIVAL.fullmatch(service[1]) else None
     return Owner(

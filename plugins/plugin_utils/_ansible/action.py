@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,7 +27,7 @@ from . import become, python_support, scratch
 from .inventory import is_read_as_inventory
 from .places import Places
 from .scratch import Topic
-from .variables import NODE_GROUPS, inventory_nodes, plain
+from .variables import NODE_GROUPS, inventory_nodes, matching_hosts, plain
 
 COLLECTION_PREFIX = "llamafleet.llamacpp."
 
@@ -77,6 +78,15 @@ class FleetAction(ActionBase):
         given, reader = self.given(hostvars)
         return Listed(plain(hostvars.get("ansible_host") or host), reader.node(given), reader.mistakes)
 
+    def workers_of_others(self, read: Collection[str]) -> set[str]:
+        """A worker must not take itself for a server because its head is not in the run."""
+        hostvars = self.variables["hostvars"]
+        unread = {name: hostvars.raw_get(name) for name in self.members() if name not in read}
+        heads = [x for x, own in unread.items() if own.get("llama_workers") or own.get("llama_instances")]
+        return {
+            worker for head in heads for server in self.listed(head).settings.instances for worker in server.workers
+        }
+
     @contextlib.contextmanager
     def recording(self, topic: Topic[Progress], failure: Failure = "failed") -> Iterator[Progress]:
         """This host's progress. If the block fails, that is noted in it."""
@@ -93,7 +103,11 @@ class FleetAction(ActionBase):
 
     def given(self, hostvars: Values | None = None) -> tuple[Values, Reader]:
         """The llama_* variables that the user has set, and a reader that knows which of them could not be evaluated."""
-        reader = Reader(os.environ, self._read_file)
+        reader = Reader(
+            os.environ,
+            self._read_file,
+            functools.partial(self._other_hosts, (hostvars or self.variables)["inventory_hostname"]),
+        )
         given: Values = {}
         for name in self.variables if hostvars is None else hostvars:
             if name.lower().startswith(MISSPELT_PREFIXES):
@@ -177,6 +191,13 @@ class FleetAction(ActionBase):
 
     def say(self, text: str) -> None:
         self._display.display(f"{self.host}: {text}")
+
+    def _other_hosts(self, host: str, patterns: list[str]) -> list[str]:
+        """llama_workers may be set for a whole group, and so name the host itself."""
+        for pattern in (each for each in patterns if each[0] not in "!&"):
+            if not matching_hosts(pattern, self.variables, self._loader, self._templar):
+                raise FleetError(f"llama_workers names {pattern}, which is no host or group of the inventory.")
+        return [x for x in matching_hosts(",".join(patterns), self.variables, self._loader, self._templar) if x != host]
 
     def _is_default(self, name: str) -> bool:
         default = DEFAULTS.get(name)

@@ -9,8 +9,7 @@ from typing import NamedTuple
 from ...module_utils._base.errors import FleetError
 from ...module_utils._contracts.lock import Lock
 from ...module_utils._contracts.recipe import Recipe
-from .._fleet.locked_engines import with_locked_engines
-from .._fleet.versions import with_versions
+from .._fleet.plan import settled
 from .._plan.result import Node
 from .._platforms.engine import choose_engine
 from .._settings.scope import scope_of
@@ -63,7 +62,9 @@ class LockingAction(LookUpAction):
 
     def fleet(self) -> dict[str, Node]:
         hosts = plain(self.variables["ansible_play_hosts_all"])
-        return scratch.once([self._task._uuid, "fleet"], lambda: with_locked_engines(with_versions(NODES.of(hosts))))
+        return scratch.once(
+            [self._task._uuid, "fleet"], lambda: settled(NODES.of(hosts), self.workers_of_others(NODES.of(hosts)))
+        )
 
     def engine_wishes(self, settings: NodeSettings, node: Node | None, lock: Lock) -> Iterator[EngineWish]:
         for server in settings.instances:

@@ -29,8 +29,8 @@ def checksum(path: str) -> str:
 
 def forget_edited(settings: NodeSettings, state: NodeState, base: Path) -> None:
     """Drop the pins of side files that have other bytes now. One that is gone stays as it was deployed."""
-    assets = [asset for server in settings.instances for asset in server.assets[1:] if asset.names_a_path]
-    sources = {pins.name_of(asset): asset.access["model"] for asset in assets}
+    assets = [asset for server in settings.instances for asset in server.assets if asset.role != "model"]
+    sources = {pins.name_of(asset): asset.access["model"] for asset in assets if asset.names_a_path}
 
     def is_current(pin: Pin) -> bool:
         if pin["name"] not in sources or not pin["resolution"].get("on_controller"):

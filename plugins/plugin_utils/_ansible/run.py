@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from ...module_utils._contracts.jobs import Ticket
+from ...module_utils._contracts.jobs import SwitchRequest, Ticket
 from .._fleet.rollout import Rollout, held_back, ready_batches
+from .._fleet.workers import retirement, why_not_ready
 from .._gateway.plan import Gateway, GatewayPlan
 from .._plan.outcome import NodeOutcome, Progress, outcome_of
 from .._plan.result import External, Node, NodePlan
@@ -86,9 +87,34 @@ def batches() -> list[list[str]]:
         return []
     progress, ready = PROGRESS.of(rollout.nodes), ready_gateways()
     held = held_back(rollout, progress, [name for name in rollout.gateways if name not in ready])
+    if rollout.lending:
+        ready_heads = [node for batch in rollout.order.batches for node in batch if progress[node].staged]
+        held.update({x: reason for x in ready_heads if not progress[x].switched and (reason := workers_not_ready(x))})
     for node, reason in held.items():
         PROGRESS[node] = replace(progress[node], failure="refused", message=f"{reason}\nNothing was restarted.")
     return ready_batches(rollout, progress, held)
+
+
+def lending() -> list[str]:
+    """The nodes whose worker is to start or to be tried, as its head is ready to switch."""
+    rollout = ROLLOUTS.get(LATEST)
+    works = {
+        node: plan.work["lend"]
+        for node, plan in NODE_PLANS.of(rollout.lending if rollout else []).items()
+        if "lend" in plan.work
+    }
+    return [node for node, work in works.items() if PROGRESS[node].staged and PROGRESS[work["head"]["node"]].staged]
+
+
+def workers_not_ready(head: str) -> str | None:
+    plan = NODE_PLANS[head]
+    members = [head, *(x["node"] for each in plan.instances.values() if each.wanted for x in each.wanted.workers)]
+    return why_not_ready(head, {head: plan}, PROGRESS.of(members))
+
+
+def retirement_of(node: str) -> SwitchRequest | None:
+    members = [node, *(each.head["node"] for each in NODE_PLANS[node].lent.values() if each.head)]
+    return retirement(node, NODE_PLANS.of(members), PROGRESS.of(members))
 
 
 def failures(host: str) -> list[str]:

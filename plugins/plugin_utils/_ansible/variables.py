@@ -32,5 +32,9 @@ def inventory_nodes(variables: Values, loader: object, templar: Any) -> list[str
     pattern = first.get("llama_hosts") or templar.template(variables.get("llama_hosts"))
     if not pattern:
         return list(dict.fromkeys(plain(host) for group in NODE_GROUPS for host in groups.get(group, [])))
+    return matching_hosts(pattern, variables, loader, templar)
+
+
+def matching_hosts(pattern: str, variables: Values, loader: object, templar: Any) -> list[str]:
     matcher = lookup_loader.get("ansible.builtin.inventory_hostnames", loader=loader, templar=templar)
     return list(map(plain, matcher.run([pattern], variables)))

@@ -9,12 +9,13 @@ from .._plan.result import Endpoint, InstancePlan, NodePlan
 
 
 def _servers(nodes: Mapping[str, NodePlan]) -> list[tuple[str, str, InstancePlan, Endpoint]]:
-    """Each instance, with its endpoint once the plan has been carried out."""
+    """Each model of each instance, with its endpoint once the plan has been carried out."""
     return [
-        (node, name, instance, endpoint)
+        (node, name, instance, model)
         for node, plan in nodes.items()
         for name, instance in plan.instances.items()
         if (endpoint := (None if plan.problems else instance.wanted) or instance.running) and not instance.leaving
+        for model in endpoint.each()
     ]
 
 
@@ -28,7 +29,11 @@ def require_one_kind_for_each_name(nodes: Mapping[str, NodePlan]) -> None:
         others = [(kind, where) for kind, where in kinds[endpoint.alias].items() if kind != endpoint.kind]
         if others:
             old = instance.running
-            is_new = not old or not old.gated or (old.alias, old.kind) != (endpoint.alias, endpoint.kind)
+            is_new = (
+                not old
+                or not old.gated
+                or all((x.alias, x.kind) != (endpoint.alias, endpoint.kind) for x in old.each())
+            )
             (nodes[node].problems if endpoint.gated and is_new else nodes[node].warnings).append(
                 f"The instance {name} serves {endpoint.kind} requests and {others[0][1]} serves {others[0][0]} "
                 f"requests, but both are named {endpoint.alias}. Give one of them another llama_alias."
@@ -43,7 +48,7 @@ def require_one_model_for_each_name(nodes: Mapping[str, NodePlan]) -> None:
     for node, _name, instance, endpoint in servers:
         old = instance.running
         for name in (x for x in (endpoint.alias, *endpoint.other_names) if len(owners[x]) > 1 and endpoint.gated):
-            is_new = not old or not old.gated or name not in (old.alias, *old.other_names)
+            is_new = not old or not old.gated or all(name not in (x.alias, *x.other_names) for x in old.each())
             (nodes[node].problems if is_new else nodes[node].warnings).append(
                 f"The name {name} stands for the models {' and '.join(sorted(owners[name]))}, so the gateway cannot "
                 "tell which a client wants. Keep it in the llama_alias of one of them."
@@ -56,8 +61,9 @@ def tell_of_last_servers(
     """Say where llama_state or llama_restart leaves a model with no server. `partly`: other nodes may have it."""
     copies = Counter(x for plan in nodes.values() for x in (plan.serving if plan.problems else plan.will_serve))
     for node, plan in nodes.items():
-        for name, instance in ({} if plan.problems else plan.instances).items():
-            if not instance.running or not instance.serves or (model := instance.running.alias) in served_elsewhere:
+        running = [(x, y, model) for x, y in plan.instances.items() if y.running for model in y.running.aliases]
+        for name, instance, model in [] if plan.problems else running:
+            if not instance.running or not instance.serves or model in served_elsewhere:
                 continue
             is_taken_away = instance.next_state == "stopped" or (instance.next_state and instance.running.gated)
             is_gone = is_taken_away and not copies[model]

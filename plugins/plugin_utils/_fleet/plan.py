@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from ...module_utils._contracts.model import Pin
+from ...module_utils._contracts.spec import models_of
 from .._gateway.plan import Gateway, GatewayPlan, plan_gateway
 from .._plan.deploy import plan_node
 from .._plan.external import plan_external
@@ -14,9 +15,10 @@ from .._plan.outcome import NodeOutcome, intended_outcome
 from .._plan.result import External, Node, NodePlan
 from .._plan.rollback import plan_rollback
 from .._plan.rollout import Change, Order, order_of
+from .._settings.typed import NodeSettings
 from .._sharing.rounds import Stock, Want, common_pins, engine_givers
 from .._sharing.stock import compiles_wanted, pins_of, stock_of
-from . import checks
+from . import checks, workers
 from .conversions import plan_conversions
 from .locked_engines import with_locked_engines
 from .rollout import KEYS_AT_GATEWAY, Rollout, gateway_failed, gateway_skipped
@@ -33,6 +35,7 @@ class Fleet:
     skipped_gateways: Sequence[str] = ()  # --limit or --tags leaves them out
     unread_models: Mapping[str, Sequence[str]] = field(default_factory=dict)  # as listed for the other nodes
     unread_keys: Mapping[str, Sequence[str]] = field(default_factory=dict)  # likewise, as tags
+    unread_workers: Collection[str] = ()  # the nodes that those list as their workers
     externals: Mapping[str, External] = field(default_factory=dict)
     # What an earlier batch or play of the user's has left on other nodes
     earlier_stocks: Mapping[str, Stock] = field(default_factory=dict)
@@ -45,10 +48,16 @@ class FleetPlan:
     gateways: dict[str, GatewayPlan]
     stocks: dict[str, Stock]  # what each node that goes on has and wants
     rollout: Rollout
+    settled: Mapping[str, Node]  # the nodes with their versions and, where they are workers, as such
+
+
+def settled(nodes: Mapping[str, Node], unread_workers: Collection[str] = ()) -> dict[str, Node]:
+    """With the settings that depend on the other nodes."""
+    return with_locked_engines(workers.with_workers(with_versions(nodes), unread_workers))
 
 
 def plan_fleet(fleet: Fleet) -> FleetPlan:
-    fleet = replace(fleet, nodes=with_locked_engines(with_versions(fleet.nodes)))
+    fleet = replace(fleet, nodes=settled(fleet.nodes, fleet.unread_workers))
     nodes = _plan_rollbacks(fleet) if fleet.rollback else _plan_nodes(fleet)
     if any("models" in plan.work for plan in nodes.values()):
         plan_conversions(nodes, {**fleet.earlier_stocks, **_stocks(fleet, nodes)})
@@ -67,6 +76,9 @@ def plan_fleet(fleet: Fleet) -> FleetPlan:
         plan.warnings += [KEYS_AT_GATEWAY] if plan.changes_keys and not plan.problems else []
     if _keep_last_copies(fleet, nodes, gateways) or reasons:
         gateways = {**_plan_gateways(fleet, nodes), **refused}
+    if fleet.rollback or any("service" in node.scope.roles for node in fleet.nodes.values()):
+        workers.suggest_workers(fleet.nodes, nodes)
+        workers.plan_workers(fleet.nodes, nodes, [*fleet.gateways, *fleet.nodes])
     going = {name: plan for name, plan in nodes.items() if not plan.problems}
     restarting = {name: [x.name for x in node.settings.instances if x.restart] for name, node in fleet.nodes.items()}
     checks.tell_of_last_servers(nodes, restarting, _served_elsewhere(fleet, nodes, gateways), partly)
@@ -75,14 +87,15 @@ def plan_fleet(fleet: Fleet) -> FleetPlan:
         gateways=[name for name, plan in gateways.items() if plan.routes and not plan.problems],
         order=_order(fleet, nodes),
         need_gateway=[name for name, plan in going.items() if plan.needs_new_routes],
+        lending=[name for name, plan in going.items() if plan.lent],
     )
-    return FleetPlan(nodes, gateways, _stocks(fleet, nodes), rollout)
+    return FleetPlan(nodes, gateways, _stocks(fleet, nodes), rollout, fleet.nodes)
 
 
 def _keep_last_copies(fleet: Fleet, nodes: Mapping[str, NodePlan], gateways: Mapping[str, GatewayPlan]) -> bool:
     if fleet.rollback:  # it does not follow the inventory
         return False
-    listed = {name: [server.alias for server in node.settings.instances] for name, node in fleet.nodes.items()}
+    listed = {name: aliases_of(node.settings) for name, node in fleet.nodes.items()}
     elsewhere = _served_elsewhere(fleet, nodes, gateways)
     return checks.keep_last_copies(nodes, {**(fleet.unread_models if gateways else {}), **listed}, elsewhere)
 
@@ -94,9 +107,13 @@ def _served_elsewhere(fleet: Fleet, nodes: Mapping[str, NodePlan], gateways: Map
     return {*(x["model"] for x in kept if not x["resting"]), *(x.alias for x in earlier if x.state == "serving")}
 
 
+def aliases_of(settings: NodeSettings) -> list[str]:
+    return [model.alias for server in settings.instances if not server.is_worker for model in server.served]
+
+
 def gives_up_a_model_or_key(node: Node) -> bool:
     releases = [found["release"] for found in node.state["instances"].values() if found["release"]]
-    models = {release["spec"]["alias"] for release in releases} - {server.alias for server in node.settings.instances}
+    models = {x["alias"] for release in releases for x in models_of(release["spec"])} - set(aliases_of(node.settings))
     return bool(models) or any("keys" in release["other_secrets"] for release in releases)
 
 
@@ -105,6 +122,10 @@ def _order(fleet: Fleet, nodes: Mapping[str, NodePlan]) -> Order:
     switching = [name for name, plan in nodes.items() if not plan.problems and plan.work.keys() & work]
     changes = {x: Change(plan.serving, plan.serving if plan.problems else plan.will_serve) for x, plan in nodes.items()}
     order = order_of(changes, switching, fleet.nodes[switching[0]].settings.serial if switching else [])
+    for name in switching:  # a worker's own instances may have to make room first
+        lenders = {x["node"] for each in nodes[name].instances.values() if each.wanted for x in each.wanted.workers}
+        if not lenders.isdisjoint(switching):
+            order.batches[:] = filter(None, [*([x for x in batch if x != name] for batch in order.batches), [name]])
     for name, models in order.gaps.items():
         nodes[name].warnings.append(
             f"Nobody will serve {' and '.join(models)} for a while: this is its last node, and the node that is to get "
@@ -136,15 +157,20 @@ def _plan_nodes(fleet: Fleet) -> dict[str, NodePlan]:
         wants.update({name: _compiles_wanted(node) for name, node in nodes.items() if node.settings.has_twin})
     stocks = {name: _stock(node, wants[name]) for name, node in nodes.items()}
 
-    def plan(names: Sequence[str]) -> tuple[dict[str, NodePlan], set[str]]:
-        givers = engine_givers({**fleet.earlier_stocks, **{name: stocks[name] for name in names}})
-        plans = {name: plan_node(nodes[name], pins, _givers_to(name, stocks[name], givers)) for name in names}
-        return plans, set(givers.values())
+    plans: dict[str, NodePlan] = {}
 
-    plans, givers = plan(list(fleet.nodes))
+    def plan(names: Sequence[str]) -> set[str]:
+        """Heads come last, as they take what their workers have left. Return the nodes that give engines."""
+        givers = engine_givers({**fleet.earlier_stocks, **{name: stocks[name] for name in names}})
+        for name in sorted(names, key=lambda name: any(x.workers for x in nodes[name].settings.instances)):
+            node = workers.with_lenders(nodes[name], plans) if nodes[name].name else nodes[name]
+            plans[name] = plan_node(node, pins, _givers_to(name, stocks[name], givers))
+        return set(givers.values())
+
+    givers = plan(list(fleet.nodes))
     if any(plans[name].problems for name in givers & plans.keys()):  # a node that is refused compiles for nobody
-        plans.update(plan([name for name, each in plans.items() if not each.problems])[0])
-    return plans
+        plan([name for name, each in plans.items() if not each.problems])
+    return {name: plans[name] for name in fleet.nodes}
 
 
 def _compiles_wanted(node: Node) -> list[Want]:

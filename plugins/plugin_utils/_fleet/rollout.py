@@ -19,6 +19,7 @@ class Rollout(NamedTuple):
     gateways: list[str]  # those that go on
     order: Order
     need_gateway: list[str]  # the nodes whose change needs new routes
+    lending: Sequence[str] = ()  # the nodes that have a worker, or are to get one
 
 
 def held_back(rollout: Rollout, progress: Mapping[str, Progress], failed_gateways: Sequence[str]) -> dict[str, str]:

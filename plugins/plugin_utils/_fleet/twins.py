@@ -51,4 +51,4 @@ def with_twins(nodes: Mapping[str, Node], wants: Mapping[str, Sequence[Want]]) -
 
 
 def _serving(node: Node) -> list[Endpoint]:
-    return [each.running for each in running_instances(node).values() if each.running and each.serves]
+    return [x for each in running_instances(node).values() if each.running and each.serves for x in each.running.each()]

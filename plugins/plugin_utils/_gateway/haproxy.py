@@ -16,7 +16,16 @@ from pathlib import Path
 
 from ...module_utils._base.errors import FleetError
 from ...module_utils._base.files import digest
-from ...module_utils._contracts.routes import CERTIFICATE, HEALTH, READER_SOCKET, SOCKET, Listener, Route, sign
+from ...module_utils._contracts.routes import (
+    CERTIFICATE,
+    HEALTH,
+    READER_SOCKET,
+    SIGN_BYTES,
+    SOCKET,
+    Listener,
+    Route,
+    sign,
+)
 from .._memory.gateway import MAX_BODY, SMALL_BODY
 from .routes import is_closed
 
@@ -190,7 +199,7 @@ def _frontend(backends: Sequence[str], listener: Listener) -> str:
 
 def _backend(name: str, servers: list[Route]) -> str:
     check = [
-        "http-check send meth GET uri / hdr range bytes=0-99",  # the chat page may follow the sign
+        f"http-check send meth GET uri / hdr range bytes=0-{SIGN_BYTES - 1}",  # the chat page may follow the signs
         f"http-check expect string {sign(servers[0]['model'])}",
     ]
     lines = [*(["http-check send meth GET uri /health"] if servers[0]["external"] else check), *map(_server, servers)]

@@ -14,7 +14,7 @@ def kept_routes(
     """`listed` has the inventory's routes. One counts only where a server answers with that model."""
 
     def answers(route: Route) -> bool:
-        return route["server"] in seen and seen[route["server"]]["page"] == sign(route["model"])
+        return route["server"] in seen and sign(route["model"]) in (seen[route["server"]]["page"] or "")
 
     def serves_another(route: Route) -> bool:
         return route["server"] in seen and bool(seen[route["server"]]["page"]) and not answers(route)

@@ -38,6 +38,8 @@ def route_to(node: str, address: str, server: Endpoint, is_gateway: bool) -> Rou
         kind=server.kind,
         resting=server.state != "serving",
         external=server.external,
+        on_demand=server.on_demand,
+        context=server.context,
         backend=f"{'external' if server.external else 'model'}-{digest(server.alias)}",  # they differ in their checks
         server=f"{label}-{digest([node, server.alias, address, server.port, server.tls], 8)}",
     )

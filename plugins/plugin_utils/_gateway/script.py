@@ -7,6 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+from ...module_utils._contracts.preset import section_of
 from ...module_utils._contracts.routes import KeyLimit, Route
 from .._memory.gateway import MAX_BODY, QUEUE_MEMORY, SMALL_BODY, large_bodies
 from .._settings.role_data import ROLES
@@ -74,6 +75,12 @@ def _settings(routes: Sequence[Route], key_limits: Mapping[str, KeyLimit]) -> di
 
 def _server(route: Route, key_sets: list[tuple[str, ...]]) -> dict[str, object]:
     keyed = not route["keyless"] and not route["anonymous"]
+    on_demand = {
+        "router": f"{route['address']} {route['port']}",
+        "names": dict.fromkeys([route["model"], *route["other_names"]], True),
+        "id": section_of(route["model"]),
+        "context": route["context"],
+    }
     return {
         "name": route["server"],
         "backend": route["backend"],
@@ -83,6 +90,7 @@ def _server(route: Route, key_sets: list[tuple[str, ...]]) -> dict[str, object]:
         "anonymous": route["anonymous"],
         "resting": route["resting"],
         "closed": is_closed(route),
+        **({"on_demand": on_demand} if route["on_demand"] else {}),
     }
 
 

@@ -7,14 +7,14 @@ from typing import Literal
 
 from ...module_utils._base.sizes import human_size
 from .footprint import layer_count
-from .sizing import STEP, Room, Tenant, largest
+from .sizing import STEP, Room, Tenant, largest, memory_of
 
 
 def refusal(tenants: Sequence[Tenant], room: Room) -> str:
     """The figures of the largest instance, and each change that would make it fit."""
     short_of: Literal["main", "gpu"] = "gpu" if room.beside(tenants).cards_overflow else "main"
     tenant = max(tenants, key=lambda each: each.memory[short_of])
-    left = room.beside([each for each in tenants if each is not tenant])
+    left = room.beside([each for each in tenants if each.server.name != tenant.server.name])
     need, load = tenant.footprint, tenant.load
     requests = f"{load.parallel} requests of " if load.parallel > 1 else ""
     weights = need.weights + need.projector
@@ -28,7 +28,7 @@ def refusal(tenants: Sequence[Tenant], room: Room) -> str:
         f"{human_size(need.total)}: {human_size(weights)} for weights{', with the draft model' if load.draft else ''}, "
         f"{human_size(need.context)} for context ({requests}{load.context} tokens) and "
         f"{human_size(need.total - weights - need.context)} for buffers and caches. This node can provide {offer}"
-        f"{' beside its other instances' if len(tenants) > 1 else ''}. "
+        f"{' beside its other instances' if any(x.server.name != tenant.server.name for x in tenants) else ''}. "
         f"Set {remedies}. To skip this check, set llama_memory_check=false."
     )
 
@@ -59,7 +59,7 @@ def warnings(tenant: Tenant) -> Iterator[str]:
 
 def crowding(tenants: Sequence[Tenant], free: int) -> Iterator[str]:
     """`free` includes what the servers that are to be replaced may hold."""
-    need = sum(tenant.memory["main"] for tenant in tenants)
+    need = memory_of(tenants)["main"]
     if need > free:
         yield (
             f"The servers may need {human_size(need)}, but other programs leave {human_size(free)} free. Stop them "

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from heapq import nlargest
 from typing import Any, Callable, NamedTuple
 
 from ...module_utils._base.sizes import GIB, MIB
@@ -28,6 +29,9 @@ STEP = 1024
 MAX_SHARES = 33  # of the prompt cache: more instances than that may restart when their number changes
 GPU_RESERVE = 384 * MIB  # for each card's display
 DESKTOP_MEMORY = 800 * MIB  # the memory that a Jetson saves without a desktop
+ROUTER = 32 * MIB
+
+Demand = tuple[int, dict[Cards, int]]  # bytes of main memory, and on each set of cards
 
 
 class Tenant(NamedTuple):
@@ -37,6 +41,7 @@ class Tenant(NamedTuple):
     resolution: Resolution
     load: Load
     placement: Placement
+    at_once: int = 0  # for a model of a router, how many of them may be loaded
 
     @property
     def on_card(self) -> bool:
@@ -48,8 +53,7 @@ class Tenant(NamedTuple):
         return footprint(self.resolution, self.load)
 
     @property
-    def demand(self) -> tuple[int, dict[Cards, int]]:
-        """Bytes of main memory, and on each set of cards."""
+    def demand(self) -> Demand:
         found, shares = self.footprint, self.placement.shares
         by_layer = len(shares) > 1 and self.load.flags.get("--split-mode", "layer") == "layer"
         layers = layers_on_gpu(self.resolution["header"], self.load) if by_layer else []
@@ -116,7 +120,7 @@ class Room:
         return left.spare_main >= 0 and not (left.cards_overflow and any(tenant.on_card for tenant in tenants))
 
     def beside(self, tenants: Sequence[Tenant]) -> Room:
-        demands = [tenant.demand for tenant in tenants]
+        demands = demands_of(tenants)
         claims = (*self.claims, *(claim for _main, on_cards in demands for claim in on_cards.items()))
         return replace(self, main=self.main - sum(main for main, _on_cards in demands), claims=claims)
 
@@ -124,6 +128,22 @@ class Room:
         """For releases that run. They do not record their cards."""
         claims = (*self.claims, *((frozenset(self.cards), each["gpu"]) for each in taken if each["gpu"]))
         return replace(self, main=self.main - sum(each["main"] for each in taken), claims=claims)
+
+
+def demands_of(tenants: Sequence[Tenant]) -> list[Demand]:
+    """A router needs what the largest of its models need, in each kind of memory."""
+    demands = [tenant.demand for tenant in tenants if not tenant.at_once]
+    for name, count in {tenant.server.name: tenant.at_once for tenant in tenants if tenant.at_once}.items():
+        own = [tenant.demand for tenant in tenants if tenant.server.name == name]
+        sets = dict.fromkeys(cards for _main, claims in own for cards in claims)
+        claims = {cards: sum(nlargest(count, (each.get(cards, 0) for _main, each in own))) for cards in sets}
+        demands.append((ROUTER + sum(nlargest(count, (main for main, _claims in own))), claims))
+    return demands
+
+
+def memory_of(tenants: Sequence[Tenant]) -> PlannedMemory:
+    demands = demands_of(tenants)
+    return {"main": sum(main for main, _claims in demands), "gpu": sum(sum(x.values()) for _main, x in demands)}
 
 
 def room_of(hardware: Hardware) -> Room:
@@ -194,7 +214,7 @@ def fit(tenants: Sequence[Tenant], room: Room) -> list[Tenant]:
 def fit_steadily(tenants: Sequence[Tenant], running: Sequence[object], room: Room, hardware: Hardware) -> list[Tenant]:
     """`running` has each one's --cache-ram now. A neighbour that comes or goes changes it only if memory demands."""
     automatic = {str(_cache_share(_total(hardware), count)) for count in range(1, MAX_SHARES)}
-    fresh = fit(tenants, room)
+    fresh = _fill_routers(fit(tenants, room), tenants, room)
     steady = [
         tenant.resized(cache_ram=int(str(now)))
         if str(now) in automatic and "--cache-ram" not in tenant.server.args
@@ -202,6 +222,18 @@ def fit_steadily(tenants: Sequence[Tenant], running: Sequence[object], room: Roo
         for tenant, now in zip(fresh, running)
     ]
     return steady if room.holds(steady) else fresh
+
+
+def _fill_routers(fitted: list[Tenant], wanted: Sequence[Tenant], room: Room) -> list[Tenant]:
+    """A router's largest model does not shrink its others. Then as many may be loaded at once as surely fit."""
+    for name in dict.fromkeys(tenant.server.name for tenant in fitted if tenant.at_once):
+        left = room.beside([each for each in fitted if each.server.name != name])
+        own = [fit([each], left)[0] for each in wanted if each.server.name == name]
+        counts = range(len(own), 0, -1)
+        count = next((x for x in counts if left.holds([each._replace(at_once=x) for each in own])), 1)
+        sized = (each._replace(at_once=count) for each in own)
+        fitted = [next(sized) if each.server.name == name else each for each in fitted]
+    return fitted
 
 
 def _cache_share(total: int, count: int) -> int:

@@ -7,31 +7,28 @@ from dataclasses import replace
 
 from ...module_utils._base import layout
 from ...module_utils._base.errors import FleetError
-from ...module_utils._base.sizes import human_size
 from ...module_utils._base.tls import first_certificate
-from ...module_utils._contracts.hardware import Hardware
+from ...module_utils._contracts import preset
 from ...module_utils._contracts.jobs import ReleaseOrder
 from ...module_utils._contracts.lock import LOCK_FILE
 from ...module_utils._contracts.model import ModelAccess, Pin
 from ...module_utils._contracts.recipe import engine_name
 from ...module_utils._contracts.state import NodeState, ReadRequest, full_disk, not_mounted
-from .._memory import advice, sizing
-from .._memory.gateway import gateway_memory
-from .._memory.sizing import Tenant
-from .._platforms import backends
+from .._memory.sizing import Room
+from .._platforms import backends, versions
 from .._platforms.engine import Engine, choose_engine, toolkit_warnings
 from .._settings.assets import Asset
 from .._settings.scope import NODE_ROLES
 from .._settings.typed import NodeSettings, ServerSettings
 from .._sharing import bundle, lock, pins
-from . import chat, node_files, staging, switch, tuning
+from . import chat, memory, node_files, staging, switch, tuning, workers
 from .certificates import plan_certificate
 from .endpoints import running_instances
-from .result import AgentWork, Choice, Node, NodePlan
-from .spec import make_spec
+from .result import AgentWork, Choice, Node, NodePlan, Sized
 
 
-def read_request(settings: NodeSettings, telemetry: bool) -> ReadRequest:
+def read_request(settings: NodeSettings, telemetry: bool, addresses: Mapping[str, str] | None = None) -> ReadRequest:
+    """`addresses` are those of its workers."""
     return {
         "data_dir": settings.data_dir,
         "installed": node_files.UNIT_PATHS,
@@ -45,6 +42,7 @@ def read_request(settings: NodeSettings, telemetry: bool) -> ReadRequest:
             }
             for server in settings.instances
         },
+        "workers": dict(addresses or {}),
         "telemetry": telemetry,
     }
 
@@ -78,20 +76,22 @@ def plan_node(node: Node, fleet_pins: Sequence[Pin], givers: Mapping[str, str]) 
     staging.plan_engines(plan, to_stage, node)
     to_fetch = [(server, x, chosen[x.key]) for server in running for x in server.assets if x.key in chosen]
     staging.plan_models(plan, to_fetch, engines, node)
-    for name, engine in engines.items():
-        files = chosen[name]["resolution"]["files"] if name in chosen else []
-        plan.warnings += toolkit_warnings(engine, [file["name"] for file in files])
+    for server in (each for each in settings.instances if each.name in engines):
+        own = [chosen[asset.key] for asset in server.assets if asset.role == "model" and asset.key in chosen]
+        plan.warnings += toolkit_warnings(
+            engines[server.name], [x["name"] for y in own for x in y["resolution"]["files"]]
+        )
     if "tuning" in roles:
         tuning.plan_tuning(plan, node)
     if "service" in roles:
-        choices = [
-            Choice(
-                server, engines[server.name], chosen[server.name], {x.role: chosen[x.key] for x in server.assets[1:]}
-            )
+        choices = {
+            server.name: [_choice(each, engines[server.name], chosen) for each in server.served]
             for server in settings.instances
             if server.name in engines and server.assets and all(asset.key in chosen for asset in server.assets)
-        ]
-        _plan_service(plan, choices, node)
+        }
+        left = _plan_service(plan, choices, without_worker(node))
+        for server in (each for each in settings.instances if each.is_worker and each.name in engines and left):
+            plan.lender = plan.attempt(workers.lender_of, server, engines[server.name], left, node)
     (plan.problems if plan.work else plan.warnings).extend(map(full_disk, state["full_disks"]))
     return plan
 
@@ -146,7 +146,28 @@ def _pin(plan: NodePlan, asset: Asset, node: Node, fleet_pins: Sequence[Pin]) ->
     return None
 
 
-def _plan_service(plan: NodePlan, choices: list[Choice], node: Node) -> None:
+def _choice(model: ServerSettings, engine: Engine, chosen: Mapping[str, Pin]) -> Choice:
+    return Choice(model, engine, chosen[model.assets[0].key], {x.role: chosen[x.key] for x in model.assets[1:]})
+
+
+def without_worker(node: Node) -> Node:
+    """With only the instances that serve."""
+    if not any(server.is_worker for server in node.settings.instances):
+        return node
+    settings = replace(node.settings, instances=[server for server in node.settings.instances if not server.is_worker])
+    instances = {name: found for name, found in node.state["instances"].items() if name != layout.WORKER_PREFIX}
+    return replace(node, settings=settings, state={**node.state, "instances": instances})
+
+
+def _require_recent_engine(plan: NodePlan, sized: Sized) -> None:
+    """Before a compile, where the version tells. The node asks the engine itself."""
+    build = versions.build_number(versions.version_in(sized.choices[0].engine.recipe) or "")
+    if build and build < preset.NEEDED_BUILD and (sized.server.models or sized.server.idle_timeout):
+        plan.problems.append(preset.too_old("llama_models" if sized.server.models else "llama_idle_timeout"))
+
+
+def _plan_service(plan: NodePlan, choices: memory.Choices, node: Node) -> Room | None:
+    """Return the memory that is left."""
     settings, state = node.settings, node.state
     staging.plan_units(plan, settings, state)
     switch.plan_unlisted(plan, settings, state)
@@ -163,12 +184,13 @@ def _plan_service(plan: NodePlan, choices: list[Choice], node: Node) -> None:
             for x in (server.tls_cert, release["certificate"] if release else "")
         )
         plan_certificate(plan, f"the instance {server.name}", wanted, running)
-    tenants = plan.attempt(_plan_memory, plan, choices, settings, state) or []
-    for choice, tenant in zip(choices, (tenants and _as_first_sized(choices, node)) or tenants):
-        if choice.server.state == "stopped":
-            continue
-        switch.plan_release(plan, choice, tenant, node)
-        plan.warnings += chat.template_warnings(choice.server, choice.pin["resolution"])
+    sized, left = plan.attempt(memory.plan_memory, plan, choices, node) or ([], None)
+    for each in (each for each in sized if each.server.state != "stopped"):
+        _require_recent_engine(plan, each)
+        switch.plan_release(plan, each, node)
+        plan.warnings += [
+            x for choice in each.choices for x in chat.template_warnings(choice.server, choice.pin["resolution"])
+        ]
     switch.plan_bystanders(plan, [server.name for server in settings.instances])
     agent = node_files.agent_path(state["agents"])
     if state["agents"]["shared"] not in (None, agent.name):
@@ -176,57 +198,4 @@ def _plan_service(plan: NodePlan, choices: list[Choice], node: Node) -> None:
             python=state["agents"]["python"], path=str(agent), missing=False, share=True
         )
         plan.steps.append(f"replace {layout.AGENT}, once the new agent has started every instance")
-
-
-def _tenant(choice: Choice, count: int, hardware: Hardware) -> Tenant:
-    headers = {role: pin["resolution"]["header"] for role, pin in choice.side_pins.items()}
-    return sizing.tenant_of(choice.server, choice.pin["resolution"], choice.engine.backend, hardware, count, headers)
-
-
-def _as_first_sized(choices: list[Choice], node: Node) -> list[Tenant] | None:
-    """A converted model's first release is sized by an estimate. The true header alone is no reason to restart it."""
-
-    def estimated(pin: Pin) -> Pin:
-        found = pin["resolution"]
-        return (
-            {**pin, "resolution": {**found, "header": found["conversion"]["estimate"]}}
-            if "conversion" in found
-            else pin
-        )
-
-    first = [
-        replace(x, pin=estimated(x.pin), side_pins={k: estimated(v) for k, v in x.side_pins.items()}) for x in choices
-    ]
-    if first == choices:
-        return None
-    unseen = NodePlan(node.address)
-    tenants = unseen.attempt(_plan_memory, unseen, first, node.settings, node.state) or []
-    specs = [make_spec(tenant, x, node.state["hardware"], node.settings) for x, tenant in zip(choices, tenants)]
-    releases = [node.state["instances"][choice.server.name]["release"] for choice in choices]
-    return tenants if specs == [release and release["spec"] for release in releases] else None
-
-
-def _plan_memory(plan: NodePlan, choices: list[Choice], settings: NodeSettings, state: NodeState) -> list[Tenant]:
-    hardware = state["hardware"]
-    others = [] if settings.remove_instances else [state["instances"][x] for x in switch.unlisted(settings, state)]
-    taken = [each["release"]["memory"] for each in others if each["release"] and (each["enabled"] or each["active"])]
-    room = sizing.room_of(hardware).without(taken)
-    wanted = [_tenant(choice, len(settings.instances), hardware) for choice in choices]
-    releases = [state["instances"][each.server.name]["release"] for each in choices]
-    running = [dict(release["spec"]["flags"]).get("--cache-ram") if release else None for release in releases]
-    gateway = gateway_memory(hardware["memory"]["total"]) if settings.is_gateway else 0
-    shared = room.without([{"main": gateway, "gpu": 0}])
-    tenants = sizing.fit_steadily(wanted, running, sizing.beside_desktop(shared, hardware), hardware) if wanted else []
-    if tenants and not room.holds(tenants):
-        (plan.problems if settings.memory_check else plan.warnings).append(advice.refusal(tenants, room))
-    elif tenants and not shared.holds(tenants):
-        plan.warnings.append(
-            f"The servers leave less than the {human_size(gateway)} that the gateway on this host may take under load. "
-            "Lower llama_ctx_size, or put the gateway on another host."
-        )
-    elif not state["compiling"]:
-        ours = [state["instances"][server.name] for server in settings.instances]
-        held = sum(each["release"]["memory"]["main"] for each in ours if each["release"] and each["active"])
-        plan.warnings += advice.crowding(tenants, hardware["memory"]["available"] + held)
-    plan.warnings += [warning for tenant in tenants for warning in advice.warnings(tenant)]
-    return tenants
+    return left

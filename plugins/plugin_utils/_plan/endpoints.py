@@ -5,10 +5,10 @@ from __future__ import annotations
 import ipaddress
 
 from ...module_utils._contracts.keys import key_tag
-from ...module_utils._contracts.spec import Spec
+from ...module_utils._contracts.spec import Spec, context_of, models_of
 from .._settings.server_flags import kind_of
 from .._settings.typed import ServerSettings
-from .result import Endpoint, InstancePlan, Node
+from .result import Endpoint, InstancePlan, Node, Offered
 
 
 def running_instances(node: Node) -> dict[str, InstancePlan]:
@@ -20,6 +20,7 @@ def running_instances(node: Node) -> dict[str, InstancePlan]:
             if name in listed and listed[name].state == found["state"] == "stopped" and not node.mistakes:
                 endpoint = endpoint.stopped(list(map(key_tag, listed[name].api_key)))
             running[name] = InstancePlan(endpoint, found["probe"], release["command"])
+            running[name].earlier_workers = found["previous"]["spec"].get("workers", []) if found["previous"] else []
     return running
 
 
@@ -40,7 +41,14 @@ def endpoint_of(spec: Spec, key_tags: list[str], node: Node, instance: str) -> E
         spec.get("other_names", []),
         [pair for server in node.settings.instances for pair in _key_names(server)],
         node.state["instances"][instance]["state"],
+        models=[_offered(model) for model in models_of(spec)] if "models" in spec else [],
+        workers=spec.get("workers", []),
     )
+
+
+def _offered(model: Spec) -> Offered:
+    kind = kind_of(dict(model["flags"]))
+    return Offered(model["alias"], model["other_names"], model["parallel"], model["devices"], kind, context_of(model))
 
 
 def _key_names(server: ServerSettings) -> list[tuple[str, str]]:
@@ -65,6 +73,7 @@ def listed_endpoint(server: ServerSettings) -> Endpoint:
         _key_names(server),
         server.state,
         server.runtime == "external",
+        models=[Offered(x.alias, x.other_names, x.parallel, [], kind_of(x.args), 0) for x in server.models],
     )
 
 

@@ -61,4 +61,5 @@ def outdated_units(state: NodeState) -> list[str]:
 def needs_trial(unit: str, state: NodeState) -> bool:
     """The server's unit is common to all releases, so a bad one would also break a rollback."""
     replaces = unit == layout.UNIT_TEMPLATE and state["installed"][str(layout.UNITS / unit)]
-    return bool(replaces) and unit in outdated_units(state) and any(x["release"] for x in state["instances"].values())
+    in_use = state["workers"] or any(found["release"] for found in state["instances"].values())
+    return bool(replaces and in_use) and unit in outdated_units(state)

@@ -11,8 +11,10 @@ from ...module_utils._contracts.jobs import ProofRequest, ReleaseOrder, SupplyRe
 from ...module_utils._contracts.lock import BundleIndex, Lock
 from ...module_utils._contracts.model import Pin, Resolution
 from ...module_utils._contracts.probe import ProbeResult
-from ...module_utils._contracts.spec import ServerState
+from ...module_utils._contracts.spec import Head, PlannedMemory, ServerState, Spec, Worker, folder_of
 from ...module_utils._contracts.state import NodeState
+from .._memory.sizing import Tenant
+from .._memory.split import Seat, Split
 from .._platforms.engine import Engine
 from .._settings.scope import Scope
 from .._settings.typed import Mistake, NodeSettings, ServerSettings
@@ -46,6 +48,17 @@ class Node:
     certificates: Mapping[str, Certificate] = field(default_factory=dict)  # by PEM text
     lock: Lock | None = None
     bundle: BundleIndex | None = None
+    name: str = ""  # only where it is a head or a worker
+    lenders: Mapping[str, Lender | str] = field(default_factory=dict)  # its workers, or why one cannot be used
+
+
+class Lender(NamedTuple):
+    """What a node has to lend, beside its own instances."""
+
+    seats: list[Seat]
+    server: ServerSettings
+    spec: Spec  # of its worker, apart from the addresses and the port
+    ports: dict[str, int]  # of the workers that it holds
 
 
 @dataclass(frozen=True)
@@ -70,6 +83,17 @@ class ExternalServer(NamedTuple):
         return model.rpartition("/")[2] if model.endswith(".gguf") else model
 
 
+class Offered(NamedTuple):
+    """One of a router's models."""
+
+    alias: str
+    other_names: Sequence[str]
+    parallel: int
+    devices: list[str]
+    kind: str
+    context: int  # or 0, where only the inventory is known
+
+
 class Endpoint(NamedTuple):
     """A release as its clients and the gateway see it."""
 
@@ -88,6 +112,18 @@ class Endpoint(NamedTuple):
     state: ServerState = "serving"
     external: bool = False
     has_other_keys: bool = False  # which the gateway is not to accept
+    models: Sequence[Offered] = ()
+    on_demand: bool = False  # it is one of those
+    context: int = 0  # likewise
+    workers: Sequence[Worker] = ()
+
+    def each(self) -> list[Endpoint]:
+        """One for each of its models."""
+        return [self._replace(**model._asdict(), models=(), on_demand=True) for model in self.models] or [self]
+
+    @property
+    def aliases(self) -> list[str]:
+        return [model.alias for model in self.models] or [self.alias]
 
     def stopped(self, listed_tags: Collection[str]) -> Endpoint:
         """It gets its new keys before it runs again, so the gateway need not accept the old ones."""
@@ -104,6 +140,8 @@ class InstancePlan:
     leaving: bool = False
     next_state: ServerState | None = None  # if llama_state changes
     listed_tags: Collection[str] = ()  # of the inventory's keys, if it is to stop
+    earlier_workers: Sequence[Worker] = ()  # of the release that a rollback would bring back
+    worker_orders: dict[str, ReleaseOrder] = field(default_factory=dict)  # by node, for the release that it is to run
 
     @property
     def serves(self) -> bool:
@@ -125,7 +163,12 @@ class InstancePlan:
         if not new:
             return self.leaving
         locks_out = bool(old.key_tags and new.key_tags) and set(old.key_tags).isdisjoint(new.key_tags)
-        return locks_out or (old.alias, old.host, old.port, old.tls) != (new.alias, new.host, new.port, new.tls)
+        return locks_out or ({*old.aliases}, old.host, old.port, old.tls) != (
+            {*new.aliases},
+            new.host,
+            new.port,
+            new.tls,
+        )
 
 
 class AgentWork(TypedDict):
@@ -143,6 +186,15 @@ class UnitWork(TypedDict):
 class TuningWork(TypedDict):
     request: TuningRequest
     at_boot: bool
+
+
+class LendWork(TypedDict):
+    """Before its head switches, a worker is started and its port is tried."""
+
+    request: SwitchRequest | None  # unless it runs
+    worker: Worker
+    head: Head
+    witness: str  # a third host, if the run has one
 
 
 class Work(TypedDict, total=False):
@@ -164,6 +216,7 @@ class Work(TypedDict, total=False):
     units: UnitWork
     releases: list[ReleaseOrder]
     previous: list[str]
+    lend: LendWork
     switch: SwitchRequest
     share_agent: AgentWork
 
@@ -175,7 +228,7 @@ SHARES = {
     "model": ("models",),
     "runtime": ("docker_start", "docker_nvidia", "images", "bundled_images"),
     "tuning": ("tuning", "proof"),
-    "service": ("units", "releases", "previous", "switch", "share_agent"),
+    "service": ("units", "releases", "previous", "lend", "switch", "share_agent"),
 }
 
 
@@ -210,6 +263,12 @@ class Plan:
             return None
 
 
+class Lent(NamedTuple):
+    head: Head | None  # unless it has never started
+    runs: bool
+    is_well: bool
+
+
 @dataclass
 class NodePlan(Plan):
     work: Work = field(default_factory=Work)
@@ -217,6 +276,9 @@ class NodePlan(Plan):
     taking_over: list[str] = field(default_factory=list)  # the models that another service has clients for
     recoveries: list[str] = field(default_factory=list)  # the steps that only restart a server that is down
     unresolved: list[str] = field(default_factory=list)  # steps for the models that were not looked up
+    shortfall: int = 0  # the bytes that it lacks for an instance which workers could help
+    lender: Lender | None = None
+    lent: dict[str, Lent] = field(default_factory=dict)  # its workers, by instance
 
     @property
     def pending(self) -> list[str]:
@@ -226,12 +288,15 @@ class NodePlan(Plan):
     @property
     def serving(self) -> list[str]:
         """The models that a restart would take from clients."""
-        return [*(x.running.alias for x in self.instances.values() if x.running and x.serves), *self.taking_over]
+        return [
+            *(y for x in self.instances.values() if x.running and x.serves for y in x.running.aliases),
+            *self.taking_over,
+        ]
 
     @property
     def will_serve(self) -> list[str]:
         staying = [x.upcoming or (x.running if x.probe else None) for x in self.instances.values() if not x.leaving]
-        return [endpoint.alias for endpoint in staying if endpoint and endpoint.state == "serving"]
+        return [x for endpoint in staying if endpoint and endpoint.state == "serving" for x in endpoint.aliases]
 
     @property
     def needs_new_routes(self) -> bool:
@@ -263,7 +328,7 @@ class NodePlan(Plan):
 
 @dataclass(frozen=True)
 class Choice:
-    """An instance, with the engine, the model and the side files that it is to run."""
+    """An instance or one of its models, with the engine, the model and the side files that it is to run."""
 
     server: ServerSettings
     engine: Engine
@@ -272,6 +337,26 @@ class Choice:
 
     def is_stored(self, state: NodeState) -> bool:
         return self.engine.stored and all(has_model(pin, state) for pin in (self.pin, *self.side_pins.values()))
+
+
+class Sized(NamedTuple):
+    """An instance at its planned size."""
+
+    server: ServerSettings
+    choices: list[Choice]  # one for each of its models
+    tenants: list[Tenant]  # likewise
+    memory: PlannedMemory
+    split: Split | None = None
+
+    @property
+    def side_pins(self) -> dict[str, Pin]:
+        """By their places in the release: all but the first model."""
+        pins = {
+            folder_of(index) + role: pin
+            for index, choice in enumerate(self.choices)
+            for role, pin in {"": choice.pin, **choice.side_pins}.items()
+        }
+        return {place: pin for place, pin in pins.items() if place}
 
 
 def has_model(pin: Pin, state: NodeState) -> bool:

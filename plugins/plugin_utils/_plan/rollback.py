@@ -33,7 +33,9 @@ def plan_rollback(node: Node, chosen: Collection[str] | None = None) -> NodePlan
             wanted = endpoint_of(spec, current["key_tags"] or previous["key_tags"], node, name)
             plan.instances.setdefault(name, InstancePlan()).wanted = wanted
             changes = ", ".join(differences(current["spec"], spec) or ["llama_env"])
-            plan.steps.append(f"return the instance {name} to {spec['alias']}, undoing the change of {changes}")
+            plan.steps.append(
+                f"return the instance {name} to {', '.join(wanted.aliases)}, undoing the change of {changes}"
+            )
             plan.diff.append(diff(name, current["spec"], spec))
         elif current and found["trouble"]:
             down.append(
@@ -46,6 +48,6 @@ def plan_rollback(node: Node, chosen: Collection[str] | None = None) -> NodePlan
         if agent := node_files.agent_work(node.state["agents"]):
             plan.work["agent"] = agent
             plan.steps.append(staging.INSTALL_AGENT)
-    elif (down or not rolled_back) and (chosen is None or chosen) and not plan.problems:
+    elif (down or not (rolled_back or node.state["workers"])) and (chosen is None or chosen) and not plan.problems:
         plan.problems += down or ["This node has no previous release to return to."]
     return plan

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from ...module_utils._contracts.hardware import Hardware
 from ...module_utils._contracts.recipe import engine_name
-from ...module_utils._contracts.spec import LOAD_FLAGS, Spec, files_of
+from ...module_utils._contracts.spec import LOAD_FLAGS, OnDemand, Spec, Worker, files_of, models_of
 from .._memory.sizing import Tenant
+from .._memory.split import CPU, HEAD, Split
 from .._platforms.engine import describe
 from .._settings.server_flags import Flags
 from .._settings.typed import NodeSettings
-from .result import Choice, Diff
+from .result import Diff, Sized
 
 # The keys of a spec that no flag shows, in the user's words.
 _LABELS = {
@@ -21,6 +22,7 @@ _LABELS = {
     "gated": "serving behind a gateway",
     "other_names": "llama_alias",
     "hides_page": "hiding the chat page",
+    "sleeps": "llama_idle_timeout",
     "data_dir": "llama_data_dir",
     "environment": "the GPU's environment variables",
     "docker_flags": "Docker's options",
@@ -32,31 +34,15 @@ _LABELS = {
 }
 
 
-def make_spec(tenant: Tenant, choice: Choice, hardware: Hardware, settings: NodeSettings) -> Spec:
-    server, size, engine = tenant.server, tenant.load, choice.engine
-    devices = tenant.placement.devices
-    flags: Flags = {
-        "--alias": server.alias,
-        "--host": server.host,
-        "--port": str(server.port),
-        # Given a number of slots, the server divides the context among them.
-        "--ctx-size": str(size.context * server.parallel),
-        "--parallel": str(server.parallel),
-        # A named device that is missing fails the start. Otherwise the server would quietly use the CPU.
-        "--device": ",".join(devices) or "none",
-        **({"--n-gpu-layers": str(size.gpu_layers)} if devices else {}),
-        "--flash-attn": server.flash_attn,
-        **({} if server.threads == "auto" else {"--threads": str(server.threads)}),
-        "--fit": "off",  # it would resize by the memory that happens to be free at each start
-        # A CPU repacks most quants, and a mapped file would stay in memory beside that copy.
-        **({} if devices or LOAD_FLAGS & set(server.args) else {"--load-mode": "none"}),
-        "--cache-ram": str(size.cache_ram),
-        "--ctx-checkpoints": str(size.checkpoints),
-        "--metrics": None,  # tells a busy server from an idle or a stuck one
-        **({} if server.web_ui or settings.gated else {"--no-webui": None}),
-        **size.batch_flags,
-        **server.args,
-    }
+def make_spec(sized: Sized, hardware: Hardware, settings: NodeSettings, workers: Sequence[Worker] = ()) -> Spec:
+    server, engine, first = sized.server, sized.choices[0].engine, sized.tenants[0]
+    listening: Flags = {"--host": server.host, "--port": str(server.port)}
+    page: Flags = {} if server.web_ui or settings.gated else {"--no-webui": None}
+    if server.models:
+        # A flag on the router's own command line would hold for all of its models.
+        flags = {**listening, "--models-max": str(first.at_once), **page, **server.args}
+    else:
+        flags = {"--alias": server.alias, **listening, **_model_flags(first, hardware, page)}
     spec: Spec = {
         "alias": server.alias,
         "host": server.host,
@@ -67,11 +53,11 @@ def make_spec(tenant: Tenant, choice: Choice, hardware: Hardware, settings: Node
         "gated": settings.gated,
         "data_dir": settings.data_dir,
         "engine": engine.recipe,
-        "files": files_of(choice.pin, choice.side_pins),
+        "files": files_of(sized.choices[0].pin, sized.side_pins),
         "flags": list(flags.items()),
         "environment": engine.environment,
         "docker_flags": engine.docker_flags,
-        "devices": devices if size.gpu_layers != 0 else [],
+        "devices": list(dict.fromkeys(device for tenant in sized.tenants for device in _devices(tenant))),
         "shared_memory": hardware["memory"]["shared_with_gpu"],
         "start_timeout": server.start_timeout,
         "stall_timeout": server.stall_timeout,
@@ -81,25 +67,104 @@ def make_spec(tenant: Tenant, choice: Choice, hardware: Hardware, settings: Node
         spec["other_names"] = server.other_names
     if settings.gated and not server.web_ui:
         spec["hides_page"] = True
-    return spec
+    if any(each.idle_timeout for each in server.served):
+        spec["sleeps"] = True
+    if server.models:
+        spec["models"] = [_on_demand(tenant, hardware) for tenant in sized.tenants]
+    return _with_workers(spec, sized.split, workers) if sized.split else spec
+
+
+def _model_flags(tenant: Tenant, hardware: Hardware, page: Flags) -> Flags:
+    server, size, devices = tenant.server, tenant.load, tenant.placement.devices
+    # A CPU repacks most quants, and a mapped file would stay in memory beside that copy.
+    loading: Flags = {} if devices else {"--load-mode": "none"}
+    if devices and hardware["memory"]["shared_with_gpu"] and (tenant.at_once or server.idle_timeout):
+        loading = {"--load-mode": "dio"}  # such a GPU cannot claim the page cache, which is emptied only at a start
+    return {
+        # Given a number of slots, the server divides the context among them.
+        "--ctx-size": str(size.context * server.parallel),
+        "--parallel": str(server.parallel),
+        # A named device that is missing fails the start. Otherwise the server would quietly use the CPU.
+        "--device": ",".join(devices) or "none",
+        **({"--n-gpu-layers": str(size.gpu_layers)} if devices else {}),
+        "--flash-attn": server.flash_attn,
+        **({} if server.threads == "auto" else {"--threads": str(server.threads)}),
+        "--fit": "off",  # it would resize by the memory that happens to be free at each start
+        **({} if LOAD_FLAGS & set(server.args) else loading),
+        "--cache-ram": str(size.cache_ram),
+        "--ctx-checkpoints": str(size.checkpoints),
+        "--metrics": None,  # tells a busy server from an idle or a stuck one
+        **({"--sleep-idle-seconds": str(server.idle_timeout)} if server.idle_timeout else {}),
+        **page,
+        **size.batch_flags,
+        **server.args,
+    }
+
+
+def _devices(tenant: Tenant) -> list[str]:
+    return tenant.placement.devices if tenant.load.gpu_layers != 0 else []
+
+
+def _on_demand(tenant: Tenant, hardware: Hardware) -> OnDemand:
+    server, flags = tenant.server, list(_model_flags(tenant, hardware, {}).items())
+    return OnDemand(
+        alias=server.alias,
+        other_names=server.other_names,
+        parallel=server.parallel,
+        flags=flags,
+        devices=_devices(tenant),
+    )
+
+
+def _with_workers(spec: Spec, split: Split, workers: Sequence[Worker]) -> Spec:
+    """Each device is named, so a worker that is missing fails the start."""
+    remote = (device for worker in workers for device in worker["devices"])
+    parts = [part for part in split.parts if part.seat[:2] != (HEAD, CPU)]
+    devices = [part.seat.device if part.seat.node == HEAD else next(remote) for part in parts]
+    flags: Flags = {
+        "--rpc": ",".join(f"{worker['address']}:{worker['port']}" for worker in workers),  # before its devices
+        **dict(spec["flags"]),
+        "--device": ",".join(devices),
+        "--n-gpu-layers": str(sum(part.layers for part in parts)),
+        "--tensor-split": ",".join(str(part.layers) for part in parts),
+    }
+    if not spec["devices"] and any(file["role"] == "mmproj" for file in spec["files"]):
+        flags["--no-mmproj-offload"] = None  # or it would go to the first worker
+    return {**spec, "flags": list(flags.items()), "devices": devices, "workers": list(workers)}
 
 
 def outline(spec: Spec) -> dict[str, str]:
     """A spec as people compare it: one line for each thing that can change."""
     recipe = spec["engine"]
     lines = {"engine": f"{describe(recipe)} ({engine_name(recipe)})"}
+    if "models" not in spec:
+        lines.update(_files_and_flags(spec))
+    else:
+        lines.update(
+            _files_and_flags({**spec, "files": []}), llama_models=", ".join(x["alias"] for x in spec["models"])
+        )
+        for model in models_of(spec):
+            own = {**_files_and_flags(model), "llama_alias": _shown(model["other_names"])}
+            lines.update({f"{key} of {model['alias']}": value for key, value in own.items()})
+    lines.update({f"the worker on {each['node']}": each["instance"] for each in spec.get("workers", [])})
+    return {**lines, **{label: _shown(dict(spec)[key]) for key, label in _LABELS.items() if key in spec}}
+
+
+def _files_and_flags(spec: Spec) -> dict[str, str]:
+    lines: dict[str, str] = {}
     for file in spec["files"]:
         known = f"{file['name']} ({(file['sha256'] or 'not fetched yet')[:16]})"
         lines[file["role"]] = f"{lines[file['role']]}, {known}" if file["role"] in lines else known
     lines.update({flag: "" if value is None else _shown(value) for flag, value in spec["flags"]})
     # Older builds spell this one in other flags, so it is not shown as a flag.
-    lines = {"load mode" if key == "--load-mode" else key: value for key, value in lines.items()}
-    return {**lines, **{label: _shown(dict(spec)[key]) for key, label in _LABELS.items() if key in spec}}
+    return {"load mode" if key == "--load-mode" else key: value for key, value in lines.items()}
 
 
 def differences(old: Spec, new: Spec) -> list[str]:
     before, after = outline(old), outline(new)
     changed = [key for key in {**after, **before} if before.get(key) != after.get(key)]
+    if "llama_models" in changed:  # a model that comes or goes is not listed flag by flag
+        changed = [key for key in changed if key == "llama_models" or (key in before and key in after)]
     return changed or ([] if old == new else ["the order of the flags"])
 
 

@@ -162,7 +162,7 @@ def _plan_model(
     if conversion:
         want = converting(want, conversion, server, engine, settings, state)
     elif "service" in node.scope.roles and engine and asset.role == "model" and not settings.force:
-        want["request"]["models"][0]["loader"] = stock.loader_of(engine, server)
+        want["request"]["models"][0]["loader"] = stock.loader_of(engine, server.model_of(asset))
     if supplied := plan.attempt(_supplied, want, node):
         plan.work.setdefault("models", []).append(supplied)
     if missing := [file for file in files if file["sha256"] not in state["models"]]:

@@ -12,9 +12,9 @@ from ...module_utils._contracts.tuning import OLLAMA
 from .._memory.sizing import Tenant
 from .._settings.role_data import UNITS
 from .._settings.typed import NodeSettings, ServerSettings
-from . import node_files
+from . import node_files, workers
 from .endpoints import endpoint_of
-from .result import Choice, InstancePlan, Node, NodePlan
+from .result import InstancePlan, Node, NodePlan, Sized
 from .spec import diff, differences, make_spec
 
 _STATE_STEPS = {
@@ -49,7 +49,9 @@ def plan_port(plan: NodePlan, server: ServerSettings, settings: NodeSettings, st
         return
     allowed = settings.take_over or (settings.stop_ollama and owner["unit"] == OLLAMA)
     if allowed and owner["unit"] and not owner["instance"]:
-        plan.taking_over.append(server.alias)  # it has clients of its own, so it too is replaced in batches
+        plan.taking_over += [
+            each.alias for each in server.served
+        ]  # it has clients of its own, so it too is replaced in batches
         plan.switch().setdefault("take_over", {})[server.name] = owner["unit"]
         plan.steps.append(f"stop and disable {owner['unit']}, which holds port {server.port}")
     else:
@@ -71,11 +73,14 @@ def key_problems(server: ServerSettings, release: ReleaseState | None) -> list[s
     return []
 
 
-def plan_release(plan: NodePlan, choice: Choice, tenant: Tenant, node: Node) -> None:
-    server, settings, state = choice.server, node.settings, node.state
+def plan_release(plan: NodePlan, sized: Sized, node: Node) -> None:
+    server, settings, state = sized.server, node.settings, node.state
     found = state["instances"][server.name]
     release, rejected = found["release"], found["rejected"]
-    spec = make_spec(tenant, choice, state["hardware"], settings)
+    own_workers, worker_orders = workers.workers_for(sized, node)
+    spec = make_spec(sized, state["hardware"], settings, own_workers)
+    if worker_orders:
+        plan.instances.setdefault(server.name, InstancePlan()).worker_orders = worker_orders
     was_rejected = rejected and serves_alike(rejected["spec"], spec) and "environment" not in rejected["other_secrets"]
     if release and was_rejected and not settings.force:
         plan.problems.append(
@@ -84,14 +89,14 @@ def plan_release(plan: NodePlan, choice: Choice, tenant: Tenant, node: Node) -> 
         )
     if settings.gated and "--path" in server.args:
         plan.problems.append("llama_args holds --path, which a node behind a gateway needs for its health page.")
-    reason, is_recovery = _reason_to_switch(plan, choice, spec, node)
+    reason, is_recovery = _reason_to_switch(plan, sized, spec, node)
     if not reason:
         return
     request = plan.switch()
     wanted = endpoint_of(spec, list(map(key_tag, server.api_key)), node, server.name)._replace(state=server.state)
     plan.instances.setdefault(server.name, InstancePlan()).wanted = wanted
     order = ReleaseOrder(
-        instance=server.name, spec=spec, pin=choice.pin, side_pins=choice.side_pins, memory=tenant.memory
+        instance=server.name, spec=spec, pin=sized.choices[0].pin, side_pins=sized.side_pins, memory=sized.memory
     )
     plan.work.setdefault("releases", []).append(order)
     if settings.force or (found["probe"] and found["probe"]["sensible"]):
@@ -100,12 +105,24 @@ def plan_release(plan: NodePlan, choice: Choice, tenant: Tenant, node: Node) -> 
         request.setdefault("failing", {})[server.name] = found["invocation"]
     if node_files.needs_trial(layout.UNIT_TEMPLATE, state):
         request["unit"] = UNITS[layout.UNIT_TEMPLATE]
-    memory = "memory not certain" if tenant.doubts else f"up to {human_size(tenant.footprint.total)}"
-    size = f"{tenant.load.context} tokens, {memory}"
-    step = f"{'restart' if release else 'start'} the instance {server.name} with {server.alias} ({size}){reason}"
+    step = f"{'restart' if release else 'start'} the instance {server.name} with {_described(sized)}{reason}"
     plan.steps.append(step)
     plan.recoveries += [step] if is_recovery else []
     plan.diff.append(diff(server.name, release["spec"] if release else None, spec))
+
+
+def _described(sized: Sized) -> str:
+    def size(tenant: Tenant) -> str:
+        memory = "memory not certain" if tenant.doubts else f"up to {human_size(tenant.footprint.total)}"
+        if sized.split:
+            parts = sized.split.parts
+            memory = ", ".join(
+                f"{x.layers} layers in {human_size(x.need)} on {x.seat.node or 'this node'}" for x in parts
+            )
+        return f"{tenant.server.alias} ({tenant.load.context} tokens, {memory})"
+
+    at_once = sized.tenants[0].at_once
+    return ", ".join(map(size, sized.tenants)) + (f", to be loaded {at_once} at a time" if at_once else "")
 
 
 def plan_state(plan: NodePlan, server: ServerSettings, node: Node) -> None:
@@ -134,9 +151,9 @@ def _changes(release: ReleaseState, spec: Spec) -> list[str]:
     return differences(release["spec"], spec) + [settings.get(x, f"llama_{x}") for x in release["other_secrets"]]
 
 
-def _reason_to_switch(plan: NodePlan, choice: Choice, spec: Spec, node: Node) -> tuple[str, bool]:
+def _reason_to_switch(plan: NodePlan, sized: Sized, spec: Spec, node: Node) -> tuple[str, bool]:
     """The end of the step's sentence, or nothing, and whether the only reason is that the server is down."""
-    state, found = node.state, node.state["instances"][choice.server.name]
+    state, found = node.state, node.state["instances"][sized.server.name]
     release = found["release"]
     if not release:
         return f" on port {spec['port']}", False
@@ -153,8 +170,8 @@ def _reason_to_switch(plan: NodePlan, choice: Choice, spec: Spec, node: Node) ->
         return f", as it does not answer. {found['trouble']['message']}", True
     if release["stale"] or not release["untouched"]:
         return ", as its files have changed", False
-    if choice.server.restart:
+    if sized.server.restart:
         return ", as llama_restart asks", False
-    if node.settings.verify or not choice.is_stored(state):
+    if node.settings.verify or not all(choice.is_stored(state) for choice in sized.choices):
         return ", if a file had to be repaired", False
     return ", if it does not answer after the tuning" if "tuning" in plan.work else "", False

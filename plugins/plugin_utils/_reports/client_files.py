@@ -14,7 +14,6 @@ import yaml
 from ...module_utils._base.errors import FleetError
 from ...module_utils._contracts.keys import key_tag
 from .._plan.endpoints import listed_endpoint
-from .._settings.server_flags import kind_of
 from .._settings.typed import ServerSettings
 from . import monitoring
 from .clients import GatewayEntry, Route, Server, routes_of, server_of
@@ -61,29 +60,28 @@ class Keys:
         return self.files.get(self.of(server))
 
 
-def listed_server(node: str, address: str, settings: ServerSettings) -> Server:
-    """A server as the inventory describes it."""
-    return server_of(node, address, settings.name, listed_endpoint(settings))._replace(
-        kind=kind_of(settings.args), key_tags=()
-    )
+def listed_servers(node: str, address: str, settings: ServerSettings) -> list[Server]:
+    """An instance as the inventory describes it: one server for each of its models."""
+    models = listed_endpoint(settings).each()
+    return [server_of(node, address, settings.name, each)._replace(kind=each.kind, key_tags=()) for each in models]
 
 
 def best_known(
     listed: Sequence[Server], gateway_hosts: Sequence[str], earlier: Known, now: Known, nodes: Collection[str] = ()
 ) -> Known:
     """All that the inventory lists or that answers, each as it was last seen. `nodes` are those of the inventory."""
-    seen = {(each.node, each.instance): each for each in [*earlier.servers, *now.servers] if each.context}
+    seen = {each.identity: each for each in [*earlier.servers, *now.servers] if each.context}
     servers = {}
     for described in listed:
-        server = seen.get((described.node, described.instance), described)
-        servers[server.node, server.instance] = server._replace(kind=server.kind or described.kind)
+        server = seen.get(described.identity, described)
+        servers[server.identity] = server._replace(kind=server.kind or described.kind)
     # A node that did not answer in this run keeps what it had, even if its settings no longer describe that.
     answered = {each.node for each in now.servers}
     for server in [
         *now.servers,
         *(each for each in earlier.servers if each.node in nodes and each.node not in answered),
     ]:
-        servers.setdefault((server.node, server.instance), server)
+        servers.setdefault(server.identity, server)
     gateways = {each.node: each for each in [*earlier.gateways, *now.gateways]}
     return Known(list(servers.values()), [gateways[host] for host in gateway_hosts if host in gateways])
 
@@ -163,13 +161,22 @@ def opencode(routes: Sequence[Route], keys: Keys, folder: Path) -> dict[str, obj
     return {"$schema": "https://opencode.ai/config.json", **default, "provider": providers}
 
 
+def _unwoken(server: Server) -> dict[str, str]:
+    return {"__param_model": server.model, "__param_autoload": "false"}
+
+
 def prometheus(fleet: Known, keys: Keys) -> dict[str, object]:
     targets = [
         (
-            "llamafleet",
+            "llamafleet-on-demand" if each.on_demand else "llamafleet",  # down while unloaded, which is no fault
             each.url,
             keys.file_of(each),
-            {"node": each.node, "instance": each.instance, "model": each.model},
+            {
+                "node": each.node,
+                "instance": each.instance,
+                "model": each.model,
+                **(_unwoken(each) if each.on_demand else {}),
+            },
         )
         for each in fleet.servers
         if not each.node_only

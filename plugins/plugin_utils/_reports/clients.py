@@ -34,6 +34,11 @@ class Server(NamedTuple):
     context: int = 0  # until it has answered
     kind: str = ""  # the probe of a busy or sleeping server does not tell
     key_tags: Sequence[str] = ()  # of the keys that it was seen to accept
+    on_demand: bool = False
+
+    @property
+    def identity(self) -> tuple[str, str, str]:
+        return self.node, self.instance, self.model if self.on_demand else ""
 
 
 class GatewayEntry(NamedTuple):
@@ -56,14 +61,15 @@ class Route(NamedTuple):
 def server_of(node: str, address: str, name: str, endpoint: Endpoint) -> Server:
     node_only = endpoint.host.startswith(_LOOPBACK) and not address.startswith(_LOOPBACK)
     url = url_of(address, endpoint.host, endpoint.port, endpoint.tls)
-    return Server(node, name, endpoint.alias, url, bool(endpoint.key_tags), node_only, key_tags=endpoint.key_tags)
+    server = Server(node, name, endpoint.alias, url, bool(endpoint.key_tags), node_only, key_tags=endpoint.key_tags)
+    return server._replace(on_demand=endpoint.on_demand)
 
 
 def answering(node: str, outcome: NodeOutcome) -> list[Server]:
     """The servers of a node that this run has proved."""
     return [
         server_of(node, outcome.address, each.instance, each.endpoint)._replace(
-            context=each.probe["context"], kind=each.probe["kind"]
+            context=each.probe["context"], kind=each.probe["kind"] or each.endpoint.kind * each.endpoint.on_demand
         )
         for each in outcome.servers
         if each.probe and each.is_proved and not outcome.failure

@@ -37,8 +37,12 @@ _STATES = {"down": "DOWN", "failed": "FAILED", "new": "not installed"}
 def rows_of(node: str, outcome: NodeOutcome) -> list[Row]:
     if outcome.failure in ("unreachable", "refused"):
         return [Row(node, outcome.failure.upper())]
-    only_default = [server.instance for server in outcome.servers] == ["default"]
-    return [_row(node if only_default else f"{node}/{x.instance}", outcome.address, x) for x in outcome.servers]
+    only_default = {server.instance for server in outcome.servers} == {"default"}
+    rows = [_row(node if only_default else f"{node}/{x.instance}", outcome.address, x) for x in outcome.servers]
+    if outcome.lending:
+        head, state = outcome.lending
+        rows.append(Row(node, _STATES.get(state, state), f"(for {head})"))
+    return rows
 
 
 def _row(label: str, address: str, server: ServerOutcome) -> Row:

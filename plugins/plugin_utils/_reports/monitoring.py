@@ -55,7 +55,7 @@ ALERTS = [
     Alert(
         "LlamaServerRestarting",
         # A server's own counter shows a restart only if it has had work since the last one.
-        "max by (node, model) (resets(llamacpp:n_decode_total[30m]) >= 3"
+        "max by (node, model) (resets(llamacpp:n_decode_total{job!='llamafleet-on-demand'}[30m]) >= 3"
         " or increase(llamafleet_server_downs_total[30m]) > 2.5)",
         "0m",
         "warning",
@@ -78,6 +78,7 @@ ALERTS = [
 ]
 
 _OF_NODE, _OF_MODEL, _OF_KEY = 'node=~"$node",model=~"$model"', 'model=~"$model"', 'model=~"$model",key=~"$key"'
+_SERVERS = 'job=~"llamafleet(-on-demand)?"'
 _RATE = "$__rate_interval"
 
 
@@ -86,7 +87,7 @@ def _by_key(metric: str, by: str, more: str = "") -> str:
 
 
 PANELS = [
-    Panel("Servers that answer", "none", {"{{model}}": f'sum by (model) (up{{job="llamafleet",{_OF_NODE}}})'}),
+    Panel("Servers that answer", "none", {"{{model}}": f"sum by (model) (up{{{_SERVERS},{_OF_NODE}}})"}),
     Panel(
         "Waiting requests",
         "none",
@@ -120,7 +121,7 @@ PANELS = [
         },
     ),
 ]
-_CHOICES = {"model": 'up{job="llamafleet"}', "node": 'up{job="llamafleet"}', "key": "llamafleet_requests_total"}
+_CHOICES = {"model": f"up{{{_SERVERS}}}", "node": f"up{{{_SERVERS}}}", "key": "llamafleet_requests_total"}
 _SOURCE = {"type": "prometheus", "uid": "${source}"}
 
 

@@ -18,7 +18,9 @@ from .status_text import grouped, label
 TEMPLATE = COLLECTION / "playbooks/templates/report.html.j2"
 
 _TONES = {
-    **dict.fromkeys(("answering", "busy", "asleep", "routing", "ok", "drained", "stopped"), "good"),
+    **dict.fromkeys(
+        ("answering", "busy", "asleep", "unloaded", "lending", "routing", "ok", "drained", "stopped"), "good"
+    ),
     **dict.fromkeys((*UNHEALTHY, "slow"), "error"),
     "disturbed": "drift",
 }
@@ -31,7 +33,7 @@ _BENCH_CHARTS = {
 
 def status_page(nodes: Sequence[HostStatus], time: datetime, left_out: Sequence[str] = ()) -> str:
     nodes = sorted(nodes, key=lambda node: (node["healthy"], not (node["drift"] or node["refusals"])))
-    instances = [(node, each) for node in nodes for each in node["instances"]]
+    instances = [(node, each) for node in nodes for each in status_text.by_model(node)]
     speeds = [(label(node, each), each, each["tokens_per_second"]) for node, each in instances]
     return _render(
         title="Fleet status",

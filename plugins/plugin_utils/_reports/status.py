@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import shlex
+from collections.abc import Iterator, Mapping
 from typing import TypedDict, cast
 
 from ...module_utils._base.layout import Instance
-from ...module_utils._contracts.probe import ProbeResult, gpus_in_use
+from ...module_utils._contracts.model import Resolution
+from ...module_utils._contracts.probe import ProbeResult, gpus_in_use, probes_by_model
 from ...module_utils._contracts.routes import UNIT
-from ...module_utils._contracts.state import InstanceState, ReleaseState, Trouble
+from ...module_utils._contracts.spec import Spec, models_of
+from ...module_utils._contracts.state import InstanceState, ReleaseState, Trouble, WorkerState
 from .._gateway.plan import Gateway, GatewayPlan
 from .._gateway.routes import described
-from .._memory.footprint import Load, footprint
+from .._memory.footprint import Footprint, Load, footprint
 from .._memory.sizing import room_of
 from .._plan.certificates import why_invalid
+from .._plan.deploy import without_worker
 from .._plan.outcome import Progress, state_of
 from .._plan.result import Certificate, External, Node, NodePlan
 from .._platforms.engine import describe
@@ -22,6 +26,16 @@ from .sense import sense_warning
 FORMAT = 1
 UNHEALTHY = ("down", "absent", "unreachable", "failed")
 GATEWAY = "(gateway)"  # no instance can have this name
+WORKER = "(worker)"
+
+
+class ModelStatus(TypedDict):
+    """One of the models that an instance loads on demand."""
+
+    model: str
+    state: str
+    context: int
+    tokens_per_second: float | None
 
 
 class InstanceStatus(TypedDict):
@@ -29,6 +43,7 @@ class InstanceStatus(TypedDict):
     state: str
     problem: str | None
     model: str | None
+    models: list[ModelStatus] | None
     engine: str | None
     build: str | None
     port: int | None
@@ -55,7 +70,9 @@ class HostStatus(TypedDict):
     instances: list[InstanceStatus]
 
 
-def status_of(name: str, node: Node, plan: NodePlan) -> HostStatus:
+def status_of(name: str, node: Node, plan: NodePlan, others: Mapping[str, Node] | None = None) -> HostStatus:
+    """`others` are the nodes that were read."""
+    node = without_worker(node)
     state, status = node.state, without_servers(name)
     telemetry, room = state["telemetry"], room_of(state["hardware"])
     listed = set(state["instances"]) if node.mistakes else {server.name for server in node.settings.instances}
@@ -64,8 +81,15 @@ def status_of(name: str, node: Node, plan: NodePlan) -> HostStatus:
     status["instances"] = [
         _instance(each, found, each in listed, found["state"] == "stopped" or each in to_stop, used.get(each))
         for each, found in state["instances"].items()
-    ] or [_blank("default", "absent", "It is not installed. Correct the settings, and run site.yml.")]
+    ]
+    status["instances"] += [_worker(x, found, used.get(x)) for x, found in state["workers"].items() if found["runs"]]
+    if not status["instances"]:
+        status["instances"] = [
+            _blank("default", "absent", "It is not installed. Correct the settings, and run site.yml.")
+        ]
     for row, found in zip(status["instances"], state["instances"].values()):
+        if found["release"] and row["state"] == "down":
+            row["problem"] = "".join([*_workers_at_fault(found["release"]["spec"], others or {}), str(row["problem"])])
         if found["release"] and row["state"] not in ("retired", "stopped"):
             row["problem"] = row["problem"] or _invalid(node.certificates.get(found["release"]["certificate"]))
     status["healthy"] = not any(each["problem"] for each in status["instances"])
@@ -78,11 +102,51 @@ def status_of(name: str, node: Node, plan: NodePlan) -> HostStatus:
     status["drift"] = None if node.mistakes else plan.drift
     status["refusals"] = list(dict.fromkeys([each.message for each in node.mistakes] or plan.problems))
     status["warnings"] = list(node.warnings if node.mistakes else plan.warnings)
-    probes = {each: found["probe"] for each, found in state["instances"].items() if found["probe"]}
-    status["warnings"] += filter(
-        None, (sense_warning(each, probe, state["hardware"]) for each, probe in probes.items())
-    )
+    for each, found in state["instances"].items():
+        for model, probe in probes_by_model(found["probe"]).items() if found["probe"] else ():
+            status["warnings"] += filter(None, [sense_warning(each, probe, state["hardware"])])
+            if probe.get("status") == "failed":
+                status["warnings"].append(
+                    f"{model} crashed or could not be loaded, and the next request tries again. "
+                    f"See `journalctl -u {Instance(each).unit}` on the node."
+                )
     return status
+
+
+def _worker(name: str, found: WorkerState, memory_used: int | None) -> InstanceStatus:
+    spec, unit = found["spec"], Instance(name).unit
+    assert spec
+    row = (
+        _blank(WORKER, "down", _diagnosis(found["trouble"], unit))
+        if found["trouble"]
+        else _blank(WORKER, "lending", None)
+    )
+    return {
+        **row,
+        "model": f"(for {spec['head']['node']})",
+        "engine": describe(spec["engine"]),
+        "port": spec["port"],
+        "device": ",".join(spec["devices"]) or "CPU",
+        "restarts": found["restarts"],
+        "memory_budget": {
+            "weights": found["memory"]["main"] + found["memory"]["gpu"],
+            "context": 0,
+            "buffers": 0,
+            "caches": 0,
+        },
+        "memory_used": memory_used,
+        "log": f"journalctl -u {unit}",
+    }
+
+
+def _workers_at_fault(spec: Spec, nodes: Mapping[str, Node]) -> Iterator[str]:
+    for worker in spec.get("workers", []):
+        name = worker["node"]
+        found = nodes[name].state["workers"].get(worker["instance"]) if name in nodes else None
+        if name not in nodes:
+            yield f"Its worker {name} could not be read, and may be the cause.\n"
+        elif not found or found["trouble"]:
+            yield f"Its worker {name} is at fault: it is {'down' if found else 'not installed'}.\n"
 
 
 def external_status(name: str, host: External, plan: NodePlan | None) -> HostStatus:
@@ -172,7 +236,24 @@ def unread(name: str, progress: Progress, is_node: bool = True) -> HostStatus:
 
 def budget_of(release: ReleaseState) -> dict[str, int]:
     """The bytes to which a release may grow, by part. Its own flags count, whatever the inventory says now."""
-    flags = dict(release["spec"]["flags"])
+    spec, planned = release["spec"], release["memory"]["main"] + release["memory"]["gpu"]
+    pins = {x["resolution"]["files"][0]["sha256"]: x["resolution"] for x in [release["pin"], *release["side_pins"]]}
+    found = [_footprint(x, pins[x["files"][0]["sha256"]]) for x in models_of(spec) if x["files"][0]["sha256"] in pins]
+    found = sorted(found, key=lambda each: -each.total)[: int(str(dict(spec["flags"]).get("--models-max", 1)))]
+    parts = {
+        "weights": sum(each.weights + each.projector for each in found),
+        "context": sum(each.context for each in found),
+        "buffers": sum(each.buffers for each in found),
+        "caches": sum(each.prompt_cache + each.checkpoints for each in found),
+    }
+    if "workers" in spec:
+        return {part: size * planned // sum(parts.values()) for part, size in parts.items()}
+    draft_and_adapters = max(planned - sum(parts.values()), 0)
+    return {**parts, "weights": parts["weights"] + draft_and_adapters}
+
+
+def _footprint(model: Spec, resolution: Resolution) -> Footprint:
+    flags = dict(model["flags"])
 
     def number(flag: str) -> int:
         return int(str(flags[flag])) if str(flags.get(flag)).isdigit() else 0
@@ -187,20 +268,13 @@ def budget_of(release: ReleaseState) -> dict[str, int]:
         cache_ram=number("--cache-ram"),
         checkpoints=number("--ctx-checkpoints"),
     )
-    found = footprint(release["pin"]["resolution"], load)
-    draft_and_adapters = max(release["memory"]["main"] + release["memory"]["gpu"] - found.total, 0)
-    return {
-        "weights": found.weights + found.projector + draft_and_adapters,
-        "context": found.context,
-        "buffers": found.buffers,
-        "caches": found.prompt_cache + found.checkpoints,
-    }
+    return footprint(resolution, load)
 
 
 def _instance(name: str, found: InstanceState, listed: bool, stopped: bool, memory_used: int | None) -> InstanceStatus:
     release, probe, unit = found["release"], found["probe"], Instance(name).unit
     if probe:
-        entry = _blank(name, "drained" if found["state"] == "drained" else state_of(probe), None)
+        entry = _blank(name, "drained" if found["state"] == "drained" else _liveliest(probe), None)
     elif listed and stopped and not found["active"]:
         entry = _blank(name, "stopped", None)
     elif not listed and not (release and (found["enabled"] or found["active"])):
@@ -226,9 +300,20 @@ def _instance(name: str, found: InstanceState, listed: bool, stopped: bool, memo
     return _with_probe(entry, probe) if probe else entry
 
 
+def _liveliest(probe: ProbeResult) -> str:
+    return min(map(state_of, probes_by_model(probe).values()), key=["answering", "busy", "asleep", "unloaded"].index)
+
+
 def _with_probe(entry: InstanceStatus, probe: ProbeResult) -> InstanceStatus:
+    models = [
+        ModelStatus(
+            model=name, state=state_of(x), context=x["context"], tokens_per_second=x["tokens_per_second"] or None
+        )
+        for name, x in probe.get("models_on_demand", {}).items()
+    ]
     return {
         **entry,
+        "models": models or None,
         "build": probe["build"],
         "context": probe["context"],
         "device": ",".join(gpus_in_use(probe)) or entry["device"],

@@ -49,6 +49,16 @@ def commands_of(nodes: Sequence[HostStatus]) -> list[Finding]:
     )
 
 
+def by_model(node: HostStatus) -> Iterator[InstanceStatus]:
+    """Its instances, and of a router each model in its place."""
+    for instance in node["instances"]:
+        if not instance["models"]:
+            yield instance
+        for model in instance["models"] or []:
+            state = instance["state"] if instance["state"] == "drained" else model["state"]
+            yield {**instance, **model, "state": state}
+
+
 def label(node: HostStatus, instance: InstanceStatus) -> str:
     return node["name"] if instance["name"] in (None, "default") else f"{node['name']}/{instance['name']}"
 
@@ -100,7 +110,7 @@ def node_row(node: HostStatus) -> list[str]:
 
 
 def render(nodes: Sequence[HostStatus]) -> str:
-    instances = [instance_row(node, instance) for node in nodes for instance in node["instances"]]
+    instances = [instance_row(node, instance) for node in nodes for instance in by_model(node)]
     gauges = [node_row(node) for node in nodes if node["room"] is not None]
     tables = [_fitted([INSTANCE_HEADINGS, *instances]), *([_fitted([NODE_HEADINGS, *gauges])] if gauges else [])]
     return "\n\n".join([*tables, *map(_paragraph, [*commands_of(nodes), *findings_of(nodes)]), f"{verdict(nodes)}."])

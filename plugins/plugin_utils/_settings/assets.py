@@ -19,10 +19,15 @@ class Asset:
     sha256: str = ""
     update: bool = False
     locked: LockedFiles | None = None
+    folder: str = ""  # of its model, in the release of a router
+
+    @property
+    def place(self) -> str:
+        return self.folder + ("" if self.role == "model" else self.role)
 
     @property
     def key(self) -> str:
-        return self.instance if self.role == "model" else f"{self.instance}/{self.role}"
+        return f"{self.instance}/{self.place}" if self.place else self.instance
 
     @property
     def label(self) -> str:

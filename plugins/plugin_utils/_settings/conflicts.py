@@ -3,15 +3,27 @@
 from __future__ import annotations
 
 import ipaddress
+import re
 from collections.abc import Iterable
 
 from .typed import Values
 
+_PLACING = re.compile(
+    r"--?(rpc|tensor-split|ts|split-mode|sm|main-gpu|mg|override-tensor|ot|(n-)?cpu-(moe|ffn)|n?cmoe|ncffn"
+    r"|model-draft|md|spec-draft-model|no-kv-offload|nkvo)"
+)
+
 
 def of_server(values: Values) -> Iterable[tuple[str, str]]:
     """Each problem, with the settings whose own mistakes would make it a false alarm. The first is at fault."""
-    if not values["model"] and values["runtime"] != "external":
-        yield "No model is named. Set llama_model, llama_profile or llama_instances.", "model instances runtime"
+    if not values["model"] and not values["models"] and values["runtime"] != "external":
+        yield "No model is named. Set llama_model, llama_profile or llama_instances.", "model models instances runtime"
+    if values["models"] and values["runtime"] == "external":
+        yield "An external server cannot have llama_models. Give each of its models an instance.", "models"
+    if values["idle_timeout"] and "--sleep-idle-seconds" in values["args"]:
+        yield "llama_args holds --sleep-idle-seconds, and llama_idle_timeout is set too. Remove one of them.", "args"
+    if values["workers"]:
+        yield from ((f"llama_workers does not go with {each}.", "workers") for each in _against_workers(values))
     if not values["api_key"] and not values["allow_anonymous"] and not ipaddress.ip_address(values["host"]).is_loopback:
         yield (
             "llama_api_key is empty, so anyone on the network could use the server. "
@@ -31,3 +43,16 @@ def of_server(values: Values) -> Iterable[tuple[str, str]]:
         )
     if engine == "existing" and not values["engine_path"]:
         yield "llama_engine=existing needs llama_engine_path, the llama-server on the node.", "engine_path runtime"
+
+
+def _against_workers(values: Values) -> Iterable[str]:
+    if values["runtime"] != "native":
+        yield f"llama_runtime={values['runtime']}. Set llama_runtime=native"
+    if values["models"]:
+        yield "llama_models. Give the large model an instance of its own"
+    if values["idle_timeout"] or "--sleep-idle-seconds" in values["args"]:
+        yield "llama_idle_timeout, as a lost worker would go unnoticed. Remove that"
+    if values["gpu_layers"] not in ("auto", "all"):
+        yield "a number in llama_gpu_layers, as the plan deals out the layers. Remove that"
+    for flag in filter(_PLACING.fullmatch, values["args"]):
+        yield f"{flag}, as the plan decides where the model lies. Remove it from llama_args"

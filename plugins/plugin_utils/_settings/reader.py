@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import difflib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import fields
 from typing import Any, Callable, NamedTuple
 
 from ...module_utils._base.errors import FleetError
 from ...module_utils._contracts.model import is_path
-from . import absorbed, conflicts, pasted, role_data, server_flags, side_files, values
+from . import absorbed, conflicts, on_demand, pasted, role_data, server_flags, side_files, values
 from .assets import assets_of
 from .model_source import default_alias, parse_mmproj, parse_model
 from .typed import GatewaySettings, Mistake, NodeSettings, ServerSettings, Values
@@ -59,6 +59,9 @@ _CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "power_mode": values.unquoted,
     "cpu_governor": values.word,
     "instances": values.structured,
+    "models": on_demand.entries,
+    "workers": values.host_patterns,
+    "idle_timeout": values.idle_seconds,
     "hosts": str,
 }
 _MERGED = ("args", "env", "cmake_options")
@@ -69,11 +72,25 @@ _EMPTY = {
     "alias": [],
     "cuda_architectures": [],
     "undo": [],
+    "models": [],
+    "workers": [],
+    "idle_timeout": 0,
     "update_lock": [],
     "serial": ["1", "25%"],
     "bandwidth_limit": 0,
 }
-_FREE_TEXT = (*_MERGED, "api_key", "alias", "instances", "output_dir", "tls_cert", "tls_key", "lock", "bundle")
+_FREE_TEXT = (
+    *_MERGED,
+    "api_key",
+    "alias",
+    "instances",
+    "models",
+    "output_dir",
+    "tls_cert",
+    "tls_key",
+    "lock",
+    "bundle",
+)
 _OF_ONE_MODEL = ("model", "alias", "mmproj", "model_sha256")
 _REPAIRS = ("--chat-template", "--override-kv")
 _SERVER_FIELDS = [field.name for field in fields(ServerSettings) if PREFIX + field.name in role_data.OPTIONS]
@@ -112,7 +129,13 @@ class Understood(NamedTuple):
 class Reader:
     """Reads one host's variables. A wrong value counts as unset, so that the mistakes after it are found too."""
 
-    def __init__(self, environment: Mapping[str, str], read_file: Callable[[str], str]) -> None:
+    def __init__(
+        self,
+        environment: Mapping[str, str],
+        read_file: Callable[[str], str],
+        other_hosts: Callable[[list[str]], list[str]] = list,  # those that patterns match, or FleetError
+    ) -> None:
+        self._other_hosts = other_hosts
         self.mistakes: list[Mistake] = []
         self.warnings: list[str] = []
         self.understood: list[Understood] = []
@@ -131,7 +154,7 @@ class Reader:
         """`variables` holds only what the user has set."""
         self._report_unknown(name for name in variables if name not in role_data.OPTIONS)
         own = self._typed(variables)
-        instances = [self._server(name, own, overrides) for name, overrides in self._instances(own).items()]
+        instances = [self._instance(name, own, overrides) for name, overrides in self._instances(own).items()]
         self._report_unused(own, instances)
         ports = [] if "port" in self._wrong else [server.port for server in instances]
         for port in sorted({port for port in ports if ports.count(port) > 1}):
@@ -141,6 +164,7 @@ class Reader:
             self._note("runtime", "llama_runtime=external must hold for all of a host's instances, or for none.")
         values = self._with_defaults(own, [field.name for field in fields(NodeSettings)])
         values.update(instances=instances, gated=gated, is_gateway=is_gateway, has_twin=False)
+        values.update(names_instances="instances" in own)
         return NodeSettings(**values)
 
     def gateway(self, variables: Values) -> GatewaySettings:
@@ -253,26 +277,65 @@ class Reader:
                     "instances", f"llama_instances holds the name {name!r}. Use up to 40 letters, digits, - and _."
                 )
                 continue
-            where = f"llama_instances.{name}: "
-            variables = {PREFIX + str(key).removeprefix(PREFIX): value for key, value in (settings or {}).items()}
-            for key in [key for key in variables if key[len(PREFIX) :] not in _SERVER_FIELDS]:
-                known = key in role_data.OPTIONS
-                mistake = (
-                    "belongs to the whole node."
-                    if known
-                    else f"is not a setting.{f' Did you mean {near}?' if (near := _nearest(key, 0.8)) else ''}"
-                )
-                self._note("instances", f"{where}{key} {mistake}")
-            instances[str(name)] = self._typed(variables, where, own)
+            instances[str(name)] = self._overrides(settings or {}, f"llama_instances.{name}: ", own, "instances")
         return instances
 
-    def _server(self, name: str, shared: Values, overrides: Values) -> ServerSettings:
+    def _overrides(self, written: Values, where: str, shared: Values, setting: str) -> Values:
+        """The settings of an instance, or of one of its models."""
+        variables = {PREFIX + str(key).removeprefix(PREFIX): value for key, value in written.items()}
+        typed = self._typed(variables, where, shared)
+        allowed, owner = (_SERVER_FIELDS, "node") if setting == "instances" else (on_demand.OF_A_MODEL, "instance")
+        for key in dict.fromkeys([*variables, *(PREFIX + name for name, value in typed.items() if value)]):
+            if key not in role_data.OPTIONS:
+                nearest = f" Did you mean {near}?" if (near := _nearest(key, 0.8)) else ""
+                self._note(setting, f"{where}{key} is not a setting.{nearest}")
+            elif key[len(PREFIX) :] not in allowed:
+                self._note(setting, f"{where}{key} belongs to the whole {owner}.")
+        return {name: value for name, value in typed.items() if name in allowed}
+
+    def _instance(self, name: str, shared: Values, overrides: Values) -> ServerSettings:
         where = f"llama_instances.{name}: " if "instances" in shared else ""
+        if "models" in overrides:
+            shared = _without(shared, (*_OF_ONE_MODEL, "profile"))
+        elif overrides.keys() & {"model", "profile"}:
+            shared = _without(shared, ["models"])
+        own = _layered(shared, overrides)
+        if "models" not in own:
+            return self._server(name, shared, overrides, where)
+        for unused in (each for each in (*_OF_ONE_MODEL, "profile") if own.get(each, "auto") != "auto"):
+            self.warnings.append(
+                f"{where}{PREFIX}{unused} has no effect beside llama_models. Set it for a model there."
+            )
+        own = _without(own, (*_OF_ONE_MODEL, "profile"))
+        entries = own["models"]
+        instance, own = self._server(name, own, {}, where), _without(own, ["models", "workers"])
+        models = []
+        for number, (alias, written) in enumerate(entries, 1):
+            here = f"{where}llama_models.{alias or number}: "
+            typed = self._overrides(written, here, own, "models")
+            if alias:
+                typed["alias"] = list(dict.fromkeys([*self._name(alias, here), *typed.get("alias", [])]))
+            # A profile's port and runtime give way to the instance's.
+            models.append(self._server(name, {"runtime": instance.runtime, **own}, typed, here))
+        for problem in on_demand.problems(models):
+            self._note("models", f"{where}llama_models: {problem}")
+        return on_demand.router_of(instance, models)
+
+    def _name(self, written: str, where: str) -> list[str]:
+        return list(self._typed({"llama_alias": written}, where).get("alias", []))
+
+    def _server(self, name: str, shared: Values, overrides: Values, where: str) -> ServerSettings:
         if "profile" in overrides:
-            shared = {key: value for key, value in shared.items() if key not in _OF_ONE_MODEL}
+            shared = _without(shared, _OF_ONE_MODEL)
         own = _layered(shared, overrides)
         values = self._with_defaults(_over_profile(self._profile(own.get("profile"), where), own), _SERVER_FIELDS)
         _split_names(values)
+        if values["workers"]:
+            try:
+                values["workers"] = self._other_hosts(values["workers"])
+            except FleetError as error:
+                self._note("workers", f"{where}{error}")
+                values["workers"] = []
         found = [
             Mistake(PREFIX + subjects.split()[0], problem)
             for problem, subjects in conflicts.of_server(values)
@@ -356,9 +419,13 @@ def _converter(name: str) -> Callable[[Any], Any]:
     return values.boolean if option["type"] == "bool" else _CONVERTERS.get(name[len(PREFIX) :], values.text)
 
 
+def _without(settings: Values, names: Collection[str]) -> Values:
+    return {key: value for key, value in settings.items() if key not in names}
+
+
 def _layered(below: Values, above: Values) -> Values:
     if "model" in above and "model" in below:
-        below = {key: value for key, value in below.items() if key not in _OF_ONE_MODEL}
+        below = _without(below, _OF_ONE_MODEL)
     merged = {key: {**below[key], **above[key]} for key in _MERGED if key in below and key in above}
     return {**below, **above, **merged}
 

@@ -43,7 +43,7 @@ _OWNED = [
     _Owned("Set llama_gpu_layers", "ngl gpu-layers n-gpu-layers"),
     _Owned("Set llama_flash_attn", "fa flash-attn"),
     _Owned("Set llama_threads", "t threads"),
-    _Owned("Serve several models with llama_instances", "models-dir models-preset"),
+    _Owned("Serve several models with llama_models", "models-dir models-preset"),
     _Owned("It would hide the routes that prove the server works", "api-prefix no-metrics", "ENDPOINT_METRICS"),
     _Owned("It would end the server at once", "h help usage version list-devices cl cache-list completion-bash"),
 ]

@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from ...module_utils._base.layout import WORKER_PREFIX
 from ...module_utils._contracts.model import Projector, Source
 from ...module_utils._contracts.routes import KeyLimit
-from ...module_utils._contracts.spec import ServerState
+from ...module_utils._contracts.spec import ServerState, folder_of
 from . import server_flags
 from .assets import Asset
 
@@ -63,10 +64,25 @@ class ServerSettings:
     start_timeout: int
     drain_timeout: int
     stall_timeout: int
+    idle_timeout: int  # or 0
     state: ServerState
     restart: bool
+    models: list[ServerSettings]  # of a router. Its model and names are then those of the first, and its assets of all
+    workers: list[str]
     locked_engine: str = ""  # not a setting: the commit, checksum or digest that the lock has for its engine
     renames_engine: bool = False  # not a setting: whether the engine's usual name is taken by other bytes
+
+    @property
+    def served(self) -> list[ServerSettings]:
+        return self.models or [self]
+
+    @property
+    def is_worker(self) -> bool:
+        """It stands for the engine with which the node lends its memory."""
+        return self.name == WORKER_PREFIX
+
+    def model_of(self, asset: Asset) -> ServerSettings:
+        return next(each for index, each in enumerate(self.served) if folder_of(index) == asset.folder)
 
 
 @dataclass(frozen=True)
@@ -84,6 +100,7 @@ class NodeSettings:
     instances: list[ServerSettings]
     gated: bool  # not a setting: whether the inventory has a gateway
     is_gateway: bool  # not a setting: whether this host is one too
+    names_instances: bool  # not a setting: whether llama_instances is set
     data_dir: str
     memory_check: bool
     verify: bool

@@ -107,6 +107,27 @@ def context_size(value: Any) -> int | str:
     return -(-tokens // 256) * 256  # as the server rounds it
 
 
+def idle_seconds(value: Any) -> int:
+    """0 for never."""
+    if is_false(value) or word(value) in ("never", "none", "-1"):
+        return 0
+    found = re.fullmatch(
+        r"([0-9]{1,7})(?:\.0+)? ?(?:(s)(?:ec(?:ond)?s?)?|(m)(?:in(?:ute)?s?)?|(h)(?:ours?)?)?", word(value)
+    )
+    seconds = int(found[1]) * (60 if found[3] else 3600 if found[4] else 1) if found else -1
+    if not 0 <= seconds <= 30 * 86400:
+        raise BadValueError(f"is {value!r}. Write seconds, a time of up to 30 days such as 10m or 2h, or never.")
+    return seconds
+
+
+def host_patterns(value: Any) -> list[str]:
+    value = structured(value)
+    written = [text(each) for each in value] if isinstance(value, list) else [text(value)]
+    # A comma inside brackets belongs to a slice or a regular expression.
+    found = [each.strip("\"'") for one in written for each in re.split(r"[,\s]+(?![^[]*\])", one)]
+    return [] if found in (["none"], ["false"]) else list(filter(None, found))
+
+
 def gpu_layers(value: Any) -> Any:
     return "all" if word(value) == "-1" else number(0, 9999, "all", "auto")(value)
 

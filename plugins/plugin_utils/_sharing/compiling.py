@@ -24,8 +24,9 @@ def plan_compile(settings: NodeSettings, state: NodeState) -> Compile:
     serving = {name: x["release"]["memory"] for name, x in state["instances"].items() if x["release"] and x["active"]}
     # A compile that is under way, which this run will join, must not count against itself.
     own = hardware["memory"]["total"] if state["compiling"] else 0
-    beside = spare_for_compile(hardware, list(serving.values()), own)
-    alone = spare_for_compile(hardware, [], own + sum(each["main"] for each in serving.values()))
+    lent = [each["memory"] for each in state["workers"].values() if each["runs"]]
+    beside = spare_for_compile(hardware, [*serving.values(), *lent], own)
+    alone = spare_for_compile(hardware, lent, own + sum(each["main"] for each in serving.values()))
     must_pause = beside < JOB_MEMORY <= alone
     pauses = must_pause and (settings.has_twin or settings.allow_downtime)
     if jobs := min(hardware["cpu"]["cores"], max(alone if pauses else beside, 0) // JOB_MEMORY):

@@ -401,6 +401,12 @@ settings:
     type: int
     default: 300
     roles: [service]
+  llama_idle_timeout:
+    description: >-
+      Unload a model after this many seconds without a request, or a time such as V(10m). The next request loads it again.
+      By default, never.
+    type: raw
+    roles: [service]
   llama_state:
     description: >-
       V(drained) keeps the server running, but a gateway sends it no requests. V(stopped) stops it, across reboots too.
@@ -421,6 +427,18 @@ settings:
       By default, a node has one instance, named C(default).
     type: raw
     roles: [prerequisites, model]
+  llama_models:
+    description: >-
+      Serve several models on one port, in place of O(llama_model), and load each when a request names it.
+      Map each name to its model, or to the settings that differ from the instance's. A list of models works too.
+    type: raw
+    roles: [model]
+  llama_workers:
+    description: >-
+      The nodes that lend their memory to this node's model, as a list or a host pattern.
+      A worker serves nothing itself, unless it has O(llama_instances).
+    type: raw
+    roles: [prerequisites]
   llama_data_dir:
     description: The folder on the node that stores engines, models and build caches.
     type: str

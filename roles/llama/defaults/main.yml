@@ -53,11 +53,14 @@ llama_env:
 llama_start_timeout: 900
 llama_drain_timeout: 60
 llama_stall_timeout: 300
+llama_idle_timeout:
 llama_state: serving
 llama_restart: false
 
 # The node
 llama_instances:
+llama_models:
+llama_workers:
 llama_data_dir: /var/lib/llamafleet
 llama_memory_check: true
 llama_allow_downtime: false

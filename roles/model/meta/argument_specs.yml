@@ -54,6 +54,11 @@ argument_specs:
         description: Run several servers on one node. Map the name of each instance to the settings that
           differ from the node's. By default, a node has one instance, named C(default).
         type: raw
+      llama_models:
+        description: Serve several models on one port, in place of O(llama_model), and load each when
+          a request names it. Map each name to its model, or to the settings that differ from the instance's.
+          A list of models works too.
+        type: raw
       llama_data_dir:
         description: The folder on the node that stores engines, models and build caches.
         type: str

@@ -85,6 +85,10 @@ argument_specs:
         description: Run several servers on one node. Map the name of each instance to the settings that
           differ from the node's. By default, a node has one instance, named C(default).
         type: raw
+      llama_workers:
+        description: The nodes that lend their memory to this node's model, as a list or a host pattern.
+          A worker serves nothing itself, unless it has O(llama_instances).
+        type: raw
       llama_data_dir:
         description: The folder on the node that stores engines, models and build caches.
         type: str

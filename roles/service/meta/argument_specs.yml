@@ -222,6 +222,10 @@ argument_specs:
           It must be longer than the server takes to process one batch of a prompt.
         type: int
         default: 300
+      llama_idle_timeout:
+        description: Unload a model after this many seconds without a request, or a time such as V(10m).
+          The next request loads it again. By default, never.
+        type: raw
       llama_state:
         description: V(drained) keeps the server running, but a gateway sends it no requests. V(stopped)
           stops it, across reboots too. Its requests finish first, for at most O(llama_drain_timeout).
@@ -239,6 +243,15 @@ argument_specs:
       llama_instances:
         description: Run several servers on one node. Map the name of each instance to the settings that
           differ from the node's. By default, a node has one instance, named C(default).
+        type: raw
+      llama_models:
+        description: Serve several models on one port, in place of O(llama_model), and load each when
+          a request names it. Map each name to its model, or to the settings that differ from the instance's.
+          A list of models works too.
+        type: raw
+      llama_workers:
+        description: The nodes that lend their memory to this node's model, as a list or a host pattern.
+          A worker serves nothing itself, unless it has O(llama_instances).
         type: raw
       llama_data_dir:
         description: The folder on the node that stores engines, models and build caches.

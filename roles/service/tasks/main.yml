@@ -26,5 +26,13 @@
 - name: Write the releases
   ansible.builtin.import_tasks: stage.yml
 
+- name: Start the workers
+  ansible.builtin.include_tasks: lend.yml
+  when: "'lend' in _llama_plan.work and inventory_hostname in query('llamafleet.llamacpp._rollout', 'lending')"
+
 - name: Restart the servers with their new releases
   ansible.builtin.import_tasks: switch.yml
+
+- name: End the old workers
+  ansible.builtin.include_tasks: retire.yml
+  when: "'retire' in _llama_plan.work"

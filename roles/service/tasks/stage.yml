@@ -30,7 +30,7 @@
   llamafleet.llamacpp._job:
     start: release
   become: true
-  when: "'switch' in _llama_plan.work"
+  when: "'switch' in _llama_plan.work or 'releases' in _llama_plan.work"
 
 - name: Check the command lines against the engine, without writing a release
   llamafleet.llamacpp._check:

@@ -23,7 +23,7 @@ function ask.server(server, client, target, body, seconds)
   local headers = {
     ("x-llamafleet-backend: %s\r\nx-llamafleet-server: %s\r\n"):format(server.backend, server.name),
     client and ("authorization: Bearer %s\r\n"):format(client.key) or "",
-    target == "/" and "accept-encoding: gzip\r\nrange: bytes=0-999\r\n" or "",
+    target == "/" and "accept-encoding: gzip\r\nrange: bytes=0-1999\r\n" or "",
   }
   return exchange(target, table.concat(headers), body, seconds)
 end

@@ -39,11 +39,26 @@ local function with(original, changes)
   return changes
 end
 
+-- A router lists all of its models, with their command lines, and tells no context of one that is not loaded.
+local function reader_for(server)
+  return function(text)
+    local listing = json.decode(text)
+    for _, entry in ipairs(server.on_demand and type(listing.data) == "table" and listing.data or {}) do
+      if entry.id == server.on_demand.id then
+        local context = server.on_demand.context > 0 and server.on_demand.context or nil
+        local meta = with(type(entry.meta) == "table" and entry.meta or {}, {n_ctx = context})
+        return {data = {{meta = meta, context_length = context, architecture = entry.architecture, tags = entry.tags}}}
+      end
+    end
+    return not server.on_demand and listing
+  end
+end
+
 -- A request may reach any of a model's servers, so the one with the smallest context describes it.
 local function listing_of(request, model)
   local least
   for _, server in ipairs(model.servers) do
-    local listing = keys.opens(request, server) and remembered(server, request, "/v1/models", json.decode)
+    local listing = keys.opens(request, server) and remembered(server, request, "/v1/models", reader_for(server))
     if listing and (not least or context_of(listing) < context_of(least)) then
       least = listing
     end
@@ -101,7 +116,7 @@ function catalog.reply_as_router(request)
   })
 end
 
--- The chat page listens for models that load and unload. None ever does.
+-- The chat page listens for models that load and unload. To it, all that have a server are loaded.
 function catalog.reply_with_no_events(request)
   common.reply(request, 200, nil, {["content-type"] = "text/event-stream"})
 end

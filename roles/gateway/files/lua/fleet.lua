@@ -4,6 +4,7 @@ local json = require("json")
 local fleet = json.decode(require("settings"))
 
 fleet.servers, fleet.names = {}, {}
+local routers = {}
 for _, model in ipairs(fleet.models) do
   model.name, model.waiting, model.waiting_bytes, model.places = model.names[1], {}, 0, 0
   for _, name in ipairs(model.names) do
@@ -13,6 +14,11 @@ for _, model in ipairs(fleet.models) do
     server.model, server.keys = model, fleet.key_sets[server.key_set]
     server.busy, server.turn, server.answers = 0, 0, {}
     table.insert(fleet.servers, server)
+    if server.on_demand then
+      server.siblings = routers[server.on_demand.router] or {}
+      routers[server.on_demand.router] = server.siblings
+      table.insert(server.siblings, server)
+    end
   end
 end
 

@@ -10,9 +10,9 @@ local FRESH_SECONDS = 0.1
 local ERRORS_IN_A_ROW, TRIAL_SECONDS, OUT_SECONDS = 3, 5, 30
 local FROZEN_SECONDS = 20
 local TRIALS = {
-  completion = {"/completion", '{"prompt":"Hello","n_predict":1}'},
-  embedding = {"/embedding", '{"input":"Hello"}'},
-  rerank = {"/rerank", '{"query":"Hello","documents":["Hi"]}'},
+  completion = {"/completion", '"prompt":"Hello","n_predict":1'},
+  embedding = {"/embedding", '"input":"Hello"'},
+  rerank = {"/rerank", '"query":"Hello","documents":["Hi"]'},
 }
 
 local function haproxy_server(server)
@@ -49,8 +49,9 @@ function health.note(server, status, client)
     server.errors = (server.errors or 0) + 1
     if server.errors >= ERRORS_IN_A_ROW then
       local trial = TRIALS[server.model.kind]
+      local body = ('{"model":%s,%s}'):format(json.encode(server.model.name), trial[2])
       server.out_until = common.now() + TRIAL_SECONDS
-      if ask.server(server, client, trial[1], trial[2], TRIAL_SECONDS) == 500 then
+      if ask.server(server, client, trial[1], body, TRIAL_SECONDS) == 500 then
         server.out_until = common.now() + OUT_SECONDS
         core.Warning(("%s fails every request, and is left out for %d s"):format(server.name, OUT_SECONDS))
       else

@@ -1,5 +1,6 @@
 -- Each model's queue, and the choice of a server with a free slot.
 local common = require("common")
+local demand = require("demand")
 local fleet = require("fleet")
 local health = require("health")
 local keys = require("keys")
@@ -10,7 +11,8 @@ local queue = {}
 local conversations, turn = Recent.new(), 0
 
 local function may_use(request, server, even_failing)
-  return keys.opens(request, server) and (even_failing or not health.is_failing(server)) and health.is_up(server)
+  return keys.opens(request, server) and demand.understands(server, request)
+    and (even_failing or not health.is_failing(server)) and health.is_up(server)
 end
 
 -- A failing server is used when there is no other: its error tells the client more than the gateway's would.
@@ -25,15 +27,18 @@ local function any_server(request)
 end
 
 local function is_better(server, best)
-  local ahead = server.busy * best.slots - best.busy * server.slots
+  local ahead = demand.cost(server) - demand.cost(best)
+  ahead = ahead ~= 0 and ahead or server.busy * best.slots - best.busy * server.slots
   return ahead < 0 or (ahead == 0 and server.turn < best.turn)
 end
 
--- The server that holds the conversation's cache, unless it is full. Otherwise the least busy, and of those the idlest.
+-- The server that holds the conversation's cache, unless it is full. Otherwise one that has the model loaded, of those
+-- the least busy, and of those the idlest.
 local function free_server(request)
   local any = any_server(request)
   local even_failing, best = any and health.is_failing(any), nil
   local known = request.conversation and conversations:get(request.conversation)
+  known = known and demand.cost(known) == 0 and known
   for _, server in ipairs(any and request.model.servers or {}) do
     local wanted = server.busy < server.slots and (server == known or not best or is_better(server, best))
     if wanted and may_use(request, server, even_failing) then
@@ -68,6 +73,7 @@ local function hand_out_slots(model)
       remove(model, index)
       turn = turn + 1
       request.slot, server.busy, server.turn = server, server.busy + 1, turn
+      server.is_cold = false
       if request.conversation then
         conversations:set(request.conversation, server)
       end

@@ -1,6 +1,7 @@
 -- What each of llama-server's routes means for a fleet.
 local catalog = require("catalog")
 local common = require("common")
+local demand = require("demand")
 local fleet = require("fleet")
 local health = require("health")
 local keys = require("keys")
@@ -98,11 +99,17 @@ function routes.before_body(request, txn)
     keys.refuse()
   elseif request.method == "GET" or request.method == "HEAD" then
     return reply_for_fleet(request, path, common.parameter(request, "model"))
+  elseif (common.unquote(path) .. "/"):find("/models/") then -- a router would load, unload, fetch or delete one
+    common.refuse(404, "The gateway does not load, unload or download models. A request loads the model that it names.")
   end
   scan.require_size(txn)
 end
 
 local function to_model(request, txn, needs_slot)
+  demand.require_a_name(request)
+  if needs_slot then
+    demand.look(request)
+  end
   if not health.is_outdated() then
     request.server = (needs_slot and queue.wait_for_slot or queue.require_a_server)(request)
   end
