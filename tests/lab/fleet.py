@@ -80,6 +80,26 @@ class Fleet:
         return self.start(limit, *flags, **settings).finish()
 
 
+class Site(Fleet):
+    """A scenario's inventory, under settings that a test changes as a user would edit them."""
+
+    def __init__(self, scenario, folder):
+        super().__init__(scenario)
+        self.folder = folder
+        self.inventories = [shutil.copy(each, folder / each.name) for each in self.inventories] + [folder / "own.yml"]
+        self.set()
+
+    def set(self, everywhere=None, **by_host):
+        """Hosts are named without lab-, and settings without llama_."""
+
+        def variables(settings):
+            return {f"llama_{name}": value for name, value in (settings or {}).items()}
+
+        hosts = {f"lab-{name}": variables(own) for name, own in by_host.items()}
+        group = {"all": {"hosts": hosts, "vars": variables(everywhere)}}
+        self.inventories[-1].write_text(json.dumps(group))
+
+
 def project_with_unit(folder, edit):
     return _edited_project(folder, "roles/service/files/llamafleet@.service", "[Service]\n", f"{edit}\n")
 

@@ -55,12 +55,15 @@ def test_a_server_that_fails_every_request_is_ended(tmp_path, monkeypatch, log, 
             raise ProbeError("server_error", "500")
 
     server = SimpleNamespace(activity=lambda _seconds: activity())
-    release = SimpleNamespace(spec={"stall_timeout": 300}, server=lambda: server)
+    spec = {"alias": "tiny", "stall_timeout": 300}
+    release = SimpleNamespace(spec=spec, served=[spec], server=lambda: server)
     monkeypatch.setattr(layout, "RUN", tmp_path)
     monkeypatch.setattr(watchdog.Release, "at", lambda _link: release)
     monkeypatch.setattr(watchdog, "probe", probe)
     monkeypatch.setattr(watchdog, "attempt", lambda _command: SimpleNamespace(stdout=next(logs, "")))
-    monkeypatch.setattr(systemd, "status", lambda _unit: {"ActiveState": "active", "InvocationID": "start"})
+    monkeypatch.setattr(
+        systemd, "status", lambda _unit: {"ActiveState": "active", "InvocationID": "start", "MainPID": "7"}
+    )
     monkeypatch.setattr(systemd, "systemctl", lambda *words: commands.append(words[0]))
     for _ in range(2):
         watchdog.watch(layout.Instance("default"))

@@ -18,7 +18,7 @@ def fake_proc(proc, address="0.0.0.0", cgroup="0::/\n", command="server\0"):
     for folder in ("net", "42/fd"):
         (proc / folder).mkdir(parents=True)
     (proc / "net" / ("tcp6" if ":" in address else "tcp")).write_text(
-        f"heading\n0: {local}:1F90 0:0 0A 0 0 0 0 0 777\n"
+        f"heading\n0: {local}:1F90 {'0' * len(local)}:0000 0A 0:0 00:0 0 0 0 777\n"
     )
     (proc / "42/fd/3").symlink_to("socket:[777]")
     for name, text in {"cmdline": command, "cgroup": cgroup, "comm": "server\n"}.items():

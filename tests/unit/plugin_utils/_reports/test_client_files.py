@@ -73,7 +73,7 @@ def test_what_a_run_did_not_see_stays_until_it_leaves_the_inventory(tmp_path):
 def test_a_node_never_seen_is_as_the_inventory_describes_it(args, kind):
     variables = {"llama_model": "/m.gguf", "llama_alias": "vectors", "llama_api_key": "k", "llama_args": args}
     (settings,) = Reader({}, str).node(variables).instances
-    listed = [files.listed_server("d", "d", settings)]
+    listed = files.listed_servers("d", "d", settings)
     assert files.best_known(listed, ["g"], NOTHING, NOTHING) == Known([D._replace(context=0, kind=kind)], [])
 
 

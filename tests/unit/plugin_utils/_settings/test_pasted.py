@@ -50,7 +50,8 @@ def mistake(command, **others):
         f"LLAMA_ARG_MODEL=/srv/b.gguf LD_LIBRARY_PATH=/x:$LD_LIBRARY_PATH llama-server {BASICS} --temp 0.2",
         f"ExecStart=/usr/local/bin/llama-server {BASICS} --temp 0.2",
         f'[Service]\nWorkingDirectory=/srv\nEnvironment="LLAMA_API_KEY={KEY}"\nExecStart=-/opt/llama-server \\\n'
-        "# the model\n -m a.gguf --api-key ${LLAMA_API_KEY} --temp 0.2\nRestart=always\n[Install]\nWantedBy=multi-user.target",
+        "# the model\n -m a.gguf --api-key ${LLAMA_API_KEY} --temp 0.2\nRestart=always\n"
+        "[Install]\nWantedBy=multi-user.target",
         ["llama-server", "-m", "/srv/a.gguf", "--api-key", KEY, "--temp", 0.2],
         {"m": "/srv/a.gguf", "api_key": KEY, "temp": 0.2},
     ],

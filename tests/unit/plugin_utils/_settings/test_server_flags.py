@@ -142,7 +142,7 @@ def test_a_dangerous_variable_needs_the_opt_in(name):
         ("-c", "LLAMA_ARG_CTX_SIZE", "llama_ctx_size"),
         ("-np", "LLAMA_ARG_N_PARALLEL", "llama_parallel"),
         ("-ngl", "LLAMA_ARG_N_GPU_LAYERS", "llama_gpu_layers"),
-        ("--models-dir", "LLAMA_ARG_MODELS_DIR", "llama_instances"),
+        ("--models-dir", "LLAMA_ARG_MODELS_DIR", "llama_models"),
         ("--api-prefix", "LLAMA_ARG_ENDPOINT_METRICS", "hide the routes"),
     ],
 )

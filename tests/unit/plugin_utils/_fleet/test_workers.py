@@ -1,0 +1,177 @@
+import copy
+import dataclasses
+
+import pytest
+
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.sizes import GIB
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.recipe import engine_name
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._fleet.plan import Fleet, plan_fleet
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._fleet.workers import retirement, why_not_ready
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._memory.sizing import room_of
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan.outcome import Progress
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings.scope import scope_of
+from unit import nodes
+from unit.states import HEADER, agents, bare, flags, idle, node, probe, resolution
+
+LINKS = {name: {"head": "192.0.2.1", "worker": f"192.0.2.{n}"} for n, name in enumerate(("w", "v"), 2)}
+
+
+def model(gibibytes):
+    return resolution(HEADER | {"tensor_bytes": int(gibibytes * GIB)})
+
+
+def machine(gibibytes=None, board="cpu"):
+    state = bare(board, links=LINKS)
+    state["hardware"]["memory"]["total"] = gibibytes * GIB if gibibytes else state["hardware"]["memory"]["total"]
+    return idle(state)
+
+
+def plans(states, weights=10, rollback=False, everywhere=None, **by_node):
+    by_node = {"head": {"llama_workers": [name for name in states if name != "head"] or ["w"]}} | by_node
+    read = {name: node((everywhere or {}) | by_node.get(name, {}), x, model(weights)) for name, x in states.items()}
+    if rollback:
+        read = {name: dataclasses.replace(each, scope=scope_of([])) for name, each in read.items()}
+    return plan_fleet(Fleet(read, rollback=rollback)).nodes
+
+
+def deployed(states, planned):
+    """The states once that plan has been carried out."""
+    states = copy.deepcopy(states)
+    for name, state in states.items():
+        (order,) = planned[name].work["releases"]
+        engine = engine_name(order["spec"]["engine"])
+        state.update(engines={engine: True}, engine_facts={engine: {"lends": True, "archive": None}}, agents=agents())
+        if name != "head":
+            for other in state["workers"].values():
+                other["runs"] = False
+            found = {"spec": order["spec"], "memory": order["memory"], "release": "r", "runs": True, "enabled": True}
+            state["workers"][order["instance"]] = found | {"trouble": None}
+            continue
+        found, tags = state["instances"]["default"], planned[name].instances["default"].wanted.key_tags
+        release = {"spec": order["spec"], "pin": order["pin"], "memory": order["memory"], "agent": agents()["shared"]}
+        release |= {"side_pins": [], "other_secrets": [], "key_tags": tags, "command": [], "certificate": ""}
+        release |= dict.fromkeys(("pin_outdated", "stale", "locks_out"), False) | {"untouched": True}
+        found.update(previous=found["release"], release=release, probe=probe(), trouble=None, enabled=True, active=True)
+        state["models"] = {file["sha256"]: True for file in order["spec"]["files"]}
+    return states
+
+
+@pytest.fixture
+def pair():
+    bare_pair = {"head": machine(8), "w": machine(8)}
+    return deployed(bare_pair, plans(bare_pair))
+
+
+def test_layers_follow_the_budgets_and_only_the_head_gets_the_file():
+    states = {"head": machine(8), "w": machine(16), "v": machine(8)}
+    planned = plans(states, 20)
+    own = flags(planned["head"])
+    large, small = map(int, own["--tensor-split"].split(","))
+    assert (own["--rpc"], own["--device"]) == ("192.0.2.2:31052,192.0.2.3:31052", "RPC0,RPC1")
+    assert 1.5 < large / small < 2.5 and int(own["--n-gpu-layers"]) == large + small < 29
+    for name, state in states.items():
+        assert (planned[name].problems, "models" in planned[name].work) == ([], name == "head")
+        assert planned[name].work["releases"][0]["memory"]["main"] <= room_of(state["hardware"]).main
+    assert sum(plan.work["releases"][0]["memory"]["main"] for plan in planned.values()) > 20 * GIB
+    assert planned["w"].work["lend"]["witness"] == "v"
+
+
+def test_two_sparks_keep_the_output_on_the_head():
+    planned = plans({"head": machine(board="spark"), "w": machine(board="spark")}, 150)
+    own = flags(planned["head"])
+    assert (planned["head"].problems, own["--device"], own["--n-gpu-layers"]) == ([], "RPC0,CUDA0", "29")
+    assert flags(planned["w"])["--device"] == "CUDA0"
+
+
+def test_a_refusal_names_workers_only_where_they_would_help():
+    def told(weights):
+        return " ".join(plans({"head": machine(8), "w": machine(8)}, weights, head={})["head"].problems)
+
+    assert "Set llama_workers=w on this node" in told(10)
+    assert "does not fit" in told(30) and "llama_workers" not in told(30)
+    assert "this node and its workers" in plans({"head": machine(8), "w": machine(8)}, 30)["head"].problems[0]
+
+
+def test_a_model_that_fits_gets_a_note_and_every_member_a_layer():
+    planned = plans({"head": machine(64), "w": machine(2)}, 1)["head"]
+    assert "will not be faster" in planned.warnings[0]
+    assert int(flags(planned)["--tensor-split"]) >= 1
+
+
+def test_a_worker_needs_neither_a_model_nor_a_key_and_follows_the_version_of_its_head():
+    head = {"llama_workers": "w", "llama_version": "b13000"}
+    planned = plans({"head": machine(8), "w": machine(8)}, head=head, w={"llama_model": None, "llama_api_key": None})
+    assert (planned["w"].problems, planned["w"].work["releases"][0]["spec"]["engine"]["version"]) == ([], "b13000")
+
+
+@pytest.mark.parametrize(
+    ("settings", "told"),
+    [
+        ({"w": {"llama_version": "b13000"}}, "must run the same commit"),
+        ({"w": {"llama_runtime": "docker"}}, "Its worker w is refused"),
+        ({"w": {"llama_workers": "head"}}, "Set llama_workers only on the head"),
+        ({"head": {"llama_workers": "w,v"}}, "Its worker v was not read"),
+    ],
+)
+def test_refusals(settings, told):
+    planned = plans({"head": machine(8), "w": machine(8)}, **settings)
+    assert told in " ".join(planned["head"].problems)
+    assert "lend" not in planned["w"].work
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [{"llama_args": "-ts 1,1"}, {"llama_runtime": "docker"}, {"llama_gpu_layers": 9}, {"llama_idle_timeout": 9}],
+)
+def test_what_does_not_go_with_workers(setting):
+    assert "llama_workers does not go with" in nodes.problems({"llama_workers": "w"} | setting)[0]
+
+
+def test_an_engine_without_rpc_is_refused_by_name(pair):
+    for facts in pair["w"]["engine_facts"].values():
+        facts["lends"] = False
+    assert "llama.cpp v1.1.0 for cpu, was built without RPC" in plans(pair)["w"].problems[0]
+
+
+def test_a_second_run_starts_nothing_and_a_worker_alone_stays_a_worker(pair):
+    assert not any(plan.work.keys() & {"switch", "lend", "releases"} for plan in plans(pair).values())
+    alone = plan_fleet(Fleet({"w": node({}, pair["w"])}, unread_workers=["w"])).nodes["w"]
+    assert (alone.work.keys() & {"switch", "lend", "models"}, alone.warnings) == (set(), [])
+
+
+def test_the_old_worker_ends_only_once_its_head_has_left_it(pair):
+    (old,), planned = pair["w"]["workers"], plans(pair, everywhere={"llama_env": "A=1"})
+    new = planned["w"].work["lend"]["worker"]
+    assert (new["instance"] != old, new["port"]) == (True, 31054)
+
+    def ending(**head):
+        request = retirement("w", planned, {"head": Progress(**head), "w": Progress(staged=True)})
+        return request and (request.get("states"), request.get("remove"))
+
+    assert ending(switched=True, replaced=["default"]) == ({old: "stopped"}, None)
+    assert ending(failure="failed") == ({new["instance"]: "stopped"}, None)
+    assert ending(uncertain=True) is None
+
+
+def test_a_rollback_starts_the_previous_worker_and_a_third_release_removes_it(pair):
+    (first,) = pair["w"]["workers"]
+    upgraded = deployed(pair, plans(pair, everywhere={"llama_env": "A=1"}))
+    planned = plans(upgraded, rollback=True)
+    assert (planned["w"].problems, planned["w"].work["lend"]["request"]["states"]) == ([], {first: "serving"})
+    assert (
+        "remove the workers that no release of their head needs"
+        in plans(upgraded, everywhere={"llama_env": "A=2"})["w"].steps
+    )
+    del upgraded["w"]["workers"][first]
+    assert "no longer has the worker" in plans(upgraded, rollback=True)["head"].problems[0]
+
+
+@pytest.mark.parametrize(
+    ("lent", "build", "told"),
+    [(True, "1 (abcdef012)", None), (True, "9 (0000000)", "same commit"), (False, "", "not ready")],
+)
+def test_a_head_waits_for_a_worker_of_its_own_commit(lent, build, told):
+    planned = plans({"head": machine(8), "w": machine(8)})
+    own = Progress(lent=lent, builds={planned["w"].work["lend"]["worker"]["instance"]: build})
+    reason = why_not_ready("head", planned, {"head": Progress(builds={"default": "9 (abcdef0)"}), "w": own})
+    assert reason is None if told is None else told in reason
