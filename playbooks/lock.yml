@@ -22,4 +22,12 @@
 
     - name: Report the entries
       llamafleet.llamacpp._lock_report:
+      register: _llama_lock_report
+      run_once: true  # noqa: run-once[task]
+
+    - name: Save the lock file as an AWX artifact
+      ansible.builtin.set_stats:
+        data:
+          llamafleet_lock: "{{ _llama_lock_report.text }}"
+        aggregate: false
       run_once: true  # noqa: run-once[task]

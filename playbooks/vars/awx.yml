@@ -90,6 +90,42 @@ _awx_job_templates:
     playbook: bench.yml
     job_type: run
     survey: [*hosts]
+  - name: llamafleet calibrate
+    description: Find faster flags on one node of each kind. Add the job's artifact to the project's lock file.
+    playbook: calibrate.yml
+    job_type: run
+    survey:
+      - *hosts
+      - variable: llama_calibrate_minutes
+        question_name: Minutes for each node
+        question_description: Its server is stopped for that long. Leave it blank to use the inventory.
+        type: text
+        required: false
+      - variable: llama_allow_downtime
+        question_name: Stop a server that has no twin behind a gateway
+        type: multiplechoice
+        choices: ["no", "yes"]
+        required: false
+  - name: llamafleet lock
+    description: Make the lock file. Commit the job's artifact to the project as llamafleet.lock.
+    playbook: lock.yml
+    job_type: run
+    survey:
+      - variable: llama_update_lock
+        question_name: Entries to move
+        question_description: Their names with commas between them, or all. Leave it blank to add only what is missing.
+        type: text
+        required: false
+  - name: llamafleet bundle
+    description: Fill a folder with all that the lock file names.
+    playbook: bundle.yml
+    job_type: run
+    survey:
+      - variable: llama_bundle
+        question_name: Folder
+        question_description: One that AWX mounts into its jobs, or it is lost. Leave it blank to use the inventory.
+        type: text
+        required: false
   - name: llamafleet roll back
     description: Return each server to its previous release.
     playbook: rollback.yml

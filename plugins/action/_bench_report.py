@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
+from collections.abc import Iterator
 from datetime import datetime, timezone
 from pathlib import Path
 
@@ -10,7 +12,7 @@ from ..module_utils._base.errors import FleetError
 from ..plugin_utils._ansible.action import FleetAction, Result
 from ..plugin_utils._ansible.output import save
 from ..plugin_utils._ansible.variables import plain
-from ..plugin_utils._reports.bench import FORMAT, Entry, entries_of, render
+from ..plugin_utils._reports.bench import FORMAT, Entry, entries_of, note_changes, render
 from ..plugin_utils._reports.page import bench_page
 from ..plugin_utils._settings.typed import Values
 
@@ -23,12 +25,18 @@ class ActionModule(FleetAction):
     def perform(self, arguments: Values) -> Result:
         hostvars = self.variables["hostvars"]
         entries = entries_of(plain({node: hostvars[node]["_llama_bench"] for node in arguments["nodes"]}))
+        note_changes(entries, self._earlier())
         self._display.display(render(entries))
         if not self._task.check_mode:
             self._display.display(f"\nSaved in {self._save(entries)} and bench.html")
         if not any(entry["measurement"] for entry in entries):
             raise FleetError("Nothing could be measured, for the reasons under the table.")
         return {"changed": False, "entries": entries}
+
+    def _earlier(self) -> Iterator[object]:
+        for path in sorted(self.output_dir(create=False).glob("bench-*.json"), reverse=True):
+            with contextlib.suppress(OSError, ValueError, KeyError, TypeError):  # it is not ours
+                yield json.loads(path.read_bytes())["results"]
 
     def _save(self, entries: list[Entry]) -> Path:
         now = datetime.now(timezone.utc)

@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Callable
 
-from ..module_utils._base import files
 from ..module_utils._base.errors import FleetError
 from ..module_utils._contracts.lock import Lock, LockedFiles
 from ..module_utils._contracts.model import checksums_of
@@ -16,6 +15,7 @@ from ..module_utils._transfer.registry import Registry
 from ..plugin_utils._ansible import hand_in, scratch
 from ..plugin_utils._ansible.action import Result
 from ..plugin_utils._ansible.locking_action import FINDINGS, EngineWish, Findings, LockingAction
+from ..plugin_utils._ansible.places import write_lock
 from ..plugin_utils._plan.result import Node
 from ..plugin_utils._settings.assets import Asset
 from ..plugin_utils._settings.typed import Values
@@ -48,7 +48,7 @@ class ActionModule(LockingAction):
                     )
                 after = lock_file.dump(draft)
                 if after != before and not self._task.check_mode:
-                    _write(path, after)
+                    write_lock(path, after)
         diff = {"before_header": str(path), "after_header": str(path), "before": before, "after": after}
         return {"changed": after != before, **({"diff": diff} if self._task.diff else {})}
 
@@ -108,10 +108,3 @@ class ActionModule(LockingAction):
             ):
                 return old
         return entry
-
-
-def _write(path: Path, text: str) -> None:
-    try:
-        files.write(path, text)
-    except OSError as error:
-        raise FleetError(f"Cannot write {path} ({error.strerror}). Set llama_lock to another file.") from None

@@ -30,4 +30,4 @@ class ActionModule(FleetAction):
         problems += [f"llama_update_lock names {name}, which is none of the entries above." for name in unknown]
         if problems:
             raise FleetError("\n".join(problems))
-        return {"changed": False}
+        return {"changed": False, "text": where.read_text("utf-8") if is_lock and where and where.exists() else ""}

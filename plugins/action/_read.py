@@ -44,6 +44,7 @@ from ..plugin_utils._settings.scope import ALL_ROLES, NODE_ROLES, scope_of, scop
 from ..plugin_utils._settings.secrets import release_secrets
 from ..plugin_utils._settings.typed import GatewaySettings, Mistake, NodeSettings, ServerSettings, Values
 from ..plugin_utils._sharing.lock import with_locked_assets
+from ..plugin_utils._sharing.lock_file import pins_anything
 
 
 class ActionModule(FleetAction):
@@ -153,6 +154,8 @@ class ActionModule(FleetAction):
         if not settings.bundle or playbook == "lock":
             own_files.forget_edited(settings, node.state, places.base)
         lock = None if playbook == "lock" else places.lock()
+        node = replace(node, calibrations=lock.get("calibrations", {})) if lock else node
+        lock = lock if lock and pins_anything(lock) else None
         node = replace(node, lock=lock, settings=with_locked_assets(settings, lock)) if lock else node
         if not settings.bundle or playbook in ("lock", "bundle"):
             return node

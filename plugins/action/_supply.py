@@ -9,7 +9,7 @@ from ansible.errors import AnsibleError
 
 from ..module_utils._base.errors import FleetError, OutOfReachError
 from ..module_utils._base.files import digest
-from ..module_utils._contracts.jobs import Offer, OfferRequest, Ticket
+from ..module_utils._contracts.jobs import ModelOrder, Offer, OfferRequest, Ticket
 from ..module_utils._contracts.model import is_path
 from ..plugin_utils._ansible import hand_in, scratch
 from ..plugin_utils._ansible.action import ModuleCrashError, Result
@@ -33,6 +33,8 @@ class ActionModule(JobAction):
         with self.recording(PROGRESS), STOCKS.changing(self.host) as self.stock:
             if arguments["step"] == "choose":
                 return {"changed": False, **self._choose(arguments["kind"])}
+            if arguments["step"] == "head_start":
+                return {"changed": self._head_start()}
             with TURNS.changing(self.host) as self.turn:
                 return {"changed": False, **steps[arguments["step"]]()}
 
@@ -59,6 +61,15 @@ class ActionModule(JobAction):
                 result["files"] = self._pack(self.turn.want, before.out_of_reach)
         TURNS[self.host] = self.turn
         return result
+
+    def _head_start(self) -> bool:
+        """There is no engine yet to ask whether it can load the model. The job that takes over from this one asks."""
+        hosts = plain(self.variables["ansible_play_hosts"])
+        wants = scratch.once([self._task._uuid], lambda: dict(rounds.head_starts(STOCKS.of(hosts)))).get(self.host)
+        if wants:
+            orders = [ModelOrder(asset=x["asset"], pin=x["pin"]) for want in wants for x in want["request"]["models"]]
+            self.stock["head_start"] = self.start("model", {**wants[0]["request"], "models": orders})
+        return bool(wants)
 
     def _assign(self, kind: str) -> tuple[str, dict[str, Supplier]]:
         stocks = STOCKS.of(plain(self.variables["ansible_play_hosts_all"]))
@@ -115,12 +126,14 @@ class ActionModule(JobAction):
         return {"open": True}
 
     def _start(self) -> Result:
-        self.turn.job = self.start(self.turn.want["kind"], self.turn.want["request"], self.turn.ticket)
+        want = self.turn.want
+        earlier = self.stock.pop("head_start", "") if want["kind"] == "model" else ""
+        self.turn.job = self.start(want["kind"], want["request"], self.turn.ticket, earlier)
         return {}
 
     def _wait(self) -> Result:
         want = next(each for each in self.stock["wants"] if each["kind"] == self.turn.want["kind"])
-        outcome = self.wait(self.turn.job)
+        outcome = self.wait(self.turn.job, self.stock.get("head_start", ""))
         if outcome.get("error_kind") == OutOfReachError.kind and not self.turn.from_controller:
             self.turn.out_of_reach = outcome["error"]
         elif "error" in outcome:

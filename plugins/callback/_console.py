@@ -21,7 +21,7 @@ from ansible.plugins.callback import default
 
 from ..plugin_utils._ansible.action import COLLECTION_PREFIX
 
-_PRINTING = ("_plan", "_job", "_report", "_status_report", "_bench_report", "_uninstall")
+_PRINTING = ("_plan", "_job", "_report", "_status_report", "_bench_report", "_uninstall", "_fence", "_calibrate")
 
 
 class CallbackModule(default.CallbackModule):

@@ -4,6 +4,7 @@ import importlib
 import sys
 
 ALL = ["planner", "no_change", "first_run", "compiles", "download", "conversion", "bundle", "tokens", "gateway"]
+ALL += ["speculation", "overlap", "on_demand", "split"]
 ON_REQUEST = ["cold_compile", "mitogen"]
 
 

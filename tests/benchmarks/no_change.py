@@ -5,7 +5,7 @@ import functools
 import lab
 from benchmarks.common import Figure, hosts, in_turns, ratio
 
-TURNS = {3: 7, 10: 3, 30: 3}
+TURNS = {3: 5, 6: 5, 10: 3, 30: 3}
 
 
 def measure():
@@ -22,7 +22,13 @@ def measure():
             sites.append(site)
             yield ratio(f"{size} nodes, wall, against the plain playbook", ours.wall, plain.wall, "s", most=0.5)
             yield ratio(f"{size} nodes, controller CPU, against the plain playbook", ours.cpu, plain.cpu, "s", most=0.5)
-            yield ratio(f"{size} nodes, controller CPU, against a ping", ours.cpu, ping.cpu, "s")
+            yield ratio(
+                f"{size} nodes, controller CPU, against a ping",
+                ours.cpu,
+                ping.cpu,
+                "s",
+                most=1.5 if size in (6, 30) else None,
+            )
         cpu = {size: cost.cpu for size, cost in zip(TURNS, in_turns(5, *sites), strict=True)}
         few, many = (cpu[10] - cpu[3]) / 7, (cpu[30] - cpu[10]) / 20
         yield ratio("CPU for an added node, 10 to 30 against 3 to 10", many * 1e3, few * 1e3, "ms", least=0.8, most=1.2)

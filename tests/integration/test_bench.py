@@ -24,6 +24,7 @@ def test_every_repeat_computes_the_whole_prompt(start_server, tiny, context, pro
     server = Server(start_server("-m", tiny, "-c", context, "-np", 1).url)
     found = bench.measure(server, tiny)
     assert (found["prompt_tokens"], found["generated_tokens"], found["disturbed"]) == (prompt, generated, False)
+    assert found["kinds"].keys() == {"edit", "prose", "busy"} and all(found["kinds"].values())
     assert len(found["samples"]) == bench.REPEATS
     assert int(server.counters(Deadline(10))["prompt_tokens_total"]) >= prompt * (1 + bench.REPEATS)
     for sample in found["samples"]:

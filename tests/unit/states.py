@@ -82,6 +82,8 @@ def bare(board="cpu", instances=("default",), **changes):
         "models": {},
         "reserved": [],
         "pins": [],
+        "power_mode": None,
+        "power_modes": [],
         "workers": {},
         "links": {},
         "tuning": None,

@@ -1,4 +1,4 @@
-"""Every job template, through ansible-runner, as a login whose sudo asks for a password."""
+"""Every job template but the bundle's, through ansible-runner, as a login whose sudo asks for a password."""
 
 import json
 import subprocess
@@ -73,6 +73,10 @@ def test_the_workflow_and_then_every_other_template(launch, nodes):
 
     assert list(launch("roll back").artifacts["llamafleet_fleet"]["urls"]) == ["tiny"]
     assert [node.model for node in nodes] == ["tiny", "tiny"]
+
+    assert "lab/tiny-GGUF:F16" in launch("lock").artifacts["llamafleet_lock"]
+    trials = launch("calibrate", hosts="lab-q", allow_downtime="yes", calibrate_minutes="1")
+    assert len(trials.artifacts["llamafleet_calibrations"]) == 1
 
     launch("uninstall", remove_models="yes")
     assert [node.sh("ls /var/lib/llamafleet || true") for node in nodes] == ["", ""]

@@ -12,7 +12,7 @@ from lab import clients, hosts
 from lab.common import wait_until
 from lab.fleet import Node, Site
 
-LARGE = {"model": lab.models.SMOLLM, "alias": "smol", "ctx_size": 8192, "parallel": 10}
+LARGE = {"model": lab.models.SMOLLM, "alias": "smol", "ctx_size": 8192, "parallel": 10, "args": "-ctk f16"}
 SPLIT = LARGE | {"workers": "lab-worker"}
 UPGRADED = SPLIT | {"env": {"RELEASE": "2"}}
 RECOVERY_SECONDS = 120
@@ -89,7 +89,7 @@ def test_an_upgrade_a_failed_upgrade_and_a_rollback_move_both(site, head, worker
     site.run("all").succeeded()
     second, before = port_of(head), running(worker)
     assert (list(before.values()), answers()) == ([second], True) and second != first
-    site.set(SPLIT | {"env": {"RELEASE": "3"}, "args": "--override-kv llama.block_count=int:99"})
+    site.set(SPLIT | {"env": {"RELEASE": "3"}, "args": "-ctk f16 --override-kv llama.block_count=int:99"})
     site.run("all").failed("smol did not start", "The previous release is serving again")
     assert (running(worker), port_of(head), answers()) == (before, second, True)
     site.run("all", playbook="rollback.yml").succeeded()

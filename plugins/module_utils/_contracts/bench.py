@@ -19,6 +19,8 @@ class Measurement(TypedDict):
     generated_tokens: int
     samples: list[Sample]
     median: dict[str, float]  # of each key of a sample
+    slots: int
+    kinds: dict[str, float]  # tokens a second for edit and prose, and for busy in total with a client in each slot
     disturbed: bool  # other clients used the server meanwhile
 
 

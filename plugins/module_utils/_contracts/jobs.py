@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Callable, Literal, Optional, TypedDict, Union
 
 from .._base.store import Manifest
+from .calibration import CalibrationRequest, Finding
 from .model import ModelAccess, Pin
 from .probe import ProbeResult
 from .recipe import Recipe, SourceRecipe
@@ -117,7 +118,14 @@ class ServeRequest(TypedDict):
 
 
 JobRequest = Union[
-    SupplyRequest, ReleaseRequest, SwitchRequest, SettleRequest, ProofRequest, TuningRequest, ServeRequest
+    SupplyRequest,
+    ReleaseRequest,
+    SwitchRequest,
+    SettleRequest,
+    ProofRequest,
+    TuningRequest,
+    ServeRequest,
+    CalibrationRequest,
 ]
 
 
@@ -178,6 +186,7 @@ class Outcome(TypedDict, total=False):
     builds: dict[str, str]  # what each one's engine gives as its version
     probes: dict[str, ProbeResult]
     replaced: list[str]  # the instances whose old release a rollback would bring back
+    findings: list[Finding]  # of a calibration, for each subject
     # Of the tuning
     reboot_into: str
 
@@ -190,6 +199,8 @@ class JobCall(TypedDict, total=False):
     agent: str
     wait: float
     seen: str | None
+    beside: str  # another job, whose progress is shown too
+    ends: str  # another job, which this one takes over from
 
 
 class JobStatus(TypedDict):

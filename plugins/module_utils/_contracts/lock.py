@@ -19,7 +19,20 @@ class LockedFiles(TypedDict, total=False):
     converter: str  # llama.cpp's commit
 
 
-class Lock(TypedDict):
+class Calibration(TypedDict, total=False):
+    """Flags that were measured to be faster, and what they were measured with."""
+
+    engine: str
+    model: str  # its checksum
+    power_mode: str
+    flags: dict[str, str]  # none, if none was faster
+
+
+class _OnceCalibrated(TypedDict, total=False):
+    calibrations: dict[str, Calibration]  # by model and hardware
+
+
+class Lock(_OnceCalibrated):
     engines: dict[str, str]  # a commit, or sha256: and the checksum of an archive
     images: dict[str, str]  # a digest
     models: dict[str, LockedFiles]

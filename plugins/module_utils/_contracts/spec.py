@@ -65,6 +65,7 @@ class _OnlyWhereSet(TypedDict, total=False):
     models: list[OnDemand]  # it is a router. Its own flags are then those of no model
     folder: str  # only in what `models_of` makes of a router
     sleeps: bool  # by llama_idle_timeout, which promises more than the flag in llama_args
+    speculates_if_able: list[str]  # the models whose --spec-type is the plan's idea, and is dropped for an old engine
     workers: list[Worker]
     head: Head  # it is a worker, and has no file
 

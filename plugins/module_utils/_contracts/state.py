@@ -165,6 +165,8 @@ class NodeState(TypedDict):
     workers: dict[str, WorkerState]  # by instance
     links: dict[str, Link | None]  # to the workers that were asked for, unless one has no address or no route
     tuning: TuningState | None
+    power_mode: str | None
+    power_modes: list[str]
     missing_mount: str | None  # the disk of llama_data_dir, if it is not mounted
     full_disks: list[str]
     disk_free: int  # in llama_data_dir

@@ -13,6 +13,7 @@ from typing import Iterable, Sequence
 from .._base import files
 from .._base.diagnosis import explain
 from .._base.errors import FleetError
+from .._base.pace import Pace
 from .._base.sizes import GIB
 from .._contracts.jobs import Report
 from .._contracts.recipe import SourceRecipe
@@ -89,6 +90,7 @@ def _build(recipe: SourceRecipe, target: str, jobs: int, workspace: Path, report
         "configuring": [*cmake, "-S", "src", "-B", "build", "-G", "Ninja", *options],
         "compiling": [*cmake, "--build", "build", "--parallel", str(jobs), "--target", target],
     }
+    pace = Pace()
     for step, argv in steps.items():
         report(step)
         if step == "compiling":
@@ -106,7 +108,7 @@ def _build(recipe: SourceRecipe, target: str, jobs: int, workspace: Path, report
             for line in process.stdout or ():
                 record.write(line)
                 if count := re.match(r"\[(\d+)/(\d+)\] ", line):
-                    report(f"compiling, {jobs} at a time: {int(count[1]) * 20 // int(count[2]) * 5}%")
+                    report(f"compiling, {jobs} at a time: {''.join(pace.after(int(count[1]), int(count[2])))}")
         if process.returncode:
             errors = first_errors(log.read_text(encoding="utf-8").splitlines())
             advice = explain(errors) or "Check llama_version and llama_cmake_options."

@@ -30,6 +30,7 @@ JOBS = {
     "offer": ("_transfer.offer", "serve"),
     "release": ("_releases.staging", "write_releases"),
     "tuning": ("_operations.tuning", "tune"),
+    "calibration": ("_operations.calibrate", "calibrate"),
     "proof": ("_releases.switch", "prove_instances"),
     "settle": ("_releases.switch", "settle"),
     "switch": ("_releases.switch", "switch_instances"),

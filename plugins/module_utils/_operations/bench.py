@@ -19,15 +19,16 @@ from .._hardware.detect import read_hardware
 from .._releases import maintenance
 from .._releases.health import PROBE_SECONDS
 from .._releases.release import Release
-from .._server.client import Deadline, ProbeError, Server, dig, dig_list
+from .._server import prompts
+from .._server.client import Deadline, ProbeError, Server, dig
 from .._server.probe import probe
+from .._server.speed import Workload, speed, tokens_of
 
 PROMPT_TOKENS = 512
 GENERATED_TOKENS = 64
-REPEATS = 5
+REPEATS, KIND_REPEATS = 5, 3
 SECONDS = 600  # for one instance's warm-up and repeats
 
-_WORDS = "The old river carries cold water from high mountains past green fields and small towns to a quiet sea."
 # Only these are reported, since another flag may hold a secret. The context's size does not count while it is empty.
 _SPEED_FLAGS = re.compile(
     r"--?(device|n-gpu-layers|flash-attn|parallel|threads(-batch)?|tb|u?batch-size|cache-type-[kv]|swa-full"
@@ -115,15 +116,28 @@ def measure(server: Server, model_path: str, on_demand: str | None = None) -> Me
         generated_tokens=generated,
         samples=samples,
         median=_medians(samples),
+        slots=found["slots"],
+        kinds=_kinds(server, Workload(found["context"], generated, len(prompt), found["slots"]), deadline),
         disturbed=served_others(before, after, generated * len(samples)),
     )
 
 
 def _prompt(server: Server, size: int, deadline: Deadline) -> list[int]:
     """Token ids, for an exact length. The words are shuffled, or a drafter would guess the answer from the prompt."""
-    text = " ".join(random.Random(0).choices(_WORDS.split(), k=size))
-    with contextlib.closing(server.send("/tokenize", deadline, {"content": text, "add_special": True})) as call:
-        return dig_list(server.accept(call.reply(), "/tokenize"), "tokens")[:size]
+    return tokens_of(server, prompts.filler(0, size), deadline)[:size]
+
+
+def _kinds(server: Server, load: Workload, deadline: Deadline) -> dict[str, float]:
+    """Each repeat has a prompt of its own. What there is no time for is left out."""
+    found: dict[str, list[float]] = {"edit": [], "prose": [], "busy": []}
+    try:
+        for seed in random.sample(range(10**6), KIND_REPEATS):
+            for kind, speeds in found.items():
+                speeds.append(speed(server, kind, seed, load, deadline))
+    except ProbeError:
+        if deadline.left:
+            raise
+    return {kind: round(statistics.median(speeds), 2) for kind, speeds in found.items() if speeds}
 
 
 def _repeat(server: Server, prompt: list[int], generated: int, deadline: Deadline) -> list[Sample]:

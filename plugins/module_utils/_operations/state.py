@@ -33,7 +33,7 @@ from .._releases.release import Release
 from .._system import disks, docker, ports, sockets, systemd
 from .._system.jobs import Job
 from .telemetry import read_telemetry
-from .tuning import read_tuning
+from .tuning import power_mode, power_modes, read_tuning
 
 
 def read_state(request: ReadRequest, secrets: JobSecrets) -> NodeState:
@@ -68,6 +68,8 @@ def read_state(request: ReadRequest, secrets: JobSecrets) -> NodeState:
         "workers": {instance.name: _read_worker(instance) for instance in Instance.all() if instance.is_worker},
         "links": {node: sockets.link_to(address) for node, address in request["workers"].items()},
         "tuning": read_tuning(request["tuning"]),
+        "power_mode": power_mode() if power_modes() else None,
+        "power_modes": list(power_modes()),
         "missing_mount": disks.missing_mount(request["data_dir"]),
         "full_disks": disks.full_disks(),
         "disk_free": disks.free_space(data.path),

@@ -24,7 +24,7 @@ from .._system.process import last_lines
 from .release import engine_manifest, entries_of, traits_of, without_secrets
 
 PRESET = "models.ini"
-_SWAPS_WHOLE = "--models-memory-margin"  # came with the router that lets an answer finish, and sleeps when watched
+_IS_RECENT = "--models-memory-margin"  # came with the router that lets an answer finish, and sleeps when watched
 _NOBODY = "127.0.0.1:1"
 
 
@@ -38,7 +38,7 @@ def spelt(instance: Instance, path: Path, spec: Spec, secrets: Secrets) -> Comma
     if "head" in spec:
         _require_worker(spec)
         return CommandLine([str(word) for flag in spec["flags"] for word in flag], {}, {})
-    options, is_router = _options(spec, secrets), "models" in spec
+    options, is_router = options_of(spec, secrets), "models" in spec
     flags: list[Flag] = [("--models-preset", str(path / PRESET))] if is_router else _model_files(path, spec)
     if secrets["keys"]:
         flags.append(("--api-key-file", str(path / "keys")))
@@ -47,9 +47,9 @@ def spelt(instance: Instance, path: Path, spec: Spec, secrets: Secrets) -> Comma
     if spec["gated"]:
         flags.append(("--path", str(instance.gate)))
     with _about(spec["alias"]):
-        line = CommandLine(spell([*flags, *_with_side_files(path, spec)], options), {}, {})
+        line = CommandLine(spell([*flags, *_with_side_files(path, _as_able(spec, options))], options), {}, {})
     for model in models_of(spec) if is_router else []:
-        flags = [*_model_files(path, model), *_long_texts_as_files(path, model, line.texts)]
+        flags = [*_model_files(path, model), *_long_texts_as_files(path, _as_able(model, options), line.texts)]
         with _about(model["alias"]):
             arguments = line.of_models[model["alias"]] = spell(flags, options)
             names = [model["alias"], *model["other_names"]]
@@ -72,13 +72,18 @@ def check_unwritten(spec: Spec, secrets: Secrets) -> None:
     """For a release whose files may not be there yet."""
     if "head" in spec:
         return _require_worker(spec)
-    options, lines = _options(spec, secrets), {}
-    for model in models_of(spec):
+    options, lines = options_of(spec, secrets), {}
+    for model in (_as_able(each, options) for each in models_of(spec)):
         with _about(model["alias"]):
             lines[model["alias"]] = spell([x for x in model["flags"] if not _names_side_files(x[0], model)], options)
     line = CommandLine(spell(spec["flags"], options), lines, {}) if "models" in spec else None
     line = line or CommandLine(lines[spec["alias"]], {}, {})
     return check(line, spec, secrets, lambda arguments: _engine_command(spec, arguments, secrets))
+
+
+def alone(path: Path, model: Spec, options: dict[str, Option]) -> list[str]:
+    """A model's own arguments, with no key, certificate or gate."""
+    return spell([*_model_files(path, model), *_with_side_files(path, _as_able(model, options))], options)
 
 
 def without_workers(arguments: list[str]) -> list[str]:
@@ -106,7 +111,7 @@ def _require_worker(spec: Spec) -> None:
         raise FleetError(lacks_rpc("This node's engine"))
 
 
-def _options(spec: Spec, secrets: Secrets) -> dict[str, Option]:
+def options_of(spec: Spec, secrets: Secrets) -> dict[str, Option]:
     usage = _engine_command(spec, ["--help"], secrets).attempt()
     with _about(spec["alias"]):
         if usage.returncode:
@@ -114,9 +119,20 @@ def _options(spec: Spec, secrets: Secrets) -> dict[str, Option]:
         options = parse_help(usage.stdout)
         if "workers" in spec and "--rpc" not in options:
             raise FleetError(lacks_rpc("This llama-server"))
-    if _SWAPS_WHOLE not in options and ("models" in spec or spec.get("sleeps")):
+    if _IS_RECENT not in options and ("models" in spec or spec.get("sleeps")):
         raise FleetError(preset.too_old("llama_models" if "models" in spec else "llama_idle_timeout"))
     return options
+
+
+def _as_able(model: Spec, options: dict[str, Option]) -> Spec:
+    kind = str(dict(model["flags"]).get("--spec-type"))
+    is_known = "--spec-type" in options and kind in options["--spec-type"].description
+    # Older builds that know multi-token prediction have it for fewer architectures.
+    if model["alias"] not in model.get("speculates_if_able", []) or (
+        is_known and (kind != "draft-mtp" or _IS_RECENT in options)
+    ):
+        return model
+    return {**model, "flags": [each for each in model["flags"] if not each[0].startswith("--spec-")]}
 
 
 def _paths(path: Path, model: Spec) -> dict[str, str]:

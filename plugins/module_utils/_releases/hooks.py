@@ -51,7 +51,7 @@ def pick(instance: Instance) -> None:
         time.sleep(min(2 ** min(failures - 2, 10), MAX_BACKOFF_SECONDS))
     if instance.is_worker:
         workers.require_fence()
-    _prepare_gpu(release)
+    prepare_gpu(release)
 
 
 def serve(instance: Instance) -> None:
@@ -118,7 +118,7 @@ def _main_process() -> int:
     return int(os.environ.get("MAINPID", 0))
 
 
-def _prepare_gpu(release: Release) -> None:
+def prepare_gpu(release: Release) -> None:
     if release.spec["shared_memory"]:
         # The GPU cannot claim pages from the page cache, which a download has just filled.
         os.sync()

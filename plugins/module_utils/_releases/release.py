@@ -75,8 +75,10 @@ class Release:
     def editions(self) -> list[str | None]:
         return [each and each["edition"] for each in map(store.manifest, [self.path, self.engine, *self.models])]
 
-    def command(self, arguments: list[str] | None = None, container: str | None = None) -> launch.Command:
-        """With its own arguments, unless others are given."""
+    def command(
+        self, arguments: list[str] | None = None, container: str | None = None, key: str = ""
+    ) -> launch.Command:
+        """With its own arguments and keys, unless others are given."""
         arguments, secrets = arguments or self.manifest["arguments"], self.secrets()
         words = [*arguments, *(value for model in self.served for _flag, value in model["flags"])]
         own_files = [x for x in words if isinstance(x, str) and x.startswith("/") and not x.startswith(str(self.path))]
@@ -89,7 +91,7 @@ class Release:
             self.engine,
             self._program(),
             arguments,
-            environment,
+            {**environment, "LLAMA_API_KEY": key} if key else environment,
             [*self.spec["docker_flags"], *([f"--name={container}"] if container else [])],
             [*map(str, [self.path, *self.models]), *filter(os.path.exists, own_files)],
         )

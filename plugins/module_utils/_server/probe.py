@@ -36,7 +36,7 @@ def probe(
     if not 0 < timeout <= MAX_TIMEOUT or tokens < 1 or not prompt:
         raise ProbeError("invalid", f"Give a timeout of 1 to {MAX_TIMEOUT} s, at least 1 for tokens, and a prompt.")
     deadline = Deadline(timeout, alive)
-    props = _wait_until_loaded(server, deadline, wait_for_port)
+    props = wait_until_loaded(server, deadline, wait_for_port)
     entries = dig_list(server.accept(server.get("/v1/models", deadline), "/v1/models"), "data")
     router = props.get("role") == "router"
     if router:
@@ -94,7 +94,7 @@ def probe(
     )
 
 
-def _wait_until_loaded(server: Server, deadline: Deadline, wait_for_port: bool) -> dict[str, Any]:
+def wait_until_loaded(server: Server, deadline: Deadline, wait_for_port: bool) -> dict[str, Any]:
     """Return /props."""
     earlier: list[ProbeError] = []
     while True:

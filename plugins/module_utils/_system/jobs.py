@@ -13,7 +13,9 @@ from typing import Any, Callable, TypedDict, cast
 
 from .._base import files, layout
 from .._base.errors import FleetError
+from .._base.pace import Pace
 from .._base.sizes import MIB, human_size
+from .._contracts.calibration import CalibrationRequest
 from .._contracts.jobs import JobCall, JobRequest, JobSecrets, JobStatus, OnProgress, Outcome, Report, SupplyRequest
 from .._contracts.state import full_disk
 from . import disks, systemd
@@ -21,12 +23,14 @@ from .process import attempt, last_lines, run
 
 Work = Callable[[Any, JobSecrets, Report], Outcome]  # each kind of job has its own type of request
 
+SPARE_SECONDS = 900
 KEPT_SECONDS = 86400  # the outcome has been read long before this
 ASK_SYSTEMD_SECONDS = 3  # only a killed job leaves no outcome, and asking takes CPU from the job
 _INHERITED = re.compile(r"(https?|all|no)_proxy|SSL_CERT_(FILE|DIR)", re.IGNORECASE)
 _PROPERTIES = {
     "engine": ["Nice=10", "OOMScoreAdjust=800"],  # a running server has priority over a compile
     "model": ["Nice=10", "OOMScoreAdjust=800"],  # and over a conversion
+    "calibration": ["OOMScoreAdjust=800"],
     "offer": ["NoNewPrivileges=yes", "TasksMax=64"],
     "switch": ["ExecStopPost={agent} recover", "TimeoutStopSec=1h"],
 }
@@ -69,10 +73,14 @@ class Job:
             properties = [f"--property={each.format(agent=agent)}" for each in _properties(self.kind)]
             if paused := paused_units(cast(SupplyRequest, request)):  # they return even if the job is killed
                 properties.append(f"--property=ExecStopPost=systemctl start --no-block {' '.join(paused)}")
+            if self.kind == "calibration":  # the job keeps to its time, and this is for one that hangs
+                properties.append(
+                    f"--property=RuntimeMaxSec={cast(CalibrationRequest, request)['seconds'] + SPARE_SECONDS}"
+                )
             command = [agent, "job", self.name]
             run("systemd-run", "--quiet", "--collect", f"--unit={self.unit}", *properties, *command)
 
-    def wait(self, seconds: float, seen: str | None = None) -> JobStatus:
+    def wait(self, seconds: float, seen: str | None = None, beside: Job | None = None) -> JobStatus:
         """The job's outcome, or else its progress, once that is not `seen` or `seconds` have passed."""
         started = ask_at = time.monotonic()
         while True:
@@ -84,7 +92,7 @@ class Job:
                 return JobStatus(progress=None, outcome=outcome)
             if not running:
                 return JobStatus(progress=None, outcome={"error": self._loss()})
-            progress = (files.load(self._progress) or {}).get("progress")
+            progress = "; ".join(filter(None, (job._last_progress() for job in (self, beside) if job))) or None
             # A job that ends within a few seconds needs no progress messages.
             if time.monotonic() - started >= (seconds if progress == seen else min(seconds, 3)):
                 return JobStatus(progress=progress, outcome=None)
@@ -110,6 +118,9 @@ class Job:
             traceback.print_exc()
             outcome = {"error": self._explain(error)}
         files.save(self._outcome, outcome, 0o600)
+
+    def _last_progress(self) -> str | None:
+        return None if self._outcome.exists() else (files.load(self._progress) or {}).get("progress")
 
     def _is_running(self) -> bool:
         return systemd.status(self.unit)["ActiveState"] not in ("inactive", "failed")
@@ -146,7 +157,7 @@ def paused_units(request: SupplyRequest) -> list[str]:
 
 def _properties(kind: str) -> list[str]:
     """A job must outlive a compiler that is killed for memory, to say so. Before version 243, systemd lets it."""
-    may_be_killed = kind in ("engine", "model")
+    may_be_killed = kind in ("engine", "model", "calibration")
     has_policy = may_be_killed and attempt(["systemctl", "show", "--property=DefaultOOMPolicy"]).stdout.strip()
     return [*_PROPERTIES.get(kind, []), *(["OOMPolicy=continue"] if has_policy else [])]
 
@@ -154,8 +165,13 @@ def _properties(kind: str) -> list[str]:
 def transfer_reporter(report: Report, what: str) -> OnProgress:
     """Reports a transfer in steps that are worth a line of output."""
 
+    pace = Pace()
+
     def progress(done: int, total: int | None, pause: float) -> None:
-        amount = f"{done * 20 // total * 5}% of {human_size(total)}" if total else human_size(done - done % (256 * MIB))
+        amount = human_size(done - done % (256 * MIB))
+        if total:
+            share, left = pace.after(done, total)
+            amount = f"{share} of {human_size(total)}{left}"
         waiting = f"; waiting {pause:.0f} s, as the server asks" if pause else ""
         report(f"fetching {what}: {amount}{waiting}")
 
@@ -174,6 +190,8 @@ def proxies(system_file: Path = Path("/etc/environment")) -> dict[str, str]:
 def attend(request: JobCall, secrets: JobSecrets) -> JobStatus:
     """The module that starts and watches jobs."""
     job = Job(request["name"])
+    if "ends" in request:
+        Job(request["ends"]).discard()
     if "start" in request:
         job.start(request["start"], secrets, request["agent"])
-    return job.wait(request["wait"], request.get("seen"))
+    return job.wait(request["wait"], request.get("seen"), Job(request["beside"]) if "beside" in request else None)

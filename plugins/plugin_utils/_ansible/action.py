@@ -176,10 +176,11 @@ class FleetAction(ActionBase):
             raise ModuleCrashError({**result, "failed": True})
         return plain(result["answer"])
 
-    def output_dir(self) -> Path:
+    def output_dir(self, create: bool = True) -> Path:
         folder = self.inventory_dir / Path(self.read_settings()[0].output_dir or self._default_output()).expanduser()
         try:
-            folder.mkdir(parents=True, exist_ok=True)
+            if create:
+                folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise FleetError(f"Cannot create {folder}: {error.strerror}. Set llama_output_dir.") from None
         return folder

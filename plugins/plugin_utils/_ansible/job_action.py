@@ -25,7 +25,7 @@ RECONNECT_SECONDS = 120
 
 
 class JobAction(FleetAction):
-    def start(self, kind: str, request: JobRequest, ticket: Ticket | None = None) -> str:
+    def start(self, kind: str, request: JobRequest, ticket: Ticket | None = None, ends: str = "") -> str:
         node = NODES[self.host]
         # Limits vary with the load, so they are not part of a job's name.
         # A release depends on secrets too, so no other run may join it.
@@ -34,14 +34,15 @@ class JobAction(FleetAction):
         if ticket:
             secrets["ticket"] = ticket
         # No retry: a node that is off before its job starts is unreachable, and must not delay the others.
-        self.call(
-            "_job", JobCall(name=name, start=request, agent=str(agent_path(node.state["agents"])), wait=0), secrets
-        )
+        call = JobCall(name=name, start=request, agent=str(agent_path(node.state["agents"])), wait=0)
+        self.call("_job", {**call, "ends": ends} if ends else call, secrets)
         return name
 
-    def wait(self, name: str) -> Outcome:
-        seen = None
-        while (status := self._poll(JobCall(name=name, wait=POLL_SECONDS, seen=seen)))["outcome"] is None:
+    def wait(self, name: str, beside: str = "") -> Outcome:
+        seen, call = None, JobCall(name=name, wait=POLL_SECONDS)
+        if beside:
+            call["beside"] = beside
+        while (status := self._poll({**call, "seen": seen}))["outcome"] is None:
             if status["progress"] != seen:
                 seen = status["progress"]
                 self.say(str(seen))

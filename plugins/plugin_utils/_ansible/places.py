@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from ...module_utils._base import files
 from ...module_utils._base.errors import FleetError
 from ...module_utils._contracts.lock import LOCK_FILE, Lock
 from .._settings.typed import Values
@@ -61,3 +62,10 @@ class Places:
 
     def _in_project(self) -> list[Path]:
         return sorted(path for depth in range(4) for name in _NAMES for path in self._start.glob("*/" * depth + name))
+
+
+def write_lock(path: Path, text: str) -> None:
+    try:
+        files.write(path, text)
+    except OSError as error:
+        raise FleetError(f"Cannot write {path} ({error.strerror}). Set llama_lock to another file.") from None

@@ -31,7 +31,7 @@ DRIVER_ON_HOST = 100 * MIB
 PROJECTOR_BUFFERS = 256 * MIB  # at most: they depend on the image, and a small encoder needs less than its own size
 UNSIZED_PROJECTOR = 1024 * MIB  # for a server that does not tell a file's length
 
-BATCH, UBATCH = 2048, 512  # the server's defaults
+BATCH, UBATCH, NGRAM_DRAFT = 2048, 512, 48  # the server's defaults
 
 _HALF = 2
 _REWINDS_STATE = r"draft-(mtp|eagle3|dflash|dspark|lilicorr)"  # need_n_rs_seq in common/common.h
@@ -174,6 +174,8 @@ def _projector(resolution: Resolution) -> int:
 
 def _tables(header: Header, load: Load, options: CacheOptions) -> int:
     outputs = options.ubatch if _outputs_every_token(header, load.flags) else load.parallel * (1 + options.rollback)
+    if "ngram" in str(load.flags.get("--spec-type")):  # a draft is checked in one batch, with logits for each token
+        outputs += load.parallel * min(_number(load.flags, "--spec-ngram-simple-size-m", NGRAM_DRAFT), options.ubatch)
     per_token = TOKENIZER_BYTES_PER_TOKEN + SAMPLER_BYTES_PER_TOKEN * load.parallel + FLOAT * outputs
     return header["vocab_size"] * per_token
 

@@ -169,6 +169,7 @@ def _require_recent_engine(plan: NodePlan, sized: Sized) -> None:
 def _plan_service(plan: NodePlan, choices: memory.Choices, node: Node) -> Room | None:
     """Return the memory that is left."""
     settings, state = node.settings, node.state
+    plan.warnings += tuning.power_warnings(node)
     staging.plan_units(plan, settings, state)
     switch.plan_unlisted(plan, settings, state)
     for server in settings.instances:

@@ -5,15 +5,14 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ...module_utils._base.sizes import human_size
-from ...module_utils._contracts.hardware import Hardware
 from ...module_utils._contracts.model import Pin
 from ...module_utils._contracts.spec import models_of
 from .._memory import advice, sizing, split
 from .._memory.gateway import gateway_memory
 from .._memory.sizing import Room, Tenant
 from .._settings.typed import ServerSettings
-from . import switch, workers
-from .result import Choice, Node, NodePlan, Sized
+from . import speed, switch, workers
+from .result import Boost, Choice, Node, NodePlan, Sized
 from .spec import make_spec
 
 Choices = dict[str, list[Choice]]  # by instance
@@ -36,20 +35,64 @@ def _plan(plan: NodePlan, choices: Choices, node: Node) -> tuple[list[Sized], Ro
     lent = [each["memory"] for each in state["workers"].values() if each["runs"]]
     lent = sorted(lent, key=lambda each: each["main"] + each["gpu"])[-1:]
     servers = [server for server in settings.instances if server.name in choices]
-    wanted = [x for server in servers if not server.workers for x in _tenants(server, choices, hardware, node)]
-    running = [_cache_now(tenant, node) for tenant in wanted]
-    tenants = sizing.fit_steadily(wanted, running, left.without(lent), hardware) if wanted else []
+    alone = {server.name: choices[server.name] for server in servers if not server.workers}
+    tenants, boosts = _fit(plan, alone, left.without(lent), room.without(lent), node) if alone else ([], {})
     _judge(plan, tenants, room.without(lent), shared.without(lent), gateway, node)
     sized = {}
     for server in (each for each in servers if not each.workers):
         own = [tenant for tenant in tenants if tenant.server.name == server.name]
-        sized[server.name] = Sized(server, choices[server.name], own, sizing.memory_of(own))
+        added = {tenant.server.alias: boosts[server.name, tenant.server.alias] for tenant in own}
+        sized[server.name] = Sized(server, choices[server.name], own, sizing.memory_of(own), boosts=added)
     left = left.beside(tenants)
     for server in (each for each in servers if each.workers):  # it has other nodes to turn to, so it comes last
         if found := plan.attempt(_plan_split, plan, server, choices, left, node):
             sized[server.name], left = found, left.without([found.memory])
     plan.warnings += [x for each in sized.values() for tenant in each.tenants for x in advice.warnings(tenant)]
     return [sized[server.name] for server in servers if server.name in sized], left
+
+
+def _fit(
+    plan: NodePlan, choices: Choices, to_fill: Room, limit: Room, node: Node
+) -> tuple[list[Tenant], dict[tuple[str, str], list[Boost]]]:
+    """Each model at its size, and what it gained, by instance and name."""
+    models = [choice for own in choices.values() for choice in own]
+    added: list[list[Boost]] = [[] for _each in models]
+
+    def fitted(candidates: list[Choice]) -> list[Tenant]:
+        wanted = [_tenant(choice, node) for choice in candidates]
+        return sizing.fit_steadily(wanted, [_cache_now(x, node) for x in wanted], to_fill, node.state["hardware"])
+
+    def with_boost(candidates: list[Choice], index: int, boost: Boost) -> list[Choice]:
+        return [speed.boosted(x, boost) if place == index else x for place, x in enumerate(candidates)]
+
+    tenants = fitted(models)
+    if node.settings.memory_check and not limit.holds(tenants):
+        smaller, shrunk = models, set[int]()
+        for index in sorted(range(len(models)), key=lambda index: -tenants[index].footprint.context):
+            if speed.can_shrink_cache(models[index]):
+                smaller, shrunk = with_boost(smaller, index, speed.SMALLER_CACHE), {*shrunk, index}
+                if limit.holds(refitted := fitted(smaller)):
+                    models, tenants = smaller, refitted
+                    added = [[speed.SMALLER_CACHE] * (each in shrunk) for each in range(len(models))]
+                    break
+    plain = tenants
+    for index, choice in enumerate(list(models)):
+        plan.warnings += speed.calibration_warnings(choice, node)
+        for boost in speed.boosts_for(choice, node):
+            faster = with_boost(models, index, boost)
+            if limit.holds(refitted := fitted(faster)) and all(map(_costs_little, plain, refitted)):
+                models, tenants, added[index] = faster, refitted, [*added[index], boost]
+            elif limit.holds(plain):
+                plan.warnings.append(
+                    f"{choice.server.alias} would be faster with {speed.spelt(boost.flags)}, as {boost.why}, but the "
+                    "memory is too small for that. Lower llama_ctx_size, or put the flags in llama_args."
+                )
+    return tenants, {(x.server.name, x.server.alias): own for x, own in zip(models, added)}
+
+
+def _costs_little(before: Tenant, after: Tenant) -> bool:
+    keeps_context = after.load.context >= before.load.context * 3 / 4
+    return keeps_context and after.load.gpu_layers == before.load.gpu_layers and after.at_once >= before.at_once
 
 
 def _judge(plan: NodePlan, tenants: list[Tenant], room: Room, shared: Room, gateway: int, node: Node) -> None:
@@ -71,8 +114,8 @@ def _judge(plan: NodePlan, tenants: list[Tenant], room: Room, shared: Room, gate
 
 
 def _plan_split(plan: NodePlan, server: ServerSettings, choices: Choices, room: Room, node: Node) -> Sized:
-    (tenant,) = _tenants(server, choices, node.state["hardware"], node)
-    found = split.fit_split(tenant, room, workers.lent_seats(server, choices[server.name][0].engine, node))
+    (choice,) = choices[server.name]
+    found = split.fit_split(_tenant(choice, node), room, workers.lent_seats(server, choice.engine, node))
     if not all(part.layers for part in found.parts):
         plan.problems.append(f"{server.alias} has fewer layers than llama_workers has devices. Name fewer workers.")
     elif not found.fits(room):
@@ -85,14 +128,11 @@ def _plan_split(plan: NodePlan, server: ServerSettings, choices: Choices, room: 
     return Sized(server, choices[server.name], [found.tenant], found.memory_on(split.HEAD), found)
 
 
-def _tenants(server: ServerSettings, choices: Choices, hardware: Hardware, node: Node) -> list[Tenant]:
-    tenants = []
-    for choice in choices[server.name]:
-        headers = {role: pin["resolution"]["header"] for role, pin in choice.side_pins.items()}
-        count, resolution = len(node.settings.instances), choice.pin["resolution"]
-        tenant = sizing.tenant_of(choice.server, resolution, choice.engine.backend, hardware, count, headers)
-        tenants.append(tenant._replace(at_once=1) if server.models else tenant)
-    return tenants
+def _tenant(choice: Choice, node: Node) -> Tenant:
+    headers = {role: pin["resolution"]["header"] for role, pin in choice.side_pins.items()}
+    servers, resolution, hardware = node.settings.instances, choice.pin["resolution"], node.state["hardware"]
+    tenant = sizing.tenant_of(choice.server, resolution, choice.engine.backend, hardware, len(servers), headers)
+    return tenant._replace(at_once=int(any(x.models for x in servers if x.name == choice.server.name)))
 
 
 def _cache_now(tenant: Tenant, node: Node) -> object:

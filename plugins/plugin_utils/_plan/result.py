@@ -8,7 +8,7 @@ from typing import Callable, NamedTuple, TypedDict, TypeVar, Union
 
 from ...module_utils._base.errors import FleetError
 from ...module_utils._contracts.jobs import ProofRequest, ReleaseOrder, SupplyRequest, SwitchRequest, TuningRequest
-from ...module_utils._contracts.lock import BundleIndex, Lock
+from ...module_utils._contracts.lock import BundleIndex, Calibration, Lock
 from ...module_utils._contracts.model import Pin, Resolution
 from ...module_utils._contracts.probe import ProbeResult
 from ...module_utils._contracts.spec import Head, PlannedMemory, ServerState, Spec, Worker, folder_of
@@ -48,6 +48,7 @@ class Node:
     certificates: Mapping[str, Certificate] = field(default_factory=dict)  # by PEM text
     lock: Lock | None = None
     bundle: BundleIndex | None = None
+    calibrations: Mapping[str, Calibration] = field(default_factory=dict)
     name: str = ""  # only where it is a head or a worker
     lenders: Mapping[str, Lender | str] = field(default_factory=dict)  # its workers, or why one cannot be used
 
@@ -339,6 +340,13 @@ class Choice:
         return self.engine.stored and all(has_model(pin, state) for pin in (self.pin, *self.side_pins.values()))
 
 
+class Boost(NamedTuple):
+    """Flags that the plan adds of its own accord."""
+
+    flags: Mapping[str, str]
+    why: str
+
+
 class Sized(NamedTuple):
     """An instance at its planned size."""
 
@@ -347,6 +355,7 @@ class Sized(NamedTuple):
     tenants: list[Tenant]  # likewise
     memory: PlannedMemory
     split: Split | None = None
+    boosts: Mapping[str, Sequence[Boost]] = {}  # by model
 
     @property
     def side_pins(self) -> dict[str, Pin]:

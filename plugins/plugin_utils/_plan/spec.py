@@ -49,7 +49,7 @@ def make_spec(sized: Sized, hardware: Hardware, settings: NodeSettings, workers:
         "port": server.port,
         "keyed": bool(server.api_key),
         "tls": bool(server.tls_cert),
-        "parallel": server.parallel,
+        "parallel": first.server.parallel,
         "gated": settings.gated,
         "data_dir": settings.data_dir,
         "engine": engine.recipe,
@@ -69,6 +69,10 @@ def make_spec(sized: Sized, hardware: Hardware, settings: NodeSettings, workers:
         spec["hides_page"] = True
     if any(each.idle_timeout for each in server.served):
         spec["sleeps"] = True
+    if any("--spec-type" in boost.flags for own in sized.boosts.values() for boost in own):
+        spec["speculates_if_able"] = [
+            x for x, own in sized.boosts.items() if any("--spec-type" in y.flags for y in own)
+        ]
     if server.models:
         spec["models"] = [_on_demand(tenant, hardware) for tenant in sized.tenants]
     return _with_workers(spec, sized.split, workers) if sized.split else spec

@@ -6,13 +6,13 @@ from ...module_utils._base import layout
 from ...module_utils._base.sizes import human_size
 from ...module_utils._contracts.jobs import ReleaseOrder
 from ...module_utils._contracts.keys import key_tag
-from ...module_utils._contracts.spec import Spec, serves_alike
+from ...module_utils._contracts.spec import Spec, models_of, serves_alike
 from ...module_utils._contracts.state import NodeState, ReleaseState, port_refusal
 from ...module_utils._contracts.tuning import OLLAMA
 from .._memory.sizing import Tenant
 from .._settings.role_data import UNITS
 from .._settings.typed import NodeSettings, ServerSettings
-from . import node_files, workers
+from . import node_files, speed, workers
 from .endpoints import endpoint_of
 from .result import InstancePlan, Node, NodePlan, Sized
 from .spec import diff, differences, make_spec
@@ -107,6 +107,13 @@ def plan_release(plan: NodePlan, sized: Sized, node: Node) -> None:
         request["unit"] = UNITS[layout.UNIT_TEMPLATE]
     step = f"{'restart' if release else 'start'} the instance {server.name} with {_described(sized)}{reason}"
     plan.steps.append(step)
+    ran = {model["alias"]: dict(model["flags"]) for model in models_of(release["spec"])} if release else {}
+    plan.steps += [
+        f"turn on {speed.spelt(boost.flags)} for {alias}, as {boost.why}"
+        for alias, own in sized.boosts.items()
+        for boost in own
+        if any(ran.get(alias, {}).get(flag) != value for flag, value in boost.flags.items())
+    ]
     plan.recoveries += [step] if is_recovery else []
     plan.diff.append(diff(server.name, release["spec"] if release else None, spec))
 

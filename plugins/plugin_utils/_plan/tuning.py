@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from ...module_utils._base.errors import FleetError
 from ...module_utils._contracts.tuning import OLLAMA_PORT, TuningState, Wish
 from .._settings.typed import NodeSettings
@@ -23,6 +25,22 @@ def plan_tuning(plan: NodePlan, node: Node) -> None:
         plan.steps.append(_describe(work["request"]["wish"]))
         if "service" not in node.scope.roles:  # or the switch proves them
             plan.work["proof"] = {"instances": [name for name, instance in plan.instances.items() if instance.probe]}
+
+
+def power_warnings(node: Node) -> list[str]:
+    """MAXN is not suggested: it has no limit, and a board with a weak supply throttles or resets."""
+    mode, modes = node.state["power_mode"], node.state["power_modes"]
+    best = max(modes, key=_watts_and_cores, default="")
+    if node.settings.power_mode or not mode or not 0 < _watts_and_cores(mode)[0] < _watts_and_cores(best)[0]:
+        return []
+    return [
+        f"This board is in the power mode {mode}, which slows its server. Set llama_power_mode={best} to raise it, "
+        f"or to {mode} to keep it and end this warning."
+    ]
+
+
+def _watts_and_cores(mode: str) -> tuple[int, ...]:
+    return tuple(int(found[1]) if (found := re.search(rf"(\d+){unit}", mode)) else 0 for unit in ("W", "CORE"))
 
 
 def _tuning_work(settings: NodeSettings, found: TuningState | None) -> TuningWork | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypedDict
 
 from ...module_utils._contracts.bench import BenchResult, Measurement, Setup, figures_of
@@ -14,6 +14,7 @@ SLOW_BY = 0.15
 WIDTH = 80
 MODEL_WIDTH = 12  # at least, however long the nodes' names are
 HEADINGS = ("NODE", "STATE", "MODEL", "PROMPT/S", "TOKENS/S", "FIRST MS")
+KIND_HEADINGS = ("TOKENS/S", "CODE EDIT", "PROSE", "LONG PROMPT", "ALL SLOTS")
 SPEEDS = {"prompt_tokens_per_second": "reads prompts", "generated_tokens_per_second": "generates"}
 
 
@@ -29,6 +30,7 @@ class Entry(TypedDict):
     twins: list[str]
     setup: Setup | None
     measurement: Measurement | None
+    change: dict[str, float]  # each figure as a multiple of the previous run's
 
 
 def entries_of(results: Mapping[str, Mapping[str, Any]]) -> list[Entry]:
@@ -73,7 +75,24 @@ def _entry(node: str, instance: str | None, state: str, found: BenchResult) -> E
         "twins": [],
         "setup": found.get("setup"),
         "measurement": found.get("measurement"),
+        "change": {},
     }
+
+
+def figures(measurement: Mapping[str, Any]) -> dict[str, float]:
+    """An older run has no kinds."""
+    return {**measurement["median"], **measurement.get("kinds", {})}
+
+
+def note_changes(entries: list[Entry], earlier: Iterable[Any]) -> None:
+    """`earlier` has the results of other runs, the newest first. Each entry takes the first with its name and model."""
+    waiting = {(each["name"], each["model"]): each for each in entries if each["measurement"]}
+    for old in (each for results in earlier for each in results if each["measurement"]):
+        if (entry := waiting.pop((old["name"], old["model"]), None)) and entry["measurement"]:
+            before, now = figures(old["measurement"]), figures(entry["measurement"])
+            entry["change"] = {key: round(now[key] / before[key], 3) for key in now if before.get(key)}
+        if not waiting:
+            return
 
 
 def _identity(entry: Entry, measurement: Measurement) -> list[object]:
@@ -106,7 +125,19 @@ def render(entries: list[Entry]) -> str:
         for entry in entries
         if entry["note"]
     ]
-    return "\n".join([table(rows), *([""] if notes else []), *notes])
+    kinds = [_row_of_kinds(entry) for entry in entries if entry["measurement"]]
+    tables = [table(rows), *([table([KIND_HEADINGS, *kinds])] if kinds else [])]
+    return "\n\n".join([*tables, *(["\n".join(notes)] if notes else [])])
+
+
+def _row_of_kinds(entry: Entry) -> tuple[str, ...]:
+    """With the change since the previous run."""
+    now, change = figures(entry["measurement"] or {}), entry["change"]
+    cells = [
+        (f"{now[key]:.1f}" if key in now else "") + (f" ({change[key] - 1:+.0%})" if key in change else "")
+        for key in ("edit", "prose", "prompt_tokens_per_second", "busy")
+    ]
+    return (entry["name"], *cells)
 
 
 def _row(entry: Entry) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""The HTML page of status.yml and bench.yml: one file, with no script. The template escapes all that it is given."""
+"""The HTML page of each report: one file, with no script. The template escapes all that it is given."""
 
 from __future__ import annotations
 
@@ -9,9 +9,11 @@ from datetime import datetime
 import jinja2
 
 from ...module_utils._base.sizes import human_size
+from ...module_utils._contracts.calibration import KINDS
 from .._settings.role_data import COLLECTION
 from . import status_text
-from .bench import Entry, median_of
+from .bench import Entry, figures
+from .calibration import Result
 from .status import UNHEALTHY, HostStatus, InstanceStatus
 from .status_text import grouped, label
 
@@ -28,6 +30,9 @@ _BENCH_CHARTS = {
     "generated_tokens_per_second": ("Generation", "Tokens per second. Longer is better."),
     "prompt_tokens_per_second": ("Prompt processing", "Tokens per second. Longer is better."),
     "first_token_ms": ("First token", "Milliseconds. Shorter is better."),
+    "edit": ("Code edit", "Tokens per second, where the answer copies most of a file."),
+    "prose": ("Prose", "Tokens per second."),
+    "busy": ("All slots busy", "Tokens per second, in total."),
 }
 
 
@@ -68,9 +73,44 @@ def bench_page(entries: Sequence[Entry], time: datetime) -> str:
         commands=[],
         budgets=[],
         charts=[
-            _chart(*words, ((entry["name"], entry, median_of(entry, key)) for entry in measured))
+            _chart(*words, ((entry["name"], entry, figures(entry["measurement"] or {}).get(key)) for entry in measured))
             for key, words in _BENCH_CHARTS.items()
         ],
+    )
+
+
+def calibration_page(results: Sequence[Result], time: datetime) -> str:
+    def chart(result: Result) -> dict[str, object]:
+        """Each kind has its own scale, as a prompt is read many times faster than an answer is written."""
+        found = result.finding
+        sides = {"before": found["before"], **({"after": found["after"]} if found["changes"] else {})}
+        bars = {
+            f"{KINDS[kind]}: {before:.1f} tokens per second before": [
+                {"name": side, "state": "ok" if side == "after" else "before", "value": 100 * speeds[kind] / before}
+                for side, speeds in sides.items()
+            ]
+            for kind, before in found["before"].items()
+        }
+        scale = max((100 * speeds[x] / found["before"][x] for speeds in sides.values() for x in speeds), default=0)
+        return {
+            "title": result.name,
+            "caption": f"{result.verdict} The bars are percentages.",
+            "models": bars,
+            "scale": scale,
+        }
+
+    faster = sum(bool(result.finding["changes"]) for result in results)
+    return _render(
+        title="Calibration",
+        time=time,
+        verdict=f"{faster} of {len(results)} can be made faster",
+        well=True,
+        states=Counter(),
+        findings=[],
+        instances=[],
+        commands=grouped(("server", x.node, "\n".join(x.finding["tried"])) for x in results if x.finding["tried"]),
+        budgets=[],
+        charts=list(map(chart, results)),
     )
 
 

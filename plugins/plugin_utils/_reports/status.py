@@ -7,14 +7,13 @@ from collections.abc import Iterator, Mapping
 from typing import TypedDict, cast
 
 from ...module_utils._base.layout import Instance
-from ...module_utils._contracts.model import Resolution
 from ...module_utils._contracts.probe import ProbeResult, gpus_in_use, probes_by_model
 from ...module_utils._contracts.routes import UNIT
-from ...module_utils._contracts.spec import Spec, models_of
+from ...module_utils._contracts.spec import Spec
 from ...module_utils._contracts.state import InstanceState, ReleaseState, Trouble, WorkerState
 from .._gateway.plan import Gateway, GatewayPlan
 from .._gateway.routes import described
-from .._memory.footprint import Footprint, Load, footprint
+from .._memory.running import footprint_of, resolved_models
 from .._memory.sizing import room_of
 from .._plan.certificates import why_invalid
 from .._plan.deploy import without_worker
@@ -237,8 +236,7 @@ def unread(name: str, progress: Progress, is_node: bool = True) -> HostStatus:
 def budget_of(release: ReleaseState) -> dict[str, int]:
     """The bytes to which a release may grow, by part. Its own flags count, whatever the inventory says now."""
     spec, planned = release["spec"], release["memory"]["main"] + release["memory"]["gpu"]
-    pins = {x["resolution"]["files"][0]["sha256"]: x["resolution"] for x in [release["pin"], *release["side_pins"]]}
-    found = [_footprint(x, pins[x["files"][0]["sha256"]]) for x in models_of(spec) if x["files"][0]["sha256"] in pins]
+    found = [footprint_of(model, resolution) for model, resolution in resolved_models(release)]
     found = sorted(found, key=lambda each: -each.total)[: int(str(dict(spec["flags"]).get("--models-max", 1)))]
     parts = {
         "weights": sum(each.weights + each.projector for each in found),
@@ -250,25 +248,6 @@ def budget_of(release: ReleaseState) -> dict[str, int]:
         return {part: size * planned // sum(parts.values()) for part, size in parts.items()}
     draft_and_adapters = max(planned - sum(parts.values()), 0)
     return {**parts, "weights": parts["weights"] + draft_and_adapters}
-
-
-def _footprint(model: Spec, resolution: Resolution) -> Footprint:
-    flags = dict(model["flags"])
-
-    def number(flag: str) -> int:
-        return int(str(flags[flag])) if str(flags.get(flag)).isdigit() else 0
-
-    load = Load(
-        context=number("--ctx-size") // number("--parallel"),
-        parallel=number("--parallel"),
-        backend="gpu" if "--n-gpu-layers" in flags else "cpu",
-        gpu_layers=str(flags.get("--n-gpu-layers", 0)),
-        flash_attn=str(flags["--flash-attn"]),
-        flags=flags,
-        cache_ram=number("--cache-ram"),
-        checkpoints=number("--ctx-checkpoints"),
-    )
-    return footprint(resolution, load)
 
 
 def _instance(name: str, found: InstanceState, listed: bool, stopped: bool, memory_used: int | None) -> InstanceStatus:

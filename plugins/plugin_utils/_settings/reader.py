@@ -53,6 +53,7 @@ _CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "start_timeout": values.number(5, 86400),
     "stall_timeout": values.number(5, 86400),
     "drain_timeout": values.number(0, 3000),  # the unit allows an hour for all of a stop
+    "calibrate_minutes": values.number(1, 1440),
     "bandwidth_limit": values.bandwidth,
     "data_dir": values.data_dir,
     "serial": values.batch_sizes,
@@ -92,6 +93,7 @@ _FREE_TEXT = (
     "bundle",
 )
 _OF_ONE_MODEL = ("model", "alias", "mmproj", "model_sha256")
+_FLAG_SETTINGS = {"threads": "--threads", "flash_attn": "--flash-attn", "parallel": "--parallel"}
 _REPAIRS = ("--chat-template", "--override-kv")
 _SERVER_FIELDS = [field.name for field in fields(ServerSettings) if PREFIX + field.name in role_data.OPTIONS]
 # What people call a setting when they follow llama.cpp's flags or other playbooks.
@@ -348,9 +350,9 @@ class Reader:
         # A mistake in a setting that the instances share is reported once.
         self.mistakes += [Mistake(each.setting, where + each.message) for each in found if each not in self._told]
         self._told.update(found)
-        return ServerSettings(
-            name=name, names_version="version" in own, assets=assets_of(name, values, files), **values
-        )
+        decided = [flag for setting, flag in _FLAG_SETTINGS.items() if own.get(setting, "auto") != "auto"]
+        values.update(names_version="version" in own, own_flags=frozenset([*own.get("args", {}), *decided]))
+        return ServerSettings(name=name, assets=assets_of(name, values, files), **values)
 
     def _profile(self, name: str | None, where: str) -> Values:
         if name and name not in role_data.PROFILES:

@@ -60,6 +60,7 @@ class ServerSettings:
     threads: int | str
     unified_memory: str
     args: server_flags.Flags
+    own_flags: frozenset[str]  # not a setting: those that the user has decided, and not a profile
     env: dict[str, str]
     start_timeout: int
     drain_timeout: int
@@ -112,6 +113,7 @@ class NodeSettings:
     remove_models: bool
     serial: list[str]
     undo: list[str]
+    calibrate_minutes: int
     output_dir: str
     client_settings: bool
     lock: str

@@ -8,6 +8,7 @@ from typing import Any, cast
 import yaml
 
 from ...module_utils._base.errors import FleetError
+from ...module_utils._contracts.calibration import CALIBRATED
 from ...module_utils._contracts.lock import Lock
 
 FORMAT = 1
@@ -27,6 +28,7 @@ _SHAPE = {
     "images": {...: f"sha256:{_CHECKSUM}"},
     "models": {...: _FILES},
     "side_files": {...: _FILES},
+    "calibrations": {...: {"engine": r"[\w.-]+", "model": _CHECKSUM, "power_mode": r"\S+", "flags": CALIBRATED}},
 }
 
 
@@ -42,6 +44,11 @@ class _Loader(yaml.BaseLoader):
 
 def empty() -> Lock:
     return Lock(engines={}, images={}, models={}, side_files={})
+
+
+def pins_anything(lock: Lock) -> bool:
+    """A file that only calibrate.yml has written leaves engines and models free."""
+    return "calibrations" not in lock or any((lock["engines"], lock["images"], lock["models"], lock["side_files"]))
 
 
 def dump(lock: Lock) -> str:
@@ -70,7 +77,7 @@ def parse(text: str, path: str) -> Lock:
         raise damaged("it has no format number")
     if int(number) > FORMAT:
         raise FleetError(f"{path} was written by a newer llamafleet.llamacpp than this one. Upgrade the collection.")
-    if missing := set(_SHAPE) - set(document):
+    if missing := set(empty()) - set(document):
         raise damaged(f"it lacks the section {min(missing)}")
     if wrong := _misfit(document, _SHAPE, []):
         raise damaged(f"{' > '.join(wrong)} is not what lock.yml writes")

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Literal, NamedTuple, TypedDict
 
 from ...module_utils._contracts.jobs import EntryKind, SupplyRequest
-from ...module_utils._contracts.model import Pin
+from ...module_utils._contracts.model import Pin, is_path
 
 FAN_OUT = 4  # receivers for each giver in a round
 NEIGHBOURS_TRIED = 2
@@ -32,7 +32,11 @@ class Want(_OnlyFromBundle):
     repair: Want | None  # takes the place of one that only verifies, if that finds damage
 
 
-class Stock(TypedDict):
+class _OnlyDuringCompile(TypedDict, total=False):
+    head_start: str  # the job that downloads meanwhile
+
+
+class Stock(_OnlyDuringCompile):
     """What a node has and wants, and what has happened to it in this run."""
 
     data_dir: str
@@ -94,6 +98,29 @@ def assign(stocks: Mapping[str, Stock], live: Collection[str], kind: str) -> dic
         else:
             suppliers[node] = Supplier("later")
     return suppliers
+
+
+def head_starts(stocks: Mapping[str, Stock]) -> dict[str, list[Want]]:
+    """The downloads that each node can begin during a compile: those that the rounds would give it.
+
+    A file with no checksum waits, as a later job could not tell that it is there.
+    """
+    held = {need for stock in stocks.values() for need in stock["holds"]}
+    found = defaultdict(list)
+    for node, want in _ranked(
+        (node, x) for node, stock in stocks.items() for x in stock["wants"] if x["kind"] == "model"
+    ):
+        (order,) = want["request"]["models"]
+        files = order["pin"]["resolution"]["files"]
+        is_plain = not want["repair"] and "bundled" not in want and "converter" not in order
+        if (
+            is_plain
+            and held.isdisjoint(want["needs"])
+            and all(x["sha256"] and not is_path(x["location"]) for x in files)
+        ):
+            found[node].append(want)
+            held.update(want["needs"])
+    return found
 
 
 def _ranked(wanted: Iterable[tuple[str, Want]]) -> list[tuple[str, Want]]:

@@ -167,7 +167,7 @@ settings:
   llama_model:
     description: >-
       The model: C(owner/repo:QUANT), C(owner/repo/file.gguf), a link to the Hugging Face Hub, any other URL, or a path
-      on the node or the controller. Required unless O(llama_profile) or O(llama_instances) names a model.
+      on the node or the controller. Required unless O(llama_profile), O(llama_models) or O(llama_instances) names a model.
     type: str
     roles: [model]
   llama_profile:
@@ -454,6 +454,7 @@ settings:
     description: >-
       Allow stopping a node's servers while it compiles an upgrade, if no node of its kind has the memory for that
       and no other node serves its models behind a gateway. The old release returns when the compile ends or fails.
+      C(calibrate.yml) needs it for a server that has no such twin.
     type: bool
     default: false
     roles: [build]
@@ -512,6 +513,11 @@ settings:
       By default, one node first, and then a quarter of the nodes at a time.
     type: raw
     roles: [tuning, service]
+  llama_calibrate_minutes:
+    description: The longest that C(calibrate.yml) tries flags on one node, during which its server is stopped.
+    type: int
+    default: 20
+    roles: []
   llama_output_dir:
     description: >-
       The folder on the controller for reports. By default it is C(output) beside the inventory, or C(.output) if

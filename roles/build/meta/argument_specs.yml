@@ -116,7 +116,8 @@ argument_specs:
       llama_allow_downtime:
         description: Allow stopping a node's servers while it compiles an upgrade, if no node of its kind
           has the memory for that and no other node serves its models behind a gateway. The old release
-          returns when the compile ends or fails.
+          returns when the compile ends or fails. C(calibrate.yml) needs it for a server that has no such
+          twin.
         type: bool
         default: false
       llama_verify:

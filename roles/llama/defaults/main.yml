@@ -73,6 +73,7 @@ llama_undo:
 llama_remove_instances: false
 llama_remove_models: false
 llama_serial:
+llama_calibrate_minutes: 20
 llama_output_dir:
 llama_client_settings: false
 

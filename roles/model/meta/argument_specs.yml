@@ -15,8 +15,8 @@ argument_specs:
     options:
       llama_model:
         description: 'The model: C(owner/repo:QUANT), C(owner/repo/file.gguf), a link to the Hugging Face
-          Hub, any other URL, or a path on the node or the controller. Required unless O(llama_profile)
-          or O(llama_instances) names a model.'
+          Hub, any other URL, or a path on the node or the controller. Required unless O(llama_profile),
+          O(llama_models) or O(llama_instances) names a model.'
         type: str
       llama_profile:
         description: The name of a ready-made set of settings, such as V(qwen-coder-3b). Your own settings

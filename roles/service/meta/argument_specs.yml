@@ -22,8 +22,8 @@ argument_specs:
         type: str
       llama_model:
         description: 'The model: C(owner/repo:QUANT), C(owner/repo/file.gguf), a link to the Hugging Face
-          Hub, any other URL, or a path on the node or the controller. Required unless O(llama_profile)
-          or O(llama_instances) names a model.'
+          Hub, any other URL, or a path on the node or the controller. Required unless O(llama_profile),
+          O(llama_models) or O(llama_instances) names a model.'
         type: str
       llama_profile:
         description: The name of a ready-made set of settings, such as V(qwen-coder-3b). Your own settings
@@ -265,7 +265,8 @@ argument_specs:
       llama_allow_downtime:
         description: Allow stopping a node's servers while it compiles an upgrade, if no node of its kind
           has the memory for that and no other node serves its models behind a gateway. The old release
-          returns when the compile ends or fails.
+          returns when the compile ends or fails. C(calibrate.yml) needs it for a server that has no such
+          twin.
         type: bool
         default: false
       llama_verify:

@@ -30,7 +30,7 @@ def test_a_large_node_gives_the_cap_or_the_trained_context(setting, tokens):
 def test_max_is_the_largest_context_that_fits():
     largest = context(plan({"llama_ctx_size": "max"}, bare(NANO)))
     assert 8192 < largest < 131072
-    caches = {"llama_args": {"cache-ram": flags(plan({}, bare(NANO)))["--cache-ram"]}}
+    caches = {"llama_args": {"cache-ram": flags(plan({}, bare(NANO)))["--cache-ram"], "ctk": "f16"}}
     assert plan({"llama_ctx_size": largest, **caches}, bare(NANO)).problems == []
     assert plan({"llama_ctx_size": largest + 1024, **caches}, bare(NANO)).problems != []
 
@@ -91,7 +91,7 @@ def test_a_refusal_has_the_figures_and_each_of_its_remedies_works():
         {"quant": "Q3_K", "size": GIB},
         {"quant": "Q8_0", "size": 4 * GIB},
     ]
-    asked = {"llama_ctx_size": 10240, "llama_parallel": 4}
+    asked = {"llama_ctx_size": 10240, "llama_parallel": 4, "llama_args": "-ctk f16"}
     (told,) = plan(asked, bare(NANO), model(alternatives=alternatives)).problems
     assert re.search(
         r"The instance default needs 7\.\d GiB: 2\.3 GiB for weights, 4\.4 GiB for context "

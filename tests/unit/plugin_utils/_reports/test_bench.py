@@ -2,7 +2,7 @@ import statistics
 
 import pytest
 
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._reports.bench import entries_of, render
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._reports.bench import entries_of, note_changes, render
 
 
 def instance(generation=(20, 20, 20), prompt=(500, 500, 500), board="Orin", model="coder", **measurement):
@@ -69,9 +69,24 @@ def test_the_table_has_a_row_for_everything_and_fits_a_terminal():
         "orin-03                FAILED",
         "orin-04                skipped",
         "",
+        "TOKENS/S         CODE EDIT  PROSE  LONG PROMPT  ALL SLOTS",
+        "orin-01.example                    500.0",
+        "",
         "orin-01.example/embed: Down.",
         "orin-02: No route to host. No route to host. No route to host. No route to host.",
         "  No route to host.",
         "orin-03: Missing sudo password",
         "orin-04: It has no instance. Run site.yml.",
     ]
+
+
+def test_the_change_is_from_the_latest_run_that_measured_the_same_model():
+    def run(model="tiny", **kinds):
+        found = instance(model=model)
+        return entries_of(
+            {"a": {"answer": {"default": found | {"measurement": found["measurement"] | {"kinds": kinds}}}}}
+        )
+
+    now = run(edit=60, prose=20, busy=40)
+    note_changes(now, [run("other", edit=1), run(edit=20, prose=25), run(edit=2)])
+    assert render(now).splitlines()[-1].split() == ["a", "60.0", "(+200%)", "20.0", "(-20%)", "500.0", "(+0%)", "40.0"]

@@ -1,0 +1,3 @@
+---
+- name: Find faster flags
+  ansible.builtin.import_playbook: playbooks/calibrate.yml

@@ -1,0 +1,8 @@
+---
+llama_nodes:
+  hosts:
+    lab-a:
+    lab-b:
+llama_gateway:
+  hosts:
+    lab-gate:

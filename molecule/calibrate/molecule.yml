@@ -1,0 +1,4 @@
+---
+# calibrate.yml on a real model.
+scenario:
+  test_sequence: [destroy, create, verify, destroy]

@@ -1,0 +1,72 @@
+"""These run in order."""
+
+import os
+
+import pytest
+import yaml
+
+import lab
+from lab import clients, hosts
+from lab.fleet import Node, Site
+
+REAL = {"model": lab.models.SMOLLM, "alias": "smol", "ctx_size": 1024, "serial": "100%"}
+FAR_TOO_MANY = 8 * os.cpu_count()
+TRIAL = "pgrep -f 'llama-server.*--host 127.0.0.[1]'"
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    return Site("calibrate", tmp_path_factory.mktemp("site"))
+
+
+@pytest.fixture
+def node():
+    return Node("lab-a")
+
+
+def winners(site):
+    (entry,) = yaml.safe_load((site.folder / "llamafleet.lock").read_text())["calibrations"].values()
+    return entry["flags"]
+
+
+def test_a_planted_gain_is_found_while_the_twin_serves(site, node, stays_up):
+    site.set(REAL | {"threads": FAR_TOO_MANY})
+    site.run("all").succeeded()
+    site.run("lab-a", playbook="calibrate.yml").failed("llama_allow_downtime=true")
+    with stays_up(node):
+        assert (
+            "would - stop the instance default" in site.run("all", "--check", playbook="calibrate.yml").succeeded().text
+        )
+    with stays_up(node, restarts=True), stays_up(Node("lab-b")):
+        running = site.start("all", playbook="calibrate.yml", calibrate_minutes=12)
+        node.wait_for(TRIAL)
+        assert clients.chat(clients.client_of("lab-gate"), model="smol", tokens=2).choices
+        run = running.finish().succeeded()
+    print(run.output)
+    assert int(winners(site)["--threads"]) <= os.cpu_count()
+    assert "min left" in run.text and "code edit" in (site.folder / "output/calibration.html").read_text()
+
+
+def test_site_applies_it_as_a_release_once_the_user_leaves_it_open(site, node):
+    assert "your own settings win" in site.run("all", "--check").succeeded().text
+    site.set(REAL | {"threads": "auto"})
+    assert "as calibrate.yml measured that to be faster" in site.run("all").succeeded().text
+    for each in (node, Node("lab-b")):
+        assert {flag: each.value_of(flag) for flag in winners(site)} == winners(site)
+    assert site.run("all").succeeded().changed == 0
+    site.run("all", playbook="lock.yml").succeeded()
+    assert "--threads" in winners(site)
+
+
+@pytest.mark.parametrize("mishap", ["controller", "job", "power"])
+def test_the_node_returns_to_its_release(site, node, mishap):
+    release = node.release
+    running = site.start("all", playbook="calibrate.yml", calibrate_minutes=1)
+    node.wait_for(TRIAL)
+    running.kill()
+    if mishap == "job":
+        node.sh("systemctl kill --kill-who=main --signal=KILL 'llamafleet-job-calibration-*'")
+    elif mishap == "power":
+        hosts.power_cut(node.name)
+    node.wait_until_it_answers(150)
+    assert (node.release, node.sh(f"{TRIAL} || true")) == (release, "")

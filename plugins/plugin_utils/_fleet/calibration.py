@@ -1,0 +1,157 @@
+"""Which node calibrates each kind of server, and which flags it tries."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ...module_utils._contracts.calibration import Candidate, Changes, Finding, Subject
+from ...module_utils._contracts.lock import Calibration
+from ...module_utils._contracts.model import Resolution
+from ...module_utils._contracts.spec import PlannedMemory, Spec, context_of
+from .._memory.gateway import gateway_memory
+from .._memory.running import footprint_of, resolved_models
+from .._memory.sizing import beside_desktop, room_of
+from .._plan import speed
+from .._plan.endpoints import running_instances
+from .._plan.result import Node
+from .._settings.server_flags import kind_of
+
+
+class Entry(NamedTuple):
+    """One model of one instance."""
+
+    node: str
+    name: str  # in the lock
+    conditions: Calibration
+    subject: Subject
+
+
+@dataclass
+class CalibrationPlan:
+    chosen: dict[str, list[Entry]] = field(default_factory=dict)  # by node
+    problems: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def plan_calibration(nodes: Mapping[str, Node]) -> CalibrationPlan:
+    plan, kinds = CalibrationPlan(), defaultdict(list)
+    for name, node in nodes.items():
+        for entry in _entries(name, node, plan.warnings):
+            kinds[entry.name].append(entry)
+    stopping: set[tuple[str, str]] = set()
+    standing_in: set[tuple[str, str]] = set()
+    for name, entries in kinds.items():
+        options = [
+            (x, _twins(x, nodes, stopping)) for x in entries if (x.node, x.subject["instance"]) not in standing_in
+        ]
+        found = next((each for each in options if each[1] is not None), None)
+        found = found or next((each for each in options if nodes[each[0].node].settings.allow_downtime), None)
+        if found is None:
+            plan.problems.append(
+                f"To calibrate {name}, {entries[0].node} must stop serving it, and no other node of this run would "
+                "serve its clients through a gateway. Add one, or set llama_allow_downtime=true."
+            )
+            continue
+        plan.chosen.setdefault(found[0].node, []).append(found[0])
+        stopping.add((found[0].node, found[0].subject["instance"]))
+        standing_in |= found[1] or set()
+    return plan
+
+
+def recorded(entry: Entry, finding: Finding, earlier: Calibration | None) -> Calibration:
+    """Earlier winners that the release runs with were part of the baseline, and stay."""
+    holds = earlier and {**earlier, "flags": {}} == {**entry.conditions, "flags": {}}
+    return {
+        **entry.conditions,
+        "flags": {**(earlier.get("flags", {}) if earlier and holds else {}), **finding["changes"]},
+    }
+
+
+def _entries(name: str, node: Node, warnings: list[str]) -> Iterator[Entry]:
+    for server in node.settings.instances:
+        found = node.state["instances"][server.name]
+        release, listed = found["release"], {model.alias: model for model in server.served}
+        if server.state == "stopped" or server.is_worker:
+            continue
+        if not release or not found["probe"] or "workers" in release["spec"]:
+            why = "is split over several nodes" if release and found["probe"] else "does not answer. Run site.yml"
+            warnings.append(f"{name}/{server.name} is not calibrated, as it {why}.")
+            continue
+        for model, resolution in resolved_models(release):
+            if model["alias"] in listed and kind_of(dict(model["flags"])) == "completion":
+                subject = Subject(
+                    instance=server.name,
+                    release=release["name"],
+                    model=model["alias"],
+                    candidates=_candidates(model, resolution, node, bool(release["memory"]["gpu"])),
+                    spare=_spare(node, len(listed)),
+                )
+                conditions = speed.conditions(model["engine"], model["files"][0]["sha256"], node.state)
+                yield Entry(
+                    name, speed.calibration_name(listed[model["alias"]], node.state["hardware"]), conditions, subject
+                )
+
+
+def _twins(entry: Entry, nodes: Mapping[str, Node], stopping: set[tuple[str, str]]) -> set[tuple[str, str]] | None:
+    """The instances that would take its clients, or None if some would be left without."""
+    own = running_instances(nodes[entry.node])[entry.subject["instance"]].running
+    if not own or not own.gated:
+        return None
+    others = [
+        ((name, instance), each.running)
+        for name, node in nodes.items()
+        for instance, each in running_instances(node).items()
+        if name != entry.node and (name, instance) not in stopping and each.running and each.serves
+    ]
+    able = [(where, x.aliases) for where, x in others if x.gated and set(x.key_tags) >= set(own.key_tags)]
+    twins = [next((where for where, aliases in able if alias in aliases), None) for alias in own.aliases]
+    return set() if own.state == "drained" else None if None in twins else set(filter(None, twins))
+
+
+def _spare(node: Node, sharers: int) -> PlannedMemory:
+    hardware, state = node.state["hardware"], node.state
+    taken = [found["release"]["memory"] for found in state["instances"].values() if found["release"]]
+    taken += [worker["memory"] for worker in state["workers"].values() if worker["runs"]]
+    taken += [{"main": gateway_memory(hardware["memory"]["total"]), "gpu": 0}] if node.settings.is_gateway else []
+    room = beside_desktop(room_of(hardware), hardware).without(taken)
+    return {"main": max(room.spare_main, 0) // sharers, "gpu": max(room.gpu, 0) // sharers}
+
+
+def _candidates(model: Spec, resolution: Resolution, node: Node, on_card: bool) -> list[Candidate]:
+    before = footprint_of(model, resolution)
+
+    def candidate(changes: Changes, only_with: Changes) -> Candidate:
+        after = footprint_of(model, resolution, {**only_with, **changes})
+        gpu = (after.on_gpu - before.on_gpu) * on_card
+        extra = PlannedMemory(main=max(after.total - before.total - gpu, 0), gpu=max(gpu, 0))
+        return Candidate(changes=changes, only_with=only_with, extra=extra)
+
+    return [candidate(*each) for each in _changes(model, resolution, node.state["hardware"]["cpu"]["cores"])]
+
+
+def _changes(model: Spec, resolution: Resolution, cores: int) -> Iterator[tuple[Changes, Changes]]:
+    """The likeliest gains come first, as the time may run out."""
+    flags, drafts = dict(model["flags"]), speed.can_draft(resolution["header"], model["engine"])
+    uses_cpu = not model["devices"] or flags.get("--n-gpu-layers") != "all"
+    threads = [str(x) for x in dict.fromkeys((cores // 2, cores, cores * 3 // 4)) if x and uses_cpu]
+    yield from (({"--threads": count}, {}) for count in threads)
+    if not any(file["role"] == "model-draft" for file in model["files"]):
+        yield from (({"--spec-type": kind}, {}) for kind in [*["draft-mtp"] * drafts, "ngram-simple", "none"])
+    yield from (({"--threads-batch": count}, {}) for count in threads)
+    for size in (size for size in (512, 2048, 128, 1024) if size <= context_of(model)):
+        if str(size) != flags.get("--ubatch-size", "512"):
+            yield {"--batch-size": "2048", "--ubatch-size": str(size)}, {}
+    # A quantized cache needs flash attention, and `auto` turns it on wherever it works.
+    if flags["--flash-attn"] == "off" or flags.get("--cache-type-v", "f16") == "f16":
+        yield {"--flash-attn": "on" if flags["--flash-attn"] == "off" else "off"}, {}
+    yield from (({"--parallel": str(slots)}, {}) for slots in (2, 4) if slots > model["parallel"])
+    yield from (({"--spec-ngram-simple-size-m": x}, {"--spec-type": "ngram-simple"}) for x in ("16", "96"))
+    for kind in ("draft-mtp", "draft-simple"):
+        yield from (
+            ({"--spec-draft-n-max": x}, {"--spec-type": kind})
+            for x in ("2", "5")
+            if drafts or flags.get("--spec-type") == kind
+        )

@@ -1,0 +1,35 @@
+"""The memory of a release that a node has, by its own flags and whatever the inventory says now."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from ...module_utils._contracts.model import Resolution
+from ...module_utils._contracts.spec import Spec, context_of, models_of
+from ...module_utils._contracts.state import ReleaseState
+from .footprint import Footprint, Load, footprint
+
+
+def resolved_models(release: ReleaseState) -> list[tuple[Spec, Resolution]]:
+    """One whose original file has been replaced may be missing."""
+    pins = {x["resolution"]["files"][0]["sha256"]: x["resolution"] for x in [release["pin"], *release["side_pins"]]}
+    return [(x, pins[x["files"][0]["sha256"]]) for x in models_of(release["spec"]) if x["files"][0]["sha256"] in pins]
+
+
+def footprint_of(model: Spec, resolution: Resolution, changes: Mapping[str, str] | None = None) -> Footprint:
+    flags = {**dict(model["flags"]), **(changes or {})}
+
+    def number(flag: str) -> int:
+        return int(str(flags[flag])) if str(flags.get(flag)).isdigit() else 0
+
+    load = Load(
+        context=context_of(model),
+        parallel=number("--parallel"),
+        backend="gpu" if "--n-gpu-layers" in flags else "cpu",
+        gpu_layers=str(flags.get("--n-gpu-layers", 0)),
+        flash_attn=str(flags["--flash-attn"]),
+        flags=flags,
+        cache_ram=number("--cache-ram"),
+        checkpoints=number("--ctx-checkpoints"),
+    )
+    return footprint(resolution, load)
