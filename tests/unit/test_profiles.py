@@ -55,7 +55,9 @@ def test_the_example_inventories_hold_no_mistake(example, tmp_path):
     listed = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True, timeout=60)
     hosts = json.loads(listed.stdout)["_meta"]["hostvars"]
     assert hosts
-    for name, variables in hosts.items():
+    workers = {variables.get("llama_workers") for variables in hosts.values()} - {None}
+    assert workers <= hosts.keys()
+    for name, variables in ((name, hosts[name]) for name in hosts.keys() - workers):  # a worker needs no model
         settings = {key: value for key, value in variables.items() if key.startswith("llama_")}
         _, reader = nodes.read(settings | {"llama_api_key": "a-key"})
         assert (name.endswith(".example"), messages(reader), reader.warnings) == (True, [], [])

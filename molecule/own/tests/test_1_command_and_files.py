@@ -3,7 +3,7 @@
 import pytest
 
 import lab
-from lab.common import ADDRESS, PORTS, sha256
+from lab.common import ADDRESS, NAME, PORTS, sha256
 from lab.fleet import KEY, Node
 from lab.tiny import write_adapter, write_control_vector
 
@@ -69,13 +69,13 @@ def test_files_from_the_hub_and_a_url_are_fetched_once_loaded_and_pruned(site, p
     lab.share(tmp_path / "only-z.gbnf")
     lab.control.publish("lab/adapter", tmp_path)
     args = "--lora-scaled lab/adapter/adapter.gguf:0.5 --control-vector vector.gguf"
-    args += f" --grammar-file {lab.FILES_URL}/only-z.gbnf"
+    args += f" --grammar-file {lab.FILES_URL.replace(ADDRESS, NAME)}/only-z.gbnf"  # by address, it would be the Hub
     site.serve(args=f"{args} -md lab/tiny-GGUF:Q8_0 --spec-type draft-simple")
     site.run(BOTH).succeeded()
     assert len([x for x in lab.control.requests("*/tiny-Q8_0.gguf", "cdn") if not x.range]) == 1
     for node in pair:
         assert [each["scale"] for each in node.request("/lora-adapters")[1]] == [0.5]
-        assert node.request("/completion", {"prompt": "a", "n_predict": 3, "ignore_eos": True})[1]["content"] == "zzz"
+        assert node.request("/completion", {"prompt": "a", "n_predict": 3})[1]["content"] == "zzz"
         assert sha256(vector) in node.sh("ls /var/lib/llamafleet/models")
     for temperature in (1, 2):
         site.serve(args=f"--temp {temperature}")

@@ -7,7 +7,7 @@ import yaml
 
 import lab
 from lab import source
-from lab.common import sha256
+from lab.common import ADDRESS, NAME, sha256
 from lab.fleet import KEY, Node, fresh_model
 
 SERVING, BARE = "lab-n1,lab-d1", "lab-n2,lab-d2"
@@ -97,13 +97,13 @@ def test_an_image_enters_the_fleet_once_and_is_loaded_again_when_docker_loses_it
 @pytest.mark.parametrize("awx", [False, True])
 def test_a_node_that_is_added_later_gets_the_locked_bytes_or_a_refusal(site, tmp_path, awx):
     model, checksum = fresh_model(tmp_path / "first")
-    lab.share(shutil.copy(tmp_path / "first/fresh-F16.gguf", tmp_path / "by-url.gguf"))
-    url, node = f"{lab.FILES_URL}/by-url.gguf", Node("lab-n2")
+    lab.share(shutil.copy(tmp_path / "first/fresh-F16.gguf", tmp_path / f"by-url-{awx}.gguf"))
+    url, node = f"{lab.FILES_URL.replace(ADDRESS, NAME)}/by-url-{awx}.gguf", Node("lab-n2")
     site.run("lab-n2", model=model).failed(f"no entry for {model}. Run lock.yml")
     for each in (model, url):
         site.run("lab-n2", playbook="lock.yml", model=each).succeeded()
     fresh_model(tmp_path / "second", repository=model)
-    lab.share(shutil.copy(tmp_path / "second/fresh-F16.gguf", tmp_path / "by-url.gguf"))
+    lab.share(shutil.copy(tmp_path / "second/fresh-F16.gguf", tmp_path / f"by-url-{awx}.gguf"))
     site.run("lab-n2", model=url).failed("has SHA-256", "llamafleet.lock")
     if awx:  # it writes the inventory somewhere else, and runs in the project
         project = shutil.copytree(site.folder, tmp_path / "project/inventories/site").parents[1]

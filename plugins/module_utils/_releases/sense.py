@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 
 from .._base import files
@@ -37,7 +38,9 @@ def loss(result: ProbeResult) -> ProbeError:
 
 def _task(model: Spec) -> list[object]:
     weights = [file["sha256"] for file in model["files"] if file["role"] == "model"]
-    return [weights, dict(model["flags"]).get("--embeddings", False)]
+    flags = dict(model["flags"])
+    is_constrained = any(re.fullmatch(r"--?(grammar|json-schema|j)(-file)?", flag) for flag in flags)
+    return [weights, flags.get("--embeddings", False), is_constrained]
 
 
 def _mark(release: Release, model: Spec) -> Path:

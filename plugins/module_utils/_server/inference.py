@@ -141,6 +141,8 @@ class Examiner:
 
     def _write(self, path: str, body: Mapping[str, object]) -> Reply:
         reply = self._post(path, body)
+        if reply.status == 400 and "when a grammar is set" in reply.text:  # the server's own
+            return self._post(path, {**body, "ignore_eos": False})
         # Older builds fail a request whose tokens are not UTF-8, as those of random weights seldom are.
         if reply.status == 500 and "Failed to parse input" in reply.text:
             return self._post(path, {**body, "grammar": "root ::= [ -~]+", "ignore_eos": False})  # v1.1.0 refuses both

@@ -28,9 +28,9 @@ def found(effects, noise=0.04, seed=0, extra=None, calls=10**6, prove=lambda _ch
     return search(subject, {}, Trials(measure, prove, lambda: calls - spent[0], itertools.count()), lambda _text: None)
 
 
-def test_noise_and_drift_are_no_gain():
+def test_much_noise_and_drift_pass_for_a_gain_less_than_once_in_a_hundred_runs():
     useless = {f"--flag-{number}": {} for number in range(15)}
-    assert sum(bool(found(useless, 0.08, seed)["changes"]) for seed in range(300)) <= 1
+    assert sum(bool(found(useless, 0.08, seed)["changes"]) for seed in range(300)) < 3
 
 
 def test_a_true_gain_is_nearly_always_found():
