@@ -10,7 +10,7 @@ from lab import clients, hosts
 from lab.fleet import Node, Site
 
 REAL = {"model": lab.models.SMOLLM, "alias": "smol", "ctx_size": 1024, "serial": "100%"}
-FAR_TOO_MANY = 8 * os.cpu_count()
+FAR_TOO_MANY = 4 * os.cpu_count()
 TRIAL = "pgrep -f 'llama-server.*--host 127.0.0.[1]'"
 
 
@@ -38,7 +38,7 @@ def test_a_planted_gain_is_found_while_the_twin_serves(site, node, stays_up):
             "would - stop the instance default" in site.run("all", "--check", playbook="calibrate.yml").succeeded().text
         )
     with stays_up(node, restarts=True), stays_up(Node("lab-b")):
-        running = site.start("all", playbook="calibrate.yml", calibrate_minutes=12)
+        running = site.start("all", playbook="calibrate.yml", calibrate_minutes=7)
         node.wait_for(TRIAL)
         assert clients.chat(clients.client_of("lab-gate"), model="smol", tokens=2).choices
         run = running.finish().succeeded()

@@ -147,7 +147,7 @@ def test_a_port_that_is_not_fenced_is_refused(site, head, worker, hole, told):
     try:
         site.run("all").failed(told, "Its worker lab-worker is not ready")
     finally:
-        worker.sh(f"rm {path}; systemctl daemon-reload")
+        worker.sh(f"rm -r $(dirname {path}); systemctl daemon-reload")
     assert (head.start, running(worker), answers()) == (start, before, True)
 
 
