@@ -8,6 +8,7 @@ export LLAMAFLEET_LAB_CACHE
 export PATH := $(LLAMAFLEET_LAB_CACHE)/venv/bin:$(PATH)
 export PYTHONPATH := $(CURDIR)/tests
 export PYTHONPYCACHEPREFIX := $(LLAMAFLEET_LAB_CACHE)/tools/python
+unexport PYTHONDONTWRITEBYTECODE  # compiling Ansible at every start would slow the tests, and flatter the benchmarks
 export RUFF_CACHE_DIR := $(LLAMAFLEET_LAB_CACHE)/tools/ruff
 export MYPY_CACHE_DIR := $(LLAMAFLEET_LAB_CACHE)/tools/mypy
 export HYPOTHESIS_STORAGE_DIRECTORY := $(LLAMAFLEET_LAB_CACHE)/tools/hypothesis

@@ -17,7 +17,7 @@
       ignore_unreachable: true
       block:
         - name: Start the worker, and try its port
-          ansible.builtin.import_role:
+          ansible.builtin.include_role:
             name: llamafleet.llamacpp.service
             tasks_from: lend
       rescue:
@@ -40,7 +40,7 @@
           when: "'tuning' in _llama_plan.work"
 
         - name: Restart the servers with their new releases
-          ansible.builtin.import_role:
+          ansible.builtin.include_role:
             name: llamafleet.llamacpp.service
             tasks_from: switch
       rescue:
@@ -59,7 +59,7 @@
       ignore_unreachable: true
       block:
         - name: End the workers
-          ansible.builtin.import_role:
+          ansible.builtin.include_role:
             name: llamafleet.llamacpp.service
             tasks_from: retire
       rescue:

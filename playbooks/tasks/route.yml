@@ -3,7 +3,7 @@
   ignore_unreachable: true  # a gateway that fails stops only the changes that need it, and fails after the report
   block:
     - name: Update the gateway's routes
-      ansible.builtin.import_role:
+      ansible.builtin.include_role:
         name: llamafleet.llamacpp.gateway
         tasks_from: route
   rescue:

@@ -51,7 +51,10 @@ class ActionModule(FleetAction):
         """Only groups are named: a key that Ansible has read as an inventory would be a host without one."""
         if self.variables.get("llama_hosts"):
             return []
-        hostvars, named = self.variables["hostvars"], {"llama_model", "llama_profile", "llama_instances"}
+        hostvars, named = (
+            self.variables["hostvars"],
+            {"llama_model", "llama_profile", "llama_models", "llama_instances"},
+        )
         return [
             f"The group {name} has a model, but its hosts are not nodes. "
             "To serve from them, list it under [llama_nodes:children]."

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ..module_utils._base.errors import FleetError
 from ..module_utils._contracts.keys import key_tag
@@ -25,7 +26,7 @@ from ..plugin_utils._ansible.run import (
 )
 from ..plugin_utils._ansible.variables import plain
 from ..plugin_utils._fleet.plan import Fleet, aliases_of, gives_up_a_model_or_key, plan_fleet
-from ..plugin_utils._plan.deploy import checkable
+from ..plugin_utils._plan.deploy import checkable, to_look_up
 from ..plugin_utils._plan.result import SHARES, NodePlan, Plan, Work
 from ..plugin_utils._reports.deploy import after_a_refusal
 from ..plugin_utils._settings.scope import with_needs
@@ -37,9 +38,11 @@ _FOR_TASKS = ("packages", "account", "folders", "tuning", "units", "share_agent"
 class ActionModule(FleetAction):
     _supports_check_mode = True
     _requires_connection = False
-    _VALID_ARGS: frozenset[str] = frozenset()
+    _VALID_ARGS = frozenset(("for_all",))
 
     def perform(self, arguments: Values) -> Result:
+        if arguments.get("for_all"):
+            return {"changed": False, "is_quiet": self._is_quiet()}
         visit = VISITS.get(self.host)
         if visit is None or not (visit.as_node or visit.as_gateway):
             return {"changed": False, "work": {}}  # the play ignores errors, or the tags select nothing
@@ -72,6 +75,22 @@ class ActionModule(FleetAction):
                 progress.failure, progress.message = "refused", self._refusal(plan)
             self.say(f"is refused as a {'node' if plan is node else 'gateway'}. The end of the run says why")
         return {**result, "work": work}
+
+    def _is_quiet(self) -> bool:
+        """Whether no host has anything to do. Their warnings are then given here."""
+        hosts = plain(self.variables["ansible_play_hosts"])
+        if any(map(to_look_up, unplanned_nodes(hosts).values())):
+            return False
+        self._plan_for_all()
+        nodes = NODE_PLANS.of(hosts)
+        plans: list[tuple[str, Plan]] = [*nodes.items(), *GATEWAY_PLANS.of(hosts).items()]
+        if any(plan.steps or plan.problems for _host, plan in plans) or any(plan.work for plan in nodes.values()):
+            return False
+        for warning in dict.fromkeys(f"{host}: {each}" for host, plan in plans for each in plan.warnings):
+            self._display.warning(warning)
+        for host in [] if self._task.check_mode else nodes:
+            PROGRESS[host] = replace(PROGRESS[host], staged=True)
+        return True
 
     def _plan_for_all(self) -> None:
         hosts = plain(self.variables["ansible_play_hosts"])

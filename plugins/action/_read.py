@@ -11,6 +11,7 @@ from typing import Any
 
 from ..module_utils._base.errors import FleetError
 from ..module_utils._base.tls import NOT_A_PAIR, is_pair
+from ..module_utils._contracts.jobs import JobSecrets
 from ..module_utils._contracts.lock import LOCK_FILE
 from ..module_utils._contracts.routes import GatewayRequest, GatewayState, KeyLimit, Route, with_masked_keys
 from ..module_utils._contracts.state import public_facts, read_node_state
@@ -36,6 +37,7 @@ from ..plugin_utils._gateway.plan import Gateway
 from ..plugin_utils._gateway.routes import route_to
 from ..plugin_utils._plan.deploy import read_request, to_look_up
 from ..plugin_utils._plan.endpoints import listed_endpoint
+from ..plugin_utils._plan.node_files import usual_agent
 from ..plugin_utils._plan.outcome import Progress
 from ..plugin_utils._plan.result import External, Node
 from ..plugin_utils._reports.pasted import inventory_lines
@@ -128,9 +130,9 @@ class ActionModule(FleetAction):
         workers = {name: self._address_as_worker(name) for server in settings.instances for name in server.workers}
         request = read_request(settings, self.variables.get("_llama_playbook") == "status", workers)
         mask = secrets.token_hex()
-        state = read_node_state(
-            self.call("_read", request, {"releases": release_secrets(settings), "mask": mask}), mask
-        )
+        hidden = JobSecrets(releases=release_secrets(settings), mask=mask)
+        found = self.call("_read_by_agent", {**request, "agent": scratch.once(["agent"], usual_agent)}, hidden)
+        state = read_node_state(found or self.call("_read", request, hidden), mask)
         reader.mistakes += dict.fromkeys(each for server in settings.instances for each in self._unpaired(server))
         running = [found["release"]["certificate"] for found in state["instances"].values() if found["release"]]
         certificates = read_certificates([*(x.tls_cert for x in settings.instances), *running], [address, self.host])

@@ -35,13 +35,19 @@ def agent(python: str) -> bytes:
 
 
 @functools.cache
-def _agent_name(python: str) -> str:
-    return agent_name(hashlib.sha256(agent(python)).hexdigest())
+def _checksum(python: str) -> str:
+    return hashlib.sha256(agent(python)).hexdigest()
+
+
+def usual_agent() -> tuple[str, str]:
+    """The path and the checksum of this version, on a node with a Python in the usual place."""
+    checksum = _checksum("/usr/bin/python3")
+    return str(layout.AGENTS / agent_name(checksum)), checksum
 
 
 def agent_path(agents: AgentState) -> Path:
     """Where this version of the agent belongs on the node."""
-    return layout.AGENTS / _agent_name(agents["python"])
+    return layout.AGENTS / agent_name(_checksum(agents["python"]))
 
 
 def agent_work(agents: AgentState, may_replace: bool = False) -> AgentWork | None:

@@ -1,0 +1,5 @@
+---
+- name: Read the host
+  llamafleet.llamacpp._read:
+  become: true
+  register: _llama_read
