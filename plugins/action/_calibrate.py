@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from datetime import datetime, timezone
-from typing import Union
 
 from ..module_utils._contracts.calibration import CalibrationRequest, Finding
+from ..module_utils._contracts.jobs import Outcome
 from ..plugin_utils._ansible import scratch
 from ..plugin_utils._ansible.action import Result
 from ..plugin_utils._ansible.job_action import JobAction
@@ -21,7 +21,7 @@ from ..plugin_utils._reports.page import calibration_page
 from ..plugin_utils._settings.typed import Values
 from ..plugin_utils._sharing import lock_file
 
-_FINDINGS = scratch.Topic[Union[list[Finding], str]]("calibration")  # or why there are none
+_FINDINGS = scratch.Topic[Outcome]("calibration")
 
 
 class ActionModule(JobAction):
@@ -44,8 +44,7 @@ class ActionModule(JobAction):
                     "calibration", CalibrationRequest(subjects=subjects, seconds=minutes * 60, pause=pause)
                 )
             }
-        outcome = self.wait(arguments["job"])
-        _FINDINGS[self.host] = outcome.get("error") or outcome["findings"]
+        _FINDINGS[self.host] = self.wait(arguments["job"])
         return {"changed": False}
 
     def _plan(self) -> CalibrationPlan:
@@ -71,24 +70,32 @@ class ActionModule(JobAction):
     def _report(self, plan: CalibrationPlan) -> Result:
         for warning in plan.warnings:
             self._display.warning(warning)
-        problems, results, entries = list(plan.problems), [], {}
+        problems, found = list(plan.problems), []
         for node, chosen in {} if self._task.check_mode else plan.chosen.items():
-            findings = _FINDINGS.get(node) or "It was lost. It returns to its release by itself."
-            if isinstance(findings, str):
-                problems.append(f"{node}: {findings}")
-                continue
-            for entry, finding in zip(sorted(chosen, key=lambda entry: entry.subject["instance"]), findings):
-                results.append(calibration.Result(node, entry.name, finding))
-                entries[entry.name] = self._record(entry, finding)
+            outcome = _FINDINGS.get(node) or Outcome(error="It was lost. It returns to its release by itself.")
+            problems += [f"{node}: {outcome['error']}"] if "error" in outcome else []
+            problems += [
+                f"{node}/{x} has not come back yet. systemd keeps trying: run status.yml."
+                for x in outcome.get("late", [])
+            ]
+            for entry, finding in zip(
+                sorted(chosen, key=lambda entry: entry.subject["instance"]), outcome.get("findings", [])
+            ):
+                if isinstance(finding, str):
+                    problems.append(f"{node}: {finding}")
+                else:
+                    found.append((entry, finding))
+        results = [calibration.Result(entry.node, entry.name, finding) for entry, finding in found]
         if results:
             page = self.output_dir() / "calibration.html"
             save(page, calibration_page(results, datetime.now(timezone.utc)))
             self._display.display(f"{calibration.render(results)}\n\nThe charts are in {page}")
-        if any(result.finding["changes"] for result in results):
+        entries = {entry.name: self._record(entry, finding) for entry, finding in found}
+        changed = any(result.finding["changes"] for result in results)
+        if changed:
             self._display.display("The flags are in the lock file. Run site.yml to use them.")
         if not plan.chosen and not problems:
             problems.append("No server generates text, so there is nothing to calibrate.")
-        changed = any(result.finding["changes"] for result in results)
         return {"changed": changed, "calibrations": entries, "problems": problems}
 
     def _record(self, entry: Entry, finding: Finding) -> object:
@@ -96,10 +103,8 @@ class ActionModule(JobAction):
         path = places.lock_path()
         assert path
         lock = (places.lock() if path.exists() else None) or lock_file.empty()
-        earlier = lock.get("calibrations", {}).get(entry.name)
-        found = recorded(entry, finding, earlier)
-        if earlier or finding["changes"]:
-            write_lock(
-                path, lock_file.dump({**lock, "calibrations": {**lock.get("calibrations", {}), entry.name: found}})
-            )
+        earlier = lock.get("calibrations", {})
+        found = recorded(entry, finding, earlier.get(entry.name))
+        if finding["changes"] or any(name.startswith(entry.kind) for name in earlier):  # which would stay stale
+            write_lock(path, lock_file.dump({**lock, "calibrations": {**earlier, entry.name: found}}))
         return found

@@ -157,10 +157,7 @@ class ActionModule(FleetAction):
         taken |= roles
         keys = {key for each in roles for key in SHARES[each]}
         share: Result = {key: value if key in _FOR_TASKS else True for key, value in work.items() if key in keys}
-        compiles = any(
-            x["recipe"]["kind"] == "source" for want in work.get("engines", []) for x in want["request"]["engines"]
-        )
-        if compiles and share.keys() >= {"engines", "models"}:
+        if "models" in share and "build" in roles and ROLLOUTS[LATEST].compiles:
             share["head_start"] = True
         if "lend" in share:
             share["lend"] = {"start": bool(work["lend"]["request"]), "witness": work["lend"]["witness"]}

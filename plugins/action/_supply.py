@@ -63,7 +63,7 @@ class ActionModule(JobAction):
         return result
 
     def _head_start(self) -> bool:
-        """There is no engine yet to ask whether it can load the model. The job that takes over from this one asks."""
+        """There is no engine yet to ask whether it can load the model, so that is left for the trial to find."""
         hosts = plain(self.variables["ansible_play_hosts"])
         wants = scratch.once([self._task._uuid], lambda: dict(rounds.head_starts(STOCKS.of(hosts)))).get(self.host)
         if wants:

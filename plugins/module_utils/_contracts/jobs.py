@@ -186,7 +186,9 @@ class Outcome(TypedDict, total=False):
     builds: dict[str, str]  # what each one's engine gives as its version
     probes: dict[str, ProbeResult]
     replaced: list[str]  # the instances whose old release a rollback would bring back
-    findings: list[Finding]  # of a calibration, for each subject
+    # Of a calibration
+    findings: list[Finding | str]  # for each subject, or why there is none
+    late: list[str]  # the instances that have not come back yet
     # Of the tuning
     reboot_into: str
 

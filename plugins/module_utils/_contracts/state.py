@@ -58,6 +58,7 @@ class Trouble(TypedDict):
 
 class ReleaseSummary(TypedDict):
     spec: Spec
+    memory: PlannedMemory
     other_secrets: list[str]  # those that differ from the settings, by their keys in Secrets
     key_tags: list[str]
 
@@ -67,7 +68,6 @@ class ReleaseState(ReleaseSummary):
     pin: Pin
     pin_outdated: bool  # the user has replaced the file that it was made from
     side_pins: list[Pin]  # those that are not outdated
-    memory: PlannedMemory
     command: list[str]
     certificate: str
     agent: str | None  # the name of the one that has started it

@@ -33,8 +33,8 @@ SAMPLE_SECONDS = 2
 
 
 def calibrate(request: CalibrationRequest, secrets: JobSecrets, report: Report) -> Outcome:
-    findings: list[Finding] = []
-    subjects = request["subjects"]
+    findings: list[Finding | str] = []
+    subjects, late = request["subjects"], []
     with files.lock("switch"):
         deadline = Deadline(request["seconds"])
         for name, own in itertools.groupby(subjects, lambda subject: subject["instance"]):
@@ -48,11 +48,13 @@ def calibrate(request: CalibrationRequest, secrets: JobSecrets, report: Report) 
                     findings.append(_calibrate(instance, release, subject, share, report))
                 report(f"starting the instance {name} again")
             if not (release and health.wait_until_started(instance, release)):
-                raise FleetError(f"The instance {name} has not come back yet. systemd keeps trying: run status.yml.")
-    return {"changed": False, "findings": findings}
+                late.append(name)
+    return {"changed": False, "findings": findings, "late": late}
 
 
-def _calibrate(instance: Instance, release: Release, subject: Subject, deadline: Deadline, report: Report) -> Finding:
+def _calibrate(
+    instance: Instance, release: Release, subject: Subject, deadline: Deadline, report: Report
+) -> Finding | str:
     model = next(each for each in release.served if each["alias"] == subject["model"])
     running = {flag: str(value) for flag, value in model["flags"]}
 
@@ -68,7 +70,7 @@ def _calibrate(instance: Instance, release: Release, subject: Subject, deadline:
             return search(subject, {"--spec-type": "none", **running}, trials, tell)
         except FleetError as error:
             advice = "" if deadline.left else " Raise llama_calibrate_minutes."
-            raise FleetError(f"{subject['model']} could not be measured as it is. {error}{advice}") from None
+            return f"{subject['model']} could not be measured as it is. {error}{advice}"
 
 
 class Bench:

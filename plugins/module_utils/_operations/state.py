@@ -95,6 +95,7 @@ def read_instance(instance: Instance, secrets: JobSecrets) -> InstanceState:
         own, mask = release.secrets(), secrets.get("mask")
         return {
             "spec": release.spec,
+            "memory": release.manifest["memory"],
             "other_secrets": [name for name, value in own.items() if wanted and value != wanted.get(name)],
             "key_tags": masked(map(key_tag, own["keys"]), f"{mask} {instance.name} {link}") if mask else [],
         }
@@ -124,7 +125,6 @@ def read_instance(instance: Instance, secrets: JobSecrets) -> InstanceState:
             "pin": release.manifest["pin"],
             "pin_outdated": _is_outdated(release.manifest["pin"]),
             "side_pins": [x for x in release.manifest.get("side_pins", {}).values() if not _is_outdated(x)],
-            "memory": release.manifest["memory"],
             "command": [release.without_secrets(word) for word in release.command_line()],
             "certificate": first_certificate(release.secrets()["tls_cert"]),
             "agent": agent.name if agent else None,

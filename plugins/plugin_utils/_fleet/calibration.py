@@ -25,7 +25,9 @@ class Entry(NamedTuple):
 
     node: str
     name: str  # in the lock
+    kind: str  # the start of that, which has the model and the hardware
     conditions: Calibration
+    flags: Mapping[str, object]  # of its release
     subject: Subject
 
 
@@ -48,7 +50,7 @@ def plan_calibration(nodes: Mapping[str, Node]) -> CalibrationPlan:
             (x, _twins(x, nodes, stopping)) for x in entries if (x.node, x.subject["instance"]) not in standing_in
         ]
         found = next((each for each in options if each[1] is not None), None)
-        found = found or next((each for each in options if nodes[each[0].node].settings.allow_downtime), None)
+        found = found or next(((x, None) for x in entries if nodes[x.node].settings.allow_downtime), None)
         if found is None:
             plan.problems.append(
                 f"To calibrate {name}, {entries[0].node} must stop serving it, and no other node of this run would "
@@ -64,10 +66,9 @@ def plan_calibration(nodes: Mapping[str, Node]) -> CalibrationPlan:
 def recorded(entry: Entry, finding: Finding, earlier: Calibration | None) -> Calibration:
     """Earlier winners that the release runs with were part of the baseline, and stay."""
     holds = earlier and {**earlier, "flags": {}} == {**entry.conditions, "flags": {}}
-    return {
-        **entry.conditions,
-        "flags": {**(earlier.get("flags", {}) if earlier and holds else {}), **finding["changes"]},
-    }
+    flags = earlier.get("flags", {}) if earlier and holds else {}
+    kept = {flag: value for flag, value in flags.items() if str(entry.flags.get(flag, "none")) == value}
+    return {**entry.conditions, "flags": {**kept, **finding["changes"]}}
 
 
 def _entries(name: str, node: Node, warnings: list[str]) -> Iterator[Entry]:
@@ -90,9 +91,9 @@ def _entries(name: str, node: Node, warnings: list[str]) -> Iterator[Entry]:
                     spare=_spare(node, len(listed)),
                 )
                 conditions = speed.conditions(model["engine"], model["files"][0]["sha256"], node.state)
-                yield Entry(
-                    name, speed.calibration_name(listed[model["alias"]], node.state["hardware"]), conditions, subject
-                )
+                kind = speed.calibration_name(listed[model["alias"]], node.state["hardware"])
+                label = " at ".join(filter(None, [conditions["engine"], conditions.get("power_mode")]))
+                yield Entry(name, f"{kind} with {label}", kind, conditions, dict(model["flags"]), subject)
 
 
 def _twins(entry: Entry, nodes: Mapping[str, Node], stopping: set[tuple[str, str]]) -> set[tuple[str, str]] | None:
@@ -141,7 +142,9 @@ def _changes(model: Spec, resolution: Resolution, cores: int) -> Iterator[tuple[
     if not any(file["role"] == "model-draft" for file in model["files"]):
         yield from (({"--spec-type": kind}, {}) for kind in [*["draft-mtp"] * drafts, "ngram-simple", "none"])
     yield from (({"--threads-batch": count}, {}) for count in threads)
-    for size in (size for size in (512, 2048, 128, 1024) if size <= context_of(model)):
+    # Some projectors scale an image down to the batch, which no text prompt would show.
+    least = int(str(flags.get("--ubatch-size", 512))) if any(x["role"] == "mmproj" for x in model["files"]) else 0
+    for size in (size for size in (512, 2048, 128, 1024) if least <= size <= context_of(model)):
         if str(size) != flags.get("--ubatch-size", "512"):
             yield {"--batch-size": "2048", "--ubatch-size": str(size)}, {}
     # A quantized cache needs flash attention, and `auto` turns it on wherever it works.

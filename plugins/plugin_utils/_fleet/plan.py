@@ -88,8 +88,14 @@ def plan_fleet(fleet: Fleet) -> FleetPlan:
         order=_order(fleet, nodes),
         need_gateway=[name for name, plan in going.items() if plan.needs_new_routes],
         lending=[name for name, plan in going.items() if plan.lent],
+        compiles=any(map(_compiles, going.values())),
     )
     return FleetPlan(nodes, gateways, _stocks(fleet, nodes), rollout, fleet.nodes)
+
+
+def _compiles(plan: NodePlan) -> bool:
+    orders = (order for want in plan.work.get("engines", []) for order in want["request"]["engines"])
+    return any(order["recipe"]["kind"] == "source" for order in orders)
 
 
 def _keep_last_copies(fleet: Fleet, nodes: Mapping[str, NodePlan], gateways: Mapping[str, GatewayPlan]) -> bool:
@@ -122,10 +128,8 @@ def _order(fleet: Fleet, nodes: Mapping[str, NodePlan]) -> Order:
     switching = [name for name, plan in nodes.items() if not plan.problems and plan.work.keys() & work]
     changes = {x: Change(plan.serving, plan.serving if plan.problems else plan.will_serve) for x, plan in nodes.items()}
     order = order_of(changes, switching, fleet.nodes[switching[0]].settings.serial if switching else [])
-    for name in switching:  # a worker's own instances may have to make room first
-        lenders = {x["node"] for each in nodes[name].instances.values() if each.wanted for x in each.wanted.workers}
-        if not lenders.isdisjoint(switching):
-            order.batches[:] = filter(None, [*([x for x in batch if x != name] for batch in order.batches), [name]])
+    for name in (name for name in switching if not workers.waits_for(name, nodes).isdisjoint(switching)):
+        order.batches[:] = filter(None, [*([x for x in batch if x != name] for batch in order.batches), [name]])
     for name, models in order.gaps.items():
         nodes[name].warnings.append(
             f"Nobody will serve {' and '.join(models)} for a while: this is its last node, and the node that is to get "
@@ -150,7 +154,11 @@ def fleet_pins(fleet: Fleet) -> list[Pin]:
 
 
 def _plan_nodes(fleet: Fleet) -> dict[str, NodePlan]:
-    pins, nodes = fleet_pins(fleet), fleet.nodes
+    pins = fleet_pins(fleet)
+    nodes: Mapping[str, Node] = {
+        name: node if name in fleet.unread_workers else workers.without_loans(node, fleet.nodes)
+        for name, node in fleet.nodes.items()
+    }
     wants = {name: _compiles_wanted(node) for name, node in nodes.items()}
     if fleet.gateways or fleet.skipped_gateways:
         nodes = with_twins(nodes, wants)

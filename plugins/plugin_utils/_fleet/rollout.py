@@ -20,6 +20,7 @@ class Rollout(NamedTuple):
     order: Order
     need_gateway: list[str]  # the nodes whose change needs new routes
     lending: Sequence[str] = ()  # the nodes that have a worker, or are to get one
+    compiles: bool = False  # on some node, so that downloads are worth starting early
 
 
 def held_back(rollout: Rollout, progress: Mapping[str, Progress], failed_gateways: Sequence[str]) -> dict[str, str]:

@@ -11,7 +11,7 @@ from ...module_utils._base import layout
 from ...module_utils._base.sizes import human_size
 from ...module_utils._contracts.jobs import SwitchRequest
 from ...module_utils._contracts.spec import Head, Worker
-from .._memory.sizing import room_of
+from .._memory.sizing import Room, room_of
 from .._plan import node_files, staging
 from .._plan.outcome import Progress
 from .._plan.result import InstancePlan, Lender, LendWork, Lent, Node, NodePlan
@@ -35,6 +35,36 @@ def with_workers(nodes: Mapping[str, Node], lending_outside: Collection[str] = (
     for name in (each for each in nodes if each in heads or each in lending_outside):
         result[name] = _as_worker(replace(nodes[name], name=name), heads.get(name, []))
     return result
+
+
+def without_loans(node: Node, nodes: Mapping[str, Node]) -> Node:
+    """A node that no head of the run asks for has its memory back, once that head has switched."""
+
+    def ends(head: Head | None) -> bool:
+        if head is None or head["node"] not in nodes:
+            return node.settings.remove_instances
+        settings = nodes[head["node"]].settings
+        return settings.remove_instances or any(server.name == head["instance"] for server in settings.instances)
+
+    if any(server.is_worker for server in node.settings.instances):
+        return node
+    found = node.state["workers"]
+    ended = {name: x.copy() for name, x in found.items() if ends(x["spec"] and x["spec"]["head"])}
+    for worker in ended.values():
+        worker["memory"] = {"main": 0, "gpu": 0}
+    return replace(node, state={**node.state, "workers": {**found, **ended}}) if ended else node
+
+
+def waits_for(name: str, plans: Mapping[str, NodePlan]) -> set[str]:
+    """A head switches after its workers, which may have to make room, and a former worker after its head."""
+    own = {x["node"] for each in plans[name].instances.values() if each.wanted for x in each.wanted.workers}
+    return own | _former_heads(name, plans)
+
+
+def _former_heads(name: str, plans: Mapping[str, NodePlan]) -> set[str]:
+    plan = plans[name]
+    heads = {lent.head["node"] for lent in plan.lent.values() if lent.head and lent.runs}
+    return set() if plan.lender or "lend" in plan.work else heads & plans.keys()
 
 
 def _as_worker(node: Node, heads: Sequence[tuple[str, ServerSettings]]) -> Node:
@@ -63,6 +93,9 @@ def _problems(node: Node, heads: Sequence[tuple[str, ServerSettings]]) -> Iterat
         yield f"This node is in the llama_workers of {named}, and can lend to only one. Set llama_workers on one head."
     elif heads and any(server.workers for server in node.settings.instances):
         yield f"This node is a worker of {heads[0][0]}, and has llama_workers too. Set llama_workers only on the head."
+    rests = not node.settings.names_instances and node.settings.instances[0].state != "serving"
+    if heads and rests and heads[0][1].state == "serving":
+        yield f"This node is a worker of {heads[0][0]}, which cannot serve without it. Set llama_state on the head."
     if heads and node.settings.instances[0].runtime != "native":
         yield f"This node is a worker of {heads[0][0]}, and a worker cannot run in Docker. Set llama_runtime=native."
 
@@ -82,8 +115,10 @@ def with_lenders(node: Node, plans: Mapping[str, NodePlan]) -> Node:
 
 
 def suggest_workers(nodes: Mapping[str, Node], plans: Mapping[str, NodePlan]) -> None:
-    for name in (name for name, plan in plans.items() if plan.shortfall):
-        rooms = {other: room_of(node.state["hardware"]) for other, node in nodes.items() if other != name}
+    native = [x for x, node in nodes.items() if all(each.runtime == "native" for each in node.settings.instances)]
+    free = [name for name in native if not nodes[name].name]
+    for name in (name for name in free if plans[name].shortfall):
+        rooms = {other: _room_to_lend(nodes[other]) for other in free if other != name}
         offers = {x: room.main if room.spills or not room.cards else room.gpu for x, room in rooms.items()}
         helpers: list[str] = []
         missing = plans[name].shortfall
@@ -95,6 +130,11 @@ def suggest_workers(nodes: Mapping[str, Node], plans: Mapping[str, NodePlan]) ->
                 f"Or split the model: it lacks {human_size(plans[name].shortfall)}, which other nodes can lend. "
                 f"Set llama_workers={','.join(helpers)} on this node."
             )
+
+
+def _room_to_lend(node: Node) -> Room:
+    kept = [x["release"] for x in node.state["instances"].values() if node.settings.names_instances]
+    return room_of(node.state["hardware"]).without([release["memory"] for release in kept if release])
 
 
 def plan_workers(nodes: Mapping[str, Node], plans: Mapping[str, NodePlan], others: Sequence[str]) -> None:
@@ -111,6 +151,11 @@ def plan_workers(nodes: Mapping[str, Node], plans: Mapping[str, NodePlan], other
             if worker["node"] in nodes:
                 witness = next((each for each in others if each not in (name, worker["node"])), "")
                 _plan_worker(plans[worker["node"]], nodes[worker["node"]], worker, instance, witness)
+    for name in (name for name in nodes if "switch" in plans[name].work and not plans[name].problems):
+        refused = [head for head in _former_heads(name, plans) if plans[head].problems and _uses(plans[head], name)]
+        plans[name].problems += [
+            f"It still lends its memory to {x}, which is refused. Fix that first." for x in refused
+        ]
     intended = {x: Progress(staged=True, switched=not y.problems, replaced=y.pending) for x, y in plans.items()}
     for name in (name for name in nodes if plans[name].lent):
         _plan_endings(plans[name], nodes[name], retirement(name, plans, intended), plans)
@@ -121,6 +166,10 @@ def _workers_of(instance: InstancePlan) -> Sequence[Worker]:
     return endpoint.workers if endpoint else ()
 
 
+def _uses(head: NodePlan, node: str) -> bool:
+    return any(x["node"] == node for each in head.instances.values() if each.running for x in each.running.workers)
+
+
 def _missing(instance: InstancePlan, nodes: Mapping[str, Node], plans: Mapping[str, NodePlan]) -> Iterator[str]:
     for worker in instance.wanted.workers if instance.wanted else ():
         name = worker["node"]
@@ -128,6 +177,21 @@ def _missing(instance: InstancePlan, nodes: Mapping[str, Node], plans: Mapping[s
             yield f"This change needs the worker {name}, which is {'refused' if name in nodes else 'not in the run'}."
         elif name not in instance.worker_orders and worker["instance"] not in plans[name].lent:
             yield f"{name} no longer has the worker of the previous release. Run site.yml with the earlier settings."
+        elif name not in instance.worker_orders and not _fits_again(worker, nodes[name], plans[name]):
+            yield f"{name} has no memory left for its worker. Stop its own servers first, with llama_state=stopped."
+
+
+def _fits_again(worker: Worker, node: Node, plan: NodePlan) -> bool:
+    """Beside what its node runs after the rollback."""
+    returning = {name for name, each in plan.instances.items() if each.wanted}
+    own = [
+        x["previous"] if name in returning else x["release"]
+        for name, x in node.state["instances"].items()
+        if x["enabled"]
+    ]
+    taken = [node.state["workers"][worker["instance"]]["memory"], *(release["memory"] for release in own if release)]
+    left = room_of(node.state["hardware"]).without(taken)
+    return len(taken) == 1 or not node.settings.memory_check or (left.spare_main >= 0 and left.gpu >= 0)
 
 
 def _plan_worker(plan: NodePlan, node: Node, worker: Worker, head: InstancePlan, witness: str) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from ...module_utils._base.sizes import human_size
@@ -38,6 +39,12 @@ def _plan(plan: NodePlan, choices: Choices, node: Node) -> tuple[list[Sized], Ro
     alone = {server.name: choices[server.name] for server in servers if not server.workers}
     tenants, boosts = _fit(plan, alone, left.without(lent), room.without(lent), node) if alone else ([], {})
     _judge(plan, tenants, room.without(lent), shared.without(lent), gateway, node)
+    if plan.shortfall and any(each["main"] + each["gpu"] for each in lent):
+        plan.problems.append(
+            f"Its worker holds {human_size(lent[0]['main'] + lent[0]['gpu'])} for another node. "
+            "To get some of that back, lower that node's llama_ctx_size in a run of its own. "
+            "If that node is gone, set llama_remove_instances=true."
+        )
     sized = {}
     for server in (each for each in servers if not each.workers):
         own = [tenant for tenant in tenants if tenant.server.name == server.name]
@@ -65,16 +72,17 @@ def _fit(
     def with_boost(candidates: list[Choice], index: int, boost: Boost) -> list[Choice]:
         return [speed.boosted(x, boost) if place == index else x for place, x in enumerate(candidates)]
 
+    def shrunk(indexes: Collection[int]) -> list[Choice]:
+        return [speed.boosted(x, speed.SMALLER_CACHE) if place in indexes else x for place, x in enumerate(models)]
+
     tenants = fitted(models)
     if node.settings.memory_check and not limit.holds(tenants):
-        smaller, shrunk = models, set[int]()
-        for index in sorted(range(len(models)), key=lambda index: -tenants[index].footprint.context):
-            if speed.can_shrink_cache(models[index]):
-                smaller, shrunk = with_boost(smaller, index, speed.SMALLER_CACHE), {*shrunk, index}
-                if limit.holds(refitted := fitted(smaller)):
-                    models, tenants = smaller, refitted
-                    added = [[speed.SMALLER_CACHE] * (each in shrunk) for each in range(len(models))]
-                    break
+        needed = {index for index, choice in enumerate(models) if speed.can_shrink_cache(choice)}
+        if limit.holds(fitted(shrunk(needed))):
+            for index in sorted(needed, key=lambda index: tenants[index].footprint.context):
+                needed -= {index} if limit.holds(fitted(shrunk(needed - {index}))) else set()
+            models, tenants = shrunk(needed), fitted(shrunk(needed))
+            added = [[speed.SMALLER_CACHE] * (index in needed) for index in range(len(models))]
     plain = tenants
     for index, choice in enumerate(list(models)):
         plan.warnings += speed.calibration_warnings(choice, node)

@@ -16,7 +16,7 @@ from ...module_utils._contracts.state import NodeState
 from ...module_utils._gguf.architectures import layers_of
 from ...module_utils._gguf.header import Header
 from .._platforms.versions import build_number, version_in
-from .._settings.server_flags import kind_of
+from .._settings.server_flags import flags_in_environment, kind_of
 from .._settings.typed import ServerSettings
 from .result import Boost, Choice, Node
 
@@ -42,7 +42,7 @@ def boosts_for(choice: Choice, node: Node) -> Iterator[Boost]:
     server, header = choice.server, choice.pin["resolution"]["header"]
     if kind_of(server.args) != "completion":
         return
-    entry = node.calibrations.get(calibration_name(server, node.state["hardware"])) if node.calibrations else None
+    entry = _calibration(choice, node)
     measured = open_flags(server, entry.get("flags", {})) if entry and not _outdated(entry, choice, node) else {}
     if not is_decided(server, "--spec-type") and "--spec-type" not in {*server.args, *measured}:
         if can_draft(header, choice.engine.recipe):
@@ -53,9 +53,15 @@ def boosts_for(choice: Choice, node: Node) -> Iterator[Boost]:
         yield Boost(measured, "calibrate.yml measured that to be faster")
 
 
+def _calibration(choice: Choice, node: Node) -> Calibration | None:
+    """The one for this engine and power mode, or else a stale one."""
+    kind = calibration_name(choice.server, node.state["hardware"]) if node.calibrations else ""
+    own = [entry for name, entry in node.calibrations.items() if name.startswith(kind)]
+    return min(own, key=lambda entry: (len(_outdated(entry, choice, node)), not entry.get("flags")), default=None)
+
+
 def calibration_warnings(choice: Choice, node: Node) -> Iterator[str]:
-    server = choice.server
-    entry = node.calibrations.get(calibration_name(server, node.state["hardware"])) if node.calibrations else None
+    server, entry = choice.server, _calibration(choice, node)
     flags = entry.get("flags", {}) if entry else {}
     if entry and flags and (changed := _outdated(entry, choice, node)):
         yield (
@@ -80,15 +86,21 @@ def can_draft(header: Header, recipe: Recipe) -> bool:
 
 def can_shrink_cache(choice: Choice) -> bool:
     server, layers = choice.server, layers_of(choice.pin["resolution"]["header"])
-    is_open = not server.args.keys() & SMALLER_CACHE.flags.keys() and server.flash_attn != "off"
+    own = {*server.args, *flags_in_environment(server.env)}
+    is_open = own.isdisjoint(SMALLER_CACHE.flags) and server.flash_attn != "off"
     in_blocks = all(size % 32 == 0 for layer in layers for size in (layer.key_size, layer.value_size))
     return is_open and in_blocks and kind_of(server.args) == "completion"
 
 
 def is_decided(server: ServerSettings, flag: str) -> bool:
-    variables = (name.removeprefix("LLAMA_ARG_") for name in server.env if name.startswith("LLAMA_ARG_"))
-    own = [*(each.lstrip("-") for each in server.own_flags), *(each.lower().replace("_", "-") for each in variables)]
-    return any(re.fullmatch(_DECIDED_BY.get(flag, flag[2:]), each) for each in own)
+    own = [*server.own_flags, *flags_in_environment(server.env)]
+    if flag == "--flash-attn" and _cache_type(server) != "f16":  # a quantized cache cannot do without it
+        return True
+    return any(re.fullmatch(_DECIDED_BY.get(flag, flag[2:]), each.lstrip("-")) for each in own)
+
+
+def _cache_type(server: ServerSettings) -> object:
+    return server.args.get("--cache-type-v") or server.env.get("LLAMA_ARG_CACHE_TYPE_V", "f16")
 
 
 def open_flags(server: ServerSettings, flags: Mapping[str, str]) -> dict[str, str]:

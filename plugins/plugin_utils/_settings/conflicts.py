@@ -6,11 +6,12 @@ import ipaddress
 import re
 from collections.abc import Iterable
 
+from .server_flags import flags_in_environment
 from .typed import Values
 
 _PLACING = re.compile(
     r"--?(rpc|tensor-split|ts|split-mode|sm|main-gpu|mg|override-tensor|ot|(n-)?cpu-(moe|ffn)|n?cmoe|ncffn"
-    r"|model-draft|md|spec-draft-model|no-kv-offload|nkvo)"
+    r"|model-draft|md|spec-draft-(model|hf|hf-repo)|hf-repo-draft|hfr?d|no-kv-offload|nkvo)"
 )
 
 
@@ -54,5 +55,5 @@ def _against_workers(values: Values) -> Iterable[str]:
         yield "llama_idle_timeout, as a lost worker would go unnoticed. Remove that"
     if values["gpu_layers"] not in ("auto", "all"):
         yield "a number in llama_gpu_layers, as the plan deals out the layers. Remove that"
-    for flag in filter(_PLACING.fullmatch, values["args"]):
-        yield f"{flag}, as the plan decides where the model lies. Remove it from llama_args"
+    for flag in filter(_PLACING.fullmatch, [*values["args"], *flags_in_environment(values["env"])]):
+        yield f"{flag}, as the plan decides where the model lies. Remove it from llama_args or llama_env"

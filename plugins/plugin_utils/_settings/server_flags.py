@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
@@ -181,3 +182,8 @@ def kind_of(flags: Flags) -> str:
     """What a server with these flags computes, in the probe's words."""
     on = [flag for flag, value in flags.items() if value is None or not values.is_false(value)]
     return "rerank" if "--rerank" in on else "embedding" if "--embeddings" in on else "completion"
+
+
+def flags_in_environment(names: Iterable[str]) -> list[str]:
+    own = (name.removeprefix("LLAMA_ARG_") for name in names if name.startswith("LLAMA_ARG_"))
+    return ["--" + name.lower().replace("_", "-") for name in own]

@@ -84,10 +84,11 @@ def test_two_sparks_keep_the_output_on_the_head():
 
 
 def test_a_refusal_names_workers_only_where_they_would_help():
-    def told(weights):
-        return " ".join(plans({"head": machine(8), "w": machine(8)}, weights, head={})["head"].problems)
+    def told(weights, **worker):
+        return " ".join(plans({"head": machine(8), "w": machine(8)}, weights, head={}, w=worker)["head"].problems)
 
     assert "Set llama_workers=w on this node" in told(10)
+    assert "llama_workers" not in told(10, llama_runtime="docker")
     assert "does not fit" in told(30) and "llama_workers" not in told(30)
     assert "this node and its workers" in plans({"head": machine(8), "w": machine(8)}, 30)["head"].problems[0]
 
@@ -121,7 +122,14 @@ def test_refusals(settings, told):
 
 @pytest.mark.parametrize(
     "setting",
-    [{"llama_args": "-ts 1,1"}, {"llama_runtime": "docker"}, {"llama_gpu_layers": 9}, {"llama_idle_timeout": 9}],
+    [
+        {"llama_args": "-ts 1,1"},
+        {"llama_runtime": "docker"},
+        {"llama_gpu_layers": 9},
+        {"llama_idle_timeout": 9},
+        {"llama_args": "-hfd lab/d"},
+        {"llama_env": "LLAMA_ARG_SPLIT_MODE=none"},
+    ],
 )
 def test_what_does_not_go_with_workers(setting):
     assert "llama_workers does not go with" in nodes.problems({"llama_workers": "w"} | setting)[0]
@@ -175,3 +183,30 @@ def test_a_head_waits_for_a_worker_of_its_own_commit(lent, build, told):
     own = Progress(lent=lent, builds={planned["w"].work["lend"]["worker"]["instance"]: build})
     reason = why_not_ready("head", planned, {"head": Progress(builds={"default": "9 (abcdef0)"}), "w": own})
     assert reason is None if told is None else told in reason
+
+
+def test_a_former_worker_gets_its_memory_back_once_its_head_has_left(pair):
+    read = {name: node({"llama_model": "lab/s"}, state, model(3)) for name, state in pair.items()}
+    planned = plan_fleet(Fleet(dict(reversed(read.items()))))
+    assert (planned.nodes["w"].problems, planned.rollout.order.batches) == ([], [["head"], ["w"]])
+    assert flags(planned.nodes["w"])["--ctx-size"] == flags(planned.nodes["head"])["--ctx-size"]
+    assert "Its worker holds" in plan_fleet(Fleet({"w": read["w"]})).nodes["w"].problems[1]
+    too_large = plan_fleet(Fleet(read | {"head": node({}, pair["head"], model(10))})).nodes
+    assert "still lends its memory to head" in too_large["w"].problems[0]
+
+
+def test_a_rollback_starts_no_worker_beside_a_model_that_has_taken_its_place(pair):
+    read = {name: node({"llama_model": "lab/s"}, state, model(3)) for name, state in pair.items()}
+    planned = plan_fleet(Fleet(read)).nodes
+    states = pair | deployed({"head": pair["head"]}, planned)
+    for worker in states["w"]["workers"].values():
+        worker["runs"] = False
+    states["w"]["instances"] = deployed({"head": machine(8)}, {"head": planned["w"]})["head"]["instances"]
+    assert "w has no memory left" in plans(states, rollback=True, head={})["head"].problems[0]
+    states["w"]["instances"]["default"].update(enabled=False, active=False)
+    assert plans(states, rollback=True, head={})["head"].problems == []
+
+
+def test_a_worker_rests_only_with_its_head(pair):
+    assert "Set llama_state on the head" in plans(pair, w={"llama_state": "stopped"})["w"].problems[0]
+    assert plans(pair, everywhere={"llama_state": "stopped"})["w"].problems == []

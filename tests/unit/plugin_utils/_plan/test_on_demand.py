@@ -95,7 +95,7 @@ def test_an_old_version_is_refused_before_its_compile(setting):
 
 
 @pytest.mark.parametrize(("memory", "at_once"), [(8, 1), (12, 2), (16, 3)])
-@pytest.mark.parametrize("order", itertools.permutations((5, 3, 1)))
+@pytest.mark.parametrize("order", list(itertools.permutations((5, 3, 1))))
 def test_any_models_that_may_be_loaded_at_once_fit(memory, at_once, order):
     planned = plan(
         with_models(THREE, ctx_size=2048), machine(memory), sides=dict(zip(KEYS, map(sized, order), strict=True))
@@ -134,3 +134,9 @@ def test_each_model_has_its_own_files_and_route_and_a_second_run_changes_nothing
     fewer = plan(with_models({"a": "lab/a"}), state, gated=True)
     assert fewer.needs_new_routes
     assert "for a change of --models-max, llama_models" in fewer.steps[-1]
+
+
+def test_only_the_model_that_needs_it_gets_the_smaller_cache():
+    models = {"a": {"model": "lab/a", "ctx_size": 32768}, "b": {"model": "lab/b", "ctx_size": 16384}}
+    planned = plan(with_models(models), machine(8), sides={"default": sized(1), "default/2/": sized(5)})
+    assert [step.split(" for ")[1][0] for step in planned.steps if "q8_0" in step] == ["b"]

@@ -146,3 +146,44 @@ def test_one_node_starts_each_download_during_the_compile():
     unknown = resolution() | {"files": [resolution()["files"][0] | {"sha256": None}]}
     read = {"a": node({}, bare()), "b": node({}, bare()), "c": node({"llama_model": "lab/other"}, bare(), unknown)}
     assert {name: len(own) for name, own in rounds.head_starts(plan_fleet(Fleet(read)).stocks).items()} == {"a": 1}
+
+
+@pytest.mark.parametrize("then", [{"llama_args": "-ctv q8_0"}, {"llama_env": "LLAMA_ARG_CACHE_TYPE_V=q8_0"}])
+def test_flash_attention_stays_with_a_quantized_cache(then):
+    assert flags(calibrated({}, {"--flash-attn": "off"}))["--flash-attn"] == "off"
+    assert flags(calibrated({}, {"--flash-attn": "off", "--threads": "3"}, then))["--flash-attn"] == "auto"
+
+
+def entries(*variables, **found):
+    pinned = resolution(**found)
+    pinned["files"][0]["sha256"] = "a" * 64
+    read = {
+        f"n{n}": node(x | {"llama_allow_downtime": True}, serving(x, found=pinned)) for n, x in enumerate(variables)
+    }
+    return read, [entry for own in plan_calibration(read).chosen.values() for entry in own]
+
+
+def test_each_engine_has_its_own_calibration():
+    read, both = entries({}, {"llama_version": "b13000"})
+    lock = {x.name: recorded(x, {"changes": {"--threads": count}}, None) for x, count in zip(both, "35", strict=True)}
+    planned = plan_fleet(Fleet({name: dataclasses.replace(x, calibrations=lock) for name, x in read.items()})).nodes
+    assert [flags(each)["--threads"] for each in planned.values()] == ["3", "5"]
+
+
+def test_only_the_winners_that_were_part_of_the_baseline_stay():
+    (entry,) = entries({"llama_threads": 3})[1]
+    earlier = recorded(entry, {"changes": {"--threads": "3", "--threads-batch": "2"}}, None)
+    assert recorded(entry, {"changes": {}}, earlier)["flags"] == {"--threads": "3"}
+
+
+def test_a_vision_model_keeps_its_batch():
+    def sizes(**found):
+        return {x["changes"].get("--ubatch-size") for x in entries({}, **found)[1][0].subject["candidates"]}
+
+    assert sizes() - sizes(projector_size=10**8) == {"128"}
+
+
+def test_downtime_lets_a_twin_have_its_turn():
+    allowed = {"llama_allow_downtime": True}
+    unlike = {board: node(allowed, serving(board=board, gated=True), gated=True) for board in ("cpu", "spark")}
+    assert (list(plan_calibration(unlike).chosen), plan_calibration(unlike).problems) == (["cpu", "spark"], [])
