@@ -133,7 +133,8 @@ def _pin(plan: NodePlan, asset: Asset, node: Node, fleet_pins: Sequence[Pin]) ->
         raise FleetError(lock.not_covered(lock.name_of(asset)))
     if node.lock and asset.update:
         raise FleetError(
-            f"{LOCK_FILE} decides the revisions. Run lock.yml with llama_update_model, and site.yml without."
+            f"{LOCK_FILE} decides the revisions. "
+            "Run lock.yml with llama_update_lock, and site.yml without llama_update_model."
         )
     if pin := pins.find(asset, node.state, fleet_pins):
         return pin
