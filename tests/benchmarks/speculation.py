@@ -9,9 +9,17 @@ from lab.fleet import Node
 
 TURNS = 15
 GUIDE = ["--ctx-size", "2048", "--batch-size", "128", "--ubatch-size", "128", "--parallel", "1", "--threads", "1"]
+
+
+def rewrite(seed):
+    """The unfavourable case: an edit whose answer has little of the prompt in it."""
+    code = prompts.module(seed)
+    return f"# The file before the change:\n\n{code}# The same logic as one C++ class:\n\n#include <vector>\n"
+
+
 KINDS = {
     "A code edit that copies the file": (prompts.edit, 128, 1.5),
-    "An edit that rewrites it in another language": (prompts.rewrite, 128, None),
+    "An edit that rewrites it in another language": (rewrite, 128, None),
     "Prose": (prompts.prose, 64, 0.97),
 }
 

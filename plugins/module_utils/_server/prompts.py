@@ -29,11 +29,6 @@ def edit(seed: int) -> str:
     return f"# The file before the change:\n\n{code}# The same file, with items renamed to rows:\n\n{start}"
 
 
-def rewrite(seed: int) -> str:
-    """The unfavourable case: an edit whose answer has little of the prompt in it."""
-    return f"# The file before the change:\n\n{module(seed)}# The same logic as one C++ class:\n\n#include <vector>\n"
-
-
 def prose(seed: int) -> str:
     draw = random.Random(seed).choice
     return f"A short story.\n\nIn the year {1800 + seed % 200}, in {draw(_WHERE)}, {draw(_WHO)} {draw(_WHAT)}. It began"
