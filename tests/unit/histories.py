@@ -153,7 +153,7 @@ class World:
             if (node, "stage") in run.failing:
                 progress[node].failure = "failed"
             else:
-                note_outcome(progress[node], "release", {"releases": {}})
+                note_outcome(progress[node], "release", {"releases": {}, "builds": {}})
         ready = bool(plan.rollout.gateways) and ("gate", "before") not in run.failing
         if ready:
             update_gateway(settled=False)
