@@ -10,6 +10,7 @@ import pytest
 
 import lab
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._server.flags import parse_help, spell
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings import pasted
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings.role_data import PROFILES
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings.server_flags import parse, problems
 from lab import sparse
@@ -73,7 +74,7 @@ def test_every_flag_takes_as_many_values_as_we_read(run, options):
 
 
 def test_spelled_command_lines_pass_the_parser(run, options):
-    results = [run(*spell(list(parse(args).items()), options), "--help") for args in COMMAND_LINES]
+    results = [run(*spell(list(pasted.read(args).flags.items()), options), "--help") for args in COMMAND_LINES]
     assert [(result.args[1:], result.stderr[:300]) for result in results if result.returncode] == []
     assert run("--temp", "hot", "--help").returncode  # --help hides no mistake
 

@@ -11,7 +11,7 @@ import pytest
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.sizes import MIB
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._transfer.headers import read_local
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._memory.footprint import Load, footprint
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings import server_flags
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings import pasted
 from lab import models, sparse
 from unit.shapes import SHAPES
 from unit.states import resolution
@@ -86,7 +86,7 @@ def peak(running):
     ],
 )
 def test_the_estimate_is_just_above_the_peak(start_server, model, context, parallel, flash_attn, args):
-    load = Load(context, parallel, "cpu", 0, flash_attn, server_flags.parse(args), cache_ram=0, checkpoints=0)
+    load = Load(context, parallel, "cpu", 0, flash_attn, pasted.read(args).flags, cache_ram=0, checkpoints=0)
     running = start_server(
         *("--model", model, "--ctx-size", context * parallel, "--parallel", parallel, "--flash-attn", flash_attn),
         *("--load-mode", "none", "--fit", "off", "--cache-ram", 0, "--ctx-checkpoints", 0, *args.split()),

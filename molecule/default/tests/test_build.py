@@ -17,7 +17,8 @@ def node():
 def test_the_engine_is_the_pinned_revision_and_can_be_moved(host, node):
     manifest = json.loads(host.file(f"{node.release}/engine/manifest.json").content)
     assert manifest["commit"] == source.commit()
-    assert [name for name in manifest["files"] if not name.startswith("lib")] == ["llama-server"]
+    programs = [name for name in manifest["files"] if not name.startswith("lib")]
+    assert programs == ["ggml-rpc-server", "llama-quantize", "llama-server"]
     assert "version:" in node.sh(f"cp -rH {node.release}/engine /tmp/moved && /tmp/moved/llama-server --version 2>&1")
     assert "/var/lib" not in node.sh("ldd /tmp/moved/llama-server && rm -r /tmp/moved")
 
