@@ -1,6 +1,7 @@
 """One story, in the order of this file."""
 
 import json
+import re
 
 import pytest
 
@@ -65,7 +66,7 @@ def test_the_roles_of_a_play_share_one_read_and_a_mistake_fails_one_host_before_
     roles = ["prerequisites", "build", "model", "runtime", "tuning", "service"]
     run = play("all", roles, "-vvv", f"--inventory={tmp_path / 'port.ini'}").failed("llama_port is 'http'")
     assert [node.model for node in nodes] == ["from-the-play", "tiny"]
-    assert run.output.count("plugins/modules/_read.py") == 2
+    assert re.findall(r"plugins/modules/(_read\w*)\.py", run.output) == ["_read_by_agent"] * 2
 
 
 def test_the_tag_model_fetches_tomorrows_model_which_a_switch_does_not_prune(fleet, nodes, stays_up, tmp_path):
