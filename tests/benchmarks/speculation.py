@@ -11,14 +11,20 @@ TURNS = 15
 GUIDE = ["--ctx-size", "2048", "--batch-size", "128", "--ubatch-size", "128", "--parallel", "1", "--threads", "1"]
 
 
+def scattered(seed):
+    """Unfavourable: in functions that look alike, with a change every few lines, most drafts are wrong."""
+    return prompts.renaming("".join(prompts.module(3 * seed + x).partition("\n\n")[0] + "\n\n" for x in range(3)))
+
+
 def rewrite(seed):
-    """The unfavourable case: an edit whose answer has little of the prompt in it."""
+    """Unfavourable: the answer has little of the prompt in it."""
     code = prompts.module(seed)
     return f"# The file before the change:\n\n{code}# The same logic as one C++ class:\n\n#include <vector>\n"
 
 
 KINDS = {
     "A code edit that copies the file": (prompts.edit, 128, 1.5),
+    "An edit that changes every third line": (scattered, 128, None),
     "An edit that rewrites it in another language": (rewrite, 128, None),
     "Prose": (prompts.prose, 64, 0.97),
 }

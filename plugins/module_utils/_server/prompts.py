@@ -11,21 +11,41 @@ _WHO = ("a lighthouse keeper", "a young engineer", "an old baker", "a ferry pilo
 _WHERE = ("a mountain village", "a crowded harbour", "a desert station", "an island school", "a northern forest")
 _WHAT = ("found a letter", "lost the only key", "heard a strange bell", "missed the last train", "made a promise")
 _SENTENCE = "The old river carries cold water from high mountains past green fields and small towns to a quiet sea."
-_FUNCTION = """\
-def {verb}_{thing}(items, limit={limit}):
+_MODULE = """\
+def {verbs[0]}_{things[0]}s(items, limit={numbers[0]}):
     result = []
-    for {thing} in items:
-        if {thing}.{field} > limit:
-            result.append({thing}.{field} * {factor} + {thing}.{other})
-    return sorted(result)[:{keep}]
+    for {things[0]} in items:
+        if {things[0]}.{fields[0]} > limit:
+            result.append({things[0]}.{fields[0]} * {numbers[1]} + {things[0]}.{fields[1]})
+    return sorted(result)
+
+def {verbs[1]}_{things[1]}(path):
+    with open(path) as source:
+        record = json.load(source)
+    if "{fields[2]}" not in record:
+        raise ValueError("no {fields[2]} in " + path)
+    return record["{fields[2]}"] / {numbers[2]}
+
+class {things[2]}_queue:
+    def __init__(self, size={numbers[3]}):
+        self.waiting = collections.deque(maxlen=size)
+
+    def {verbs[2]}(self, {fields[3]}):
+        while self.waiting and self.waiting[0] < {fields[3]} - {numbers[4]}:
+            self.waiting.popleft()
+        return len(self.waiting)
 
 """
 
 
 def edit(seed: int) -> str:
-    """The favourable case for speculation: the answer has begun, and copies the file apart from one name."""
-    code = module(seed)
-    start = "".join(code.replace("items", "rows").splitlines(keepends=True)[:4])
+    """The favourable case for speculation: the answer has begun with the one change, and copies the rest."""
+    return renaming(module(seed))
+
+
+def renaming(code: str) -> str:
+    # It ends within a line, since a line break and the next line's indentation are one token.
+    start = "\n".join(code.replace("items", "rows").splitlines()[:4])
     return f"# The file before the change:\n\n{code}# The same file, with items renamed to rows:\n\n{start}"
 
 
@@ -39,11 +59,7 @@ def filler(seed: int, words: int) -> str:
 
 
 def module(seed: int) -> str:
-    chance = random.Random(seed)
-    return "".join(
-        _FUNCTION.format(
-            verb=verb, thing=thing, field=chance.choice(_FIELDS), other=chance.choice(_FIELDS),
-            limit=chance.randrange(10, 999), factor=chance.randrange(2, 99), keep=chance.randrange(2, 50),
-        )
-        for verb, thing in zip(chance.sample(_VERBS, 3), chance.sample(_THINGS, 3))
-    )  # fmt: skip
+    draw = random.Random(seed).sample
+    return _MODULE.format(
+        verbs=draw(_VERBS, 3), things=draw(_THINGS, 3), fields=draw(_FIELDS, 4), numbers=draw(range(2, 999), 5)
+    )

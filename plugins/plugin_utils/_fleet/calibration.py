@@ -151,7 +151,7 @@ def _changes(model: Spec, resolution: Resolution, cores: int) -> Iterator[tuple[
     if flags["--flash-attn"] == "off" or flags.get("--cache-type-v", "f16") == "f16":
         yield {"--flash-attn": "on" if flags["--flash-attn"] == "off" else "off"}, {}
     yield from (({"--parallel": str(slots)}, {}) for slots in (2, 4) if slots > model["parallel"])
-    yield from (({"--spec-ngram-simple-size-m": x}, {"--spec-type": "ngram-simple"}) for x in ("16", "96"))
+    yield from (({"--spec-ngram-simple-size-m": x}, {"--spec-type": "ngram-simple"}) for x in ("16", "48", "96"))
     for kind in ("draft-mtp", "draft-simple"):
         yield from (
             ({"--spec-draft-n-max": x}, {"--spec-type": kind})

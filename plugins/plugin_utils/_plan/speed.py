@@ -21,6 +21,8 @@ from .._settings.typed import ServerSettings
 from .result import Boost, Choice, Node
 
 CODING_PROFILES = ("qwen-coder-3b", "deepseek-coder-6.7b")
+# A CPU pays for each drafted token, so the engine's own 48 make a wrong guess dear, and a right one little better.
+SHORT_DRAFT = {"--spec-ngram-simple-size-m": "16"}
 SMALLER_CACHE = Boost({"--cache-type-k": "q8_0", "--cache-type-v": "q8_0"}, "the f16 cache does not fit in memory")
 # Others have such layers too, but the engine has no graph for them.
 DRAFTING_ARCHITECTURES = (
@@ -48,7 +50,8 @@ def boosts_for(choice: Choice, node: Node) -> Iterator[Boost]:
         if can_draft(header, choice.engine.recipe):
             yield Boost({"--spec-type": "draft-mtp"}, "the model has layers for multi-token prediction")
         elif server.profile in CODING_PROFILES:
-            yield Boost({"--spec-type": "ngram-simple"}, "a code edit repeats much of its prompt")
+            length = SHORT_DRAFT if choice.engine.backend == "cpu" else {}
+            yield Boost({"--spec-type": "ngram-simple", **length}, "a code edit repeats much of its prompt")
     if measured:
         yield Boost(measured, "calibrate.yml measured that to be faster")
 

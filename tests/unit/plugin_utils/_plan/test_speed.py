@@ -42,7 +42,16 @@ def test_speculation_is_turned_on_unless_the_user_has_decided(variables, header,
     planned = plan(variables, machine(32), resolution(header))
     assert flags(planned).get("--spec-type") == kind
     is_ours = kind in ("draft-mtp", "ngram-simple")
-    assert any(step.startswith(f"turn on --spec-type {kind} for") for step in planned.steps) == is_ours
+    assert any(step.startswith("turn on ") and f"--spec-type {kind} for" in step for step in planned.steps) == is_ours
+
+
+@pytest.mark.parametrize(
+    ("board", "own", "length"),
+    [("cpu", "", "16"), ("orin-nano-jp6", "", None), ("cpu", "--spec-type ngram-simple", None)],
+)
+def test_only_a_cpu_gets_short_drafts(board, own, length):
+    found = flags(plan(CODER | {"llama_args": own}, idle(bare(board))))
+    assert (found["--spec-type"], found.get("--spec-ngram-simple-size-m")) == ("ngram-simple", length)
 
 
 def test_speculation_that_does_not_fit_is_left_off_and_said():
