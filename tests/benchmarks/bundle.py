@@ -1,6 +1,7 @@
 """A model of 2 GB goes from its origin into a bundle, and from there to three bare nodes."""
 
 import contextlib
+import os
 import re
 import tempfile
 import time
@@ -12,6 +13,7 @@ from lab import sparse
 from lab.common import ADDRESS
 from lab.fleet import Node
 
+MIB = 2**20
 # What a node receives from the controller, whichever program it is for.
 COUNTER = f"INPUT --source {ADDRESS}"
 
@@ -34,9 +36,19 @@ def _children(pid):
     return []
 
 
+def with_noise(model):
+    """Real weights do not compress. Holes would, and Ansible's SSH would send next to nothing."""
+    with model.open("r+b") as file:
+        file.seek(MIB)
+        for _ in range(model.stat().st_size // MIB - 1):
+            file.write(os.urandom(MIB))
+    return model
+
+
 def measure():
     with tempfile.TemporaryDirectory() as folder, hosts(3, memory="6g", packages=("libgomp1", "iptables")) as fleet:
-        model, nodes = sparse.write_llama(Path(folder, "large.gguf"), 2 * 10**9), list(map(Node, fleet.names))
+        model = with_noise(sparse.write_llama(Path(folder, "large.gguf"), 2 * 10**9))
+        nodes = list(map(Node, fleet.names))
         lab.share(model)
         settings = {"model": f"{lab.FILES_URL}/{model.name}", "lock": f"{folder}/lock", "bundle": f"{folder}/bundle"}
         ansible = peak_of(fleet.start("all", playbook=Path(__file__).parent / "baseline/ping.yml"))
