@@ -1,7 +1,7 @@
 # Every target sets up what it needs. Tools, downloads and compiles are kept outside the checkout.
 LLAMAFLEET_LAB_CACHE ?= /var/cache/llamafleet-lab
-SCENARIOS ?= default faults roles upgrade gateway sharing own demand split
-SLOW_SCENARIOS ?= convert calibrate promises shipping interruptions versions systems arm64 gpu memory
+SCENARIOS ?= default faults roles upgrade gateway sharing
+SLOW_SCENARIOS ?= own demand split convert calibrate promises shipping interruptions versions systems arm64 gpu memory
 SELECT ?= not slow
 
 export LLAMAFLEET_LAB_CACHE
