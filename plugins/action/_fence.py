@@ -33,7 +33,7 @@ class ActionModule(FleetAction):
                 )
             progress.lent = True
         if fence == "closed":
-            self.say(f"{witness} cannot connect to {port}")
+            self.say(f"{port} is closed to {witness}, as it must be")
         else:
             self._display.warning(
                 f"{self.host}: no third host reaches this address, so only the node itself has tried {port}."

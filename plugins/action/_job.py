@@ -43,8 +43,8 @@ class ActionModule(JobAction):
             if kind == "settle" and progress.unreached:
                 raise FleetError(progress.unreached)
         for instance in plan.pending if kind == "switch" and outcome["changed"] else []:
-            for probe in probes_by_model(outcome["probes"][instance]).values():
-                if warning := sense_warning(instance, probe, NODES[self.host].state["hardware"]):
+            for model, probe in probes_by_model(outcome["probes"][instance]).items():
+                if warning := sense_warning(instance, model, probe, NODES[self.host].state["hardware"]):
                     self._display.warning(f"{self.host}: {warning}")
         running = {name: instance.command for name, instance in plan.instances.items()}
         diff = [_command_diff(name, running.get(name, []), x) for name, x in outcome.get("commands", {}).items()]

@@ -28,7 +28,11 @@ class ActionModule(FleetAction):
         if problems:
             raise FleetError("\n".join(problems))
         preview = self._task.check_mode
-        request = UninstallRequest(data_dir=settings.data_dir, remove_models=settings.remove_models, preview=preview)
+        in_play = set(plain(self.variables["ansible_play_hosts_all"]))
+        staying = set(plain(self.variables["groups"]["all"])) - in_play.intersection(nodes)
+        request = UninstallRequest(
+            data_dir=settings.data_dir, remove_models=settings.remove_models, preview=preview, staying=sorted(staying)
+        )
         gateways = set(plain(self.variables["groups"].get("llama_gateway", [])))
         is_ours = not settings.is_external or self.host in gateways
         done: Removal = self.call("_uninstall", request) if is_ours else {"removed": [], "kept": []}
@@ -38,6 +42,6 @@ class ActionModule(FleetAction):
             self.say("\n  - ".join(["keeps these models, unless llama_remove_models is true", *done["kept"]]))
         if not preview:  # for the gateway that stays
             NODE_PLANS[self.host], PROGRESS[self.host] = NodePlan(self.host), Progress()
-        if done["removed"] and not gateways <= set(plain(self.variables["ansible_play_hosts_all"])):
+        if done["removed"] and not gateways <= in_play:
             self.say("--limit leaves out the gateway. To remove its routes to this node, run site.yml --tags gateway.")
         return {"changed": bool(done["removed"])}

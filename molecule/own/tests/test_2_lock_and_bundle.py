@@ -65,6 +65,7 @@ def test_bare_nodes_serve_from_the_bundle_on_another_controller_and_contact_no_o
     moved = type(site)(shutil.copytree(site.folder, tmp_path / "elsewhere"))
     (moved.folder / "chat.jinja").unlink()
     with Node("lab-n2").cut_off(*ORIGINS), Node("lab-d2").cut_off(*ORIGINS):
+        moved.run(BARE, bundle="bundel").failed("bundel, which is no folder")
         run = moved.run(BARE, bundle="bundle").succeeded()
         assert moved.run(BARE, bundle="bundle").succeeded().changed == 0
     assert "The bundle holds no packages" in run.text

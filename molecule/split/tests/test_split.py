@@ -70,7 +70,7 @@ def test_one_host_refuses_what_two_serve_and_only_the_head_reaches_the_worker(si
     site.set(SPLIT)
     assert "start a worker on" in site.run("all", "--check").succeeded().text
     run = site.run("all").succeeded()
-    assert ("lab-gate cannot connect to the worker's port" in run.text, run.warnings, answers()) == (True, [], True)
+    assert ("is closed to lab-gate, as it must be" in run.text, run.warnings, answers()) == (True, [], True)
     ((process, port),) = running(worker).items()
     assert worker.sh("ls /var/lib/llamafleet/models") == ""
     for node, pid in ((head, head.show("MainPID")), (worker, process)):
@@ -103,6 +103,13 @@ def test_status_names_a_worker_that_is_down_and_the_model_returns_with_it(site, 
     site.run("all", playbook="status.yml").failed("Its worker lab-worker is at fault")
     worker.sh(f"systemctl start {unit}")
     recovers_by_itself(head, start)
+
+
+@pytest.mark.parametrize(("limit", "flag"), [("all", "--extra-vars=llama_hosts=lab-worker"), ("lab-worker", "--check")])
+def test_a_worker_in_use_is_not_uninstalled_without_its_head(site, worker, limit, flag):
+    before = running(worker)
+    site.run(limit, flag, playbook="uninstall.yml").failed("This node is a worker of lab-head")
+    assert (running(worker), answers()) == (before, True)
 
 
 @pytest.mark.slow

@@ -229,6 +229,7 @@ class UninstallRequest(TypedDict):
     data_dir: str
     remove_models: bool
     preview: bool
+    staying: list[str]  # the inventory's hosts that are not being uninstalled
 
 
 class Removal(TypedDict):

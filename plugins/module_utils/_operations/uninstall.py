@@ -9,11 +9,13 @@ from pathlib import Path
 from typing import Callable, Iterator, Tuple
 
 from .._base import files, layout, store
+from .._base.errors import FleetError
 from .._base.layout import ACCOUNT, DataDir, Instance
 from .._contracts import routes
 from .._contracts.jobs import JobSecrets, Removal, UninstallRequest
 from .._contracts.tuning import NO_WISH
-from .._releases import prune
+from .._releases import maintenance, prune
+from .._releases.release import Release
 from .._system import systemd
 from .._system.process import attempt, run
 from . import tuning
@@ -33,6 +35,12 @@ _UNITS = (
 
 def uninstall(request: UninstallRequest, secrets: JobSecrets) -> Removal:
     """Return what was removed, or with `preview` what would be. A newer format is refused before any removal."""
+    for head in _heads():
+        if head in request["staying"]:
+            raise FleetError(
+                f"This node is a worker of {head}, which cannot serve without it. Uninstall both in one run, or take "
+                f"this node out of the llama_workers of {head} and run site.yml first."
+            )
     folders = list({data.path: data for data in [*prune.data_dirs(), DataDir(request["data_dir"])]}.values())
     models = [entry for data in folders for entry in prune.entries_in(data.models)]
     kept = [] if request["remove_models"] else [entry for entry in models if store.manifest(entry)]
@@ -48,6 +56,14 @@ def uninstall(request: UninstallRequest, secrets: JobSecrets) -> Removal:
         "removed": [description for description, _step in steps],
         "kept": [str(entry / "data.gguf") for entry in kept],
     }
+
+
+def _heads() -> Iterator[str]:
+    """A worker that is stopped is kept only for a rollback."""
+    for instance in Instance.all():
+        release = Release.at(instance.current) if instance.is_worker else None
+        if release and maintenance.state_of(instance) != "stopped":
+            yield release.spec["head"]["node"]
 
 
 def _steps(folders: list[DataDir], models: list[Path], keep_pins: bool) -> Iterator[Step]:

@@ -20,6 +20,8 @@ class Bundle:
         self._index = folder / "index.json"
 
     def index(self) -> BundleIndex:
+        if not self.folder.is_dir():
+            raise FleetError(f"llama_bundle is {self.folder}, which is no folder. Correct it, or run bundle.yml.")
         found = files.load(self._index)
         if not found or not all(isinstance(found.get(key), dict) for key in BundleIndex.__annotations__):
             raise FleetError(

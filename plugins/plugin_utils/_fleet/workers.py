@@ -156,7 +156,12 @@ def plan_workers(nodes: Mapping[str, Node], plans: Mapping[str, NodePlan], other
         plans[name].problems += [
             f"It still lends its memory to {x}, which is refused. Fix that first." for x in refused
         ]
-    intended = {x: Progress(staged=True, switched=not y.problems, replaced=y.pending) for x, y in plans.items()}
+    intended = {
+        name: Progress(
+            staged=True, switched=not plan.problems, replaced=[x for x in plan.pending if not plan.instances[x].is_same]
+        )
+        for name, plan in plans.items()
+    }
     for name in (name for name in nodes if plans[name].lent):
         _plan_endings(plans[name], nodes[name], retirement(name, plans, intended), plans)
 

@@ -138,6 +138,7 @@ class InstancePlan:
     probe: ProbeResult | None = None  # of the running one
     command: list[str] = field(default_factory=list)  # likewise
     wanted: Endpoint | None = None  # if it is to switch
+    is_same: bool = False  # it only restarts, and keeps its previous release
     leaving: bool = False
     next_state: ServerState | None = None  # if llama_state changes
     listed_tags: Collection[str] = ()  # of the inventory's keys, if it is to stop

@@ -81,7 +81,10 @@ def plan_release(plan: NodePlan, sized: Sized, node: Node) -> None:
     spec = make_spec(sized, state["hardware"], settings, own_workers)
     if worker_orders:
         plan.instances.setdefault(server.name, InstancePlan()).worker_orders = worker_orders
-    was_rejected = rejected and serves_alike(rejected["spec"], spec) and "environment" not in rejected["other_secrets"]
+    is_same, was_rejected = (
+        bool(x and serves_alike(x["spec"], spec) and "environment" not in x["other_secrets"])
+        for x in (release, rejected)
+    )
     if release and was_rejected and not settings.force:
         plan.problems.append(
             f"The instance {server.name} was rolled back from these settings. Change them, or set llama_force=true. "
@@ -95,6 +98,7 @@ def plan_release(plan: NodePlan, sized: Sized, node: Node) -> None:
     request = plan.switch()
     wanted = endpoint_of(spec, list(map(key_tag, server.api_key)), node, server.name)._replace(state=server.state)
     plan.instances.setdefault(server.name, InstancePlan()).wanted = wanted
+    plan.instances[server.name].is_same = is_same
     order = ReleaseOrder(
         instance=server.name, spec=spec, pin=sized.choices[0].pin, side_pins=sized.side_pins, memory=sized.memory
     )

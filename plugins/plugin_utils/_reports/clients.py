@@ -112,8 +112,8 @@ def curl(route: Route) -> str:
 def invitation(routes: Sequence[Route], env_file: str | None = None) -> str:
     """`env_file` is one that holds the key of the first route."""
     first = routes[0]
-    names = [each.server.model for each in routes if each.entry == first.entry]
-    elsewhere = [each.server.model for each in routes if each.entry != first.entry]
+    names = [x.server.model for x in routes if (x.entry.node, x.entry.url) == (first.entry.node, first.entry.url)]
+    elsewhere = [each.server.model for each in routes if each.server.model not in names]
     lines = [
         f"URL:     {first.entry.url}" + (f" (only on {first.server.node} itself)" if _is_node_only(first) else ""),
         f"Models:  {_some(names)}" + (f"; at the table's other URLs: {_some(elsewhere)}" if elsewhere else ""),

@@ -6,7 +6,7 @@ from ...module_utils._contracts.hardware import Hardware
 from ...module_utils._contracts.probe import ProbeResult, gpus_in_use
 
 
-def sense_warning(instance: str, probe: ProbeResult, hardware: Hardware) -> str | None:
+def sense_warning(instance: str, model: str, probe: ProbeResult, hardware: Hardware) -> str | None:
     if probe["sensible"] is not False:
         return None
     causes = ["a damaged or badly converted model file", "a quant that is too small", "a flag in llama_args"]
@@ -17,6 +17,7 @@ def sense_warning(instance: str, probe: ProbeResult, hardware: Hardware) -> str 
     if hardware["cuda"]["version"] == "13.2":
         causes.append("CUDA 13.2, whose compiler is reported to break the IQ quants")
     return (
-        f"The instance {instance} may be producing nonsense: in a simple test it answered {probe['sense_answer']!r}. "
+        f"The model {model} of the instance {instance} may be producing nonsense: "
+        f"in a simple test it answered {probe['sense_answer']!r}. "
         f"Some unusual models do that. Otherwise the known causes on this hardware are: {'; '.join(causes)}."
     )

@@ -103,7 +103,7 @@ def status_of(name: str, node: Node, plan: NodePlan, others: Mapping[str, Node] 
     status["warnings"] = list(node.warnings if node.mistakes else plan.warnings)
     for each, found in state["instances"].items():
         for model, probe in probes_by_model(found["probe"]).items() if found["probe"] else ():
-            status["warnings"] += filter(None, [sense_warning(each, probe, state["hardware"])])
+            status["warnings"] += filter(None, [sense_warning(each, model, probe, state["hardware"])])
             if probe.get("status") == "failed":
                 status["warnings"].append(
                     f"{model} crashed or could not be loaded, and the next request tries again. "

@@ -11,7 +11,7 @@ from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._memory.sizing
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan.outcome import Progress
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings.scope import scope_of
 from unit import nodes
-from unit.states import HEADER, agents, bare, flags, idle, node, probe, resolution
+from unit.states import HEADER, agents, bare, fail, flags, idle, node, probe, resolution
 
 LINKS = {name: {"head": "192.0.2.1", "worker": f"192.0.2.{n}"} for n, name in enumerate(("w", "v"), 2)}
 
@@ -172,6 +172,13 @@ def test_a_rollback_starts_the_previous_worker_and_a_third_release_removes_it(pa
     )
     del upgraded["w"]["workers"][first]
     assert "no longer has the worker" in plans(upgraded, rollback=True)["head"].problems[0]
+
+
+def test_a_head_that_is_down_announces_no_removal_of_the_worker_for_its_rollback(pair):
+    upgraded = deployed(pair, plans(pair, everywhere={"llama_env": "A=1"}))
+    fail(upgraded["head"], "It does not answer.")
+    planned = plans(upgraded, everywhere={"llama_env": "A=1"})
+    assert (planned["head"].pending, [step for step in planned["w"].steps if "worker" in step]) == (["default"], [])
 
 
 @pytest.mark.parametrize(

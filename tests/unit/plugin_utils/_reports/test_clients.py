@@ -59,6 +59,11 @@ def test_the_request_suits_the_model(kind, path):
     assert "OPENAI_API_KEY" not in invitation([route])
 
 
+def test_the_models_of_one_server_are_offered_at_its_url():
+    others = [SERVER._replace(model="chat"), SERVER._replace(model="far", url="http://a:8081/v1")]
+    assert "Models:  tiny, chat; at the table's other URLs: far\n" in invitation(routes_of([SERVER, *others], []))
+
+
 def test_an_awkward_name_survives_the_shell():
     (route,) = routes_of([SERVER._replace(model="a'b\" $c")], [])
     assert json.loads(shlex.split(curl(route))[-1])["model"] == "a'b\" $c"

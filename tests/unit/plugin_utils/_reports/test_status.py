@@ -29,6 +29,12 @@ def test_a_serving_node_is_healthy_and_has_nothing_to_tell(probe, state):
     assert findings_of([node]) == []
 
 
+def test_a_warning_of_nonsense_names_the_model():
+    models = {"chat": states.probe("chat"), "odd": states.probe("odd", sensible=False, sense_answer="oymm")}
+    (warning,) = status(serving(models_on_demand=models))["warnings"]
+    assert warning.startswith("The model odd of the instance default may be producing nonsense")
+
+
 def test_a_crash_loop_is_unhealthy_but_no_drift():
     node = status(down())
     assert (node["healthy"], node["drift"]) == (False, [])
