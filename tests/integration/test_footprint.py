@@ -86,7 +86,8 @@ def peak(running):
     ],
 )
 def test_the_estimate_is_just_above_the_peak(start_server, model, context, parallel, flash_attn, args):
-    load = Load(context, parallel, "cpu", 0, flash_attn, pasted.read(args).flags, cache_ram=0, checkpoints=0)
+    flags = pasted.read(args).flags if args else {}
+    load = Load(context, parallel, "cpu", 0, flash_attn, flags, cache_ram=0, checkpoints=0)
     running = start_server(
         *("--model", model, "--ctx-size", context * parallel, "--parallel", parallel, "--flash-attn", flash_attn),
         *("--load-mode", "none", "--fit", "off", "--cache-ram", 0, "--ctx-checkpoints", 0, *args.split()),
