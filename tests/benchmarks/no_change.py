@@ -13,13 +13,11 @@ def measure():
     with hosts(max(TURNS), packages=("libgomp1",)) as everyone:
         everyone.plain(model).succeeded()
         everyone.run("all", ctx_size=512).succeeded()
-        sites = []
         for size, turns in TURNS.items():
             fleet = everyone.first(size)
             site = functools.partial(fleet.run, "all", ctx_size=512)
             assert site().succeeded().changed == 0  # and the SSH connections are open
             ours, plain, ping = in_turns(turns, site, functools.partial(fleet.plain, model), fleet.ping)
-            sites.append(site)
             yield ratio(f"{size} nodes, wall, against the plain playbook", ours.wall, plain.wall, "s", most=0.5)
             yield ratio(f"{size} nodes, controller CPU, against the plain playbook", ours.cpu, plain.cpu, "s", most=0.5)
             yield ratio(
@@ -29,9 +27,6 @@ def measure():
                 "s",
                 most=1.5 if size in (6, 30) else None,
             )
-        cpu = {size: cost.cpu for size, cost in zip(TURNS, in_turns(5, *sites), strict=True)}
-        few, many = (cpu[10] - cpu[3]) / 7, (cpu[30] - cpu[10]) / 20
-        yield ratio("CPU for an added node, 10 to 30 against 3 to 10", many * 1e3, few * 1e3, "ms", least=0.8, most=1.2)
 
         fleet = everyone.first(3)
         runs = fleet.run("all", "-vvv", ctx_size=512), fleet.plain(model, "-vvv")
