@@ -41,6 +41,9 @@ def test_a_planted_gain_is_found_while_the_twin_serves(site, node, stays_up):
         running = site.start("all", playbook="calibrate.yml", calibrate_minutes=7)
         node.wait_for(TRIAL)
         assert clients.chat(clients.client_of("lab-gate"), model="smol", tokens=2).choices
+        status = site.run("all", playbook="status.yml").failed("stopped for calibrate.yml's trials")
+        assert "systemctl start" not in status.text
+        site.run("all", "--check", playbook="calibrate.yml").failed("stopped for calibrate.yml's trials")
         run = running.finish().succeeded()
     print(run.output)
     assert int(winners(site)["--threads"]) <= os.cpu_count()

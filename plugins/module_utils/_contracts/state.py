@@ -52,7 +52,7 @@ class ReadRequest(TypedDict):
 class Trouble(TypedDict):
     """Why an instance does not answer."""
 
-    kind: Literal["no_release", "stopped", "changing", "crashing", "probe_failed", "unmounted"]
+    kind: Literal["no_release", "stopped", "paused", "changing", "crashing", "probe_failed", "unmounted"]
     message: str
 
 

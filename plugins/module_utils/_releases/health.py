@@ -14,6 +14,7 @@ from .._contracts.state import Trouble, not_mounted
 from .._server.client import ProbeError
 from .._server.probe import probe
 from .._system import disks, systemd
+from .._system.jobs import Job
 from .._system.process import attempt
 from .._system.systemd import UnitStatus
 from . import records, router, sense, workers
@@ -92,6 +93,9 @@ def _why_down(instance: Instance, release: Release, unit: UnitStatus) -> Trouble
     changing = unit["ActiveState"] in ("activating", "deactivating")  # a crash loop passes through both
     if changing and (failed := records.read(instance, "exit").get("invocation")):
         return Trouble(kind="crashing", message=f"It keeps failing:\n{failure_of(instance, release, failed)}")
+    if job := Job.pausing(instance.unit):
+        work = "calibrate.yml's trials" if job.kind == "calibration" else "a job that needs its memory"
+        return Trouble(kind="paused", message=f"It is stopped for {work}, and starts again by itself afterwards.")
     return Trouble(kind="changing" if changing else "stopped", message=f"{instance.unit} is {unit['ActiveState']}.")
 
 

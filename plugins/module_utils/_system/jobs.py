@@ -51,11 +51,19 @@ class Job:
         self._order = folder / "order.json"
         self._progress = folder / "progress.json"
         self._outcome = folder / "outcome.json"
+        self._paused = folder / "paused.json"
 
     @staticmethod
     def any_running(kind: str) -> bool:
         jobs = [Job(folder.name) for folder in layout.RUN.glob(f"jobs/{kind}-*")]
         return any(job._is_running() for job in jobs if not job._outcome.exists())
+
+    @staticmethod
+    def pausing(unit: str) -> Job | None:
+        """The running job that has stopped this unit, and will start it again."""
+        jobs = [Job(path.parent.name) for path in layout.RUN.glob("jobs/*/paused.json")]
+        own = (job for job in jobs if unit in (files.load(job._paused) or {}).get("units", []))
+        return next((job for job in own if job._is_running()), None)
 
     def start(self, request: JobRequest, secrets: JobSecrets, agent: str) -> None:
         """Start the job, unless it is running."""
@@ -73,6 +81,7 @@ class Job:
             properties = [f"--property={each.format(agent=agent)}" for each in _properties(self.kind)]
             if paused := paused_units(cast(SupplyRequest, request)):  # they return even if the job is killed
                 properties.append(f"--property=ExecStopPost=systemctl start --no-block {' '.join(paused)}")
+                files.save(self._paused, {"units": paused})
             if self.kind == "calibration":  # the job keeps to its time, and this is for one that hangs
                 properties.append(
                     f"--property=RuntimeMaxSec={cast(CalibrationRequest, request)['seconds'] + SPARE_SECONDS}"

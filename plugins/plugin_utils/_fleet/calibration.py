@@ -54,7 +54,8 @@ def plan_calibration(nodes: Mapping[str, Node]) -> CalibrationPlan:
         if found is None:
             plan.problems.append(
                 f"To calibrate {name}, {entries[0].node} must stop serving it, and no other node of this run would "
-                "serve its clients through a gateway. Add one, or set llama_allow_downtime=true."
+                "serve its clients through a gateway. Include one that answers (in --limit too), drain the instance, "
+                "or set llama_allow_downtime=true."
             )
             continue
         plan.chosen.setdefault(found[0].node, []).append(found[0])
@@ -76,6 +77,9 @@ def _entries(name: str, node: Node, warnings: list[str]) -> Iterator[Entry]:
         found = node.state["instances"][server.name]
         release, listed = found["release"], {model.alias: model for model in server.served}
         if server.state == "stopped" or server.is_worker:
+            continue
+        if found["trouble"] and found["trouble"]["kind"] == "paused":
+            warnings.append(f"{name}/{server.name} is not calibrated in this run. {found['trouble']['message']}")
             continue
         if not release or not found["probe"] or "workers" in release["spec"]:
             why = "is split over several nodes" if release and found["probe"] else "does not answer. Run site.yml"

@@ -4,7 +4,7 @@ import pytest
 
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base import files, layout
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._releases import health
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._system import systemd
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._system import jobs, systemd
 
 
 @pytest.fixture
@@ -34,3 +34,16 @@ def test_a_server_that_was_stopped_is_not_failing(instance):
     }
     files.save(instance.run / "exit.json", {"invocation": "last"})
     assert problem_of(instance, "inactive") == {"kind": "stopped", "message": "llamafleet@default.service is inactive."}
+
+
+@pytest.mark.parametrize(("kind", "work"), [("calibration", "calibrate.yml's trials"), ("engine", "needs its memory")])
+def test_a_job_that_has_stopped_a_server_is_named_while_it_runs(instance, monkeypatch, kind, work):
+    job, units = jobs.Job(f"{kind}-1"), {}
+    monkeypatch.setattr(systemd, "status", lambda unit: {"ActiveState": units.get(unit, "inactive")})
+    monkeypatch.setattr(jobs, "run", lambda *_command: units.update({job.unit: "active"}))
+    monkeypatch.setattr(jobs, "_properties", lambda _kind: [])
+    job.start({"pause": ["default"], "seconds": 60}, {}, "agent")
+    assert work in problem_of(instance, "inactive")["message"]
+    assert problem_of(layout.Instance("other"), "inactive")["kind"] == "stopped"
+    units.clear()
+    assert problem_of(instance, "inactive")["kind"] == "stopped"
