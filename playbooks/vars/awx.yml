@@ -102,7 +102,7 @@ _awx_job_templates:
         type: text
         required: false
       - variable: llama_allow_downtime
-        question_name: Stop a server that has no twin behind a gateway
+        question_name: Stop a server although no other node serves its model
         type: multiplechoice
         choices: ["no", "yes"]
         required: false

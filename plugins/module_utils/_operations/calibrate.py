@@ -69,8 +69,7 @@ def _calibrate(
         try:
             return search(subject, {"--spec-type": "none", **running}, trials, tell)
         except FleetError as error:
-            advice = "" if deadline.left else " Raise llama_calibrate_minutes."
-            return f"{subject['model']} could not be measured as it is. {error}{advice}"
+            return str(error)
 
 
 class Bench:

@@ -30,27 +30,41 @@ class Trials(NamedTuple):
 def search(subject: Subject, running: Changes, trials: Trials, report: Report) -> Finding:
     finding = Finding(changes={}, before={}, after={}, tried=[], untried=0)
     began = trials.seconds_left()
-    finding["before"] = trials.measure({}, ALONE, next(trials.seeds))
-    pair_seconds = 2 * (began - trials.seconds_left())
+    finding["before"] = _baseline(subject, trials)
+    trial_seconds = 2 * (began - trials.seconds_left()) * (ROUNDS + LAST_ROUNDS)  # with the confirmation of a winner
     best: list[Candidate] = []
-    for number, candidate in enumerate(subject["candidates"]):
+    for number, candidate in enumerate(subject["candidates"], 1):
         now = {**running, **_joined(best)}
         if candidate["changes"].items() <= now.items() or not candidate["only_with"].items() <= now.items():
             continue
-        if trials.seconds_left() < pair_seconds * (ROUNDS + LAST_ROUNDS):
+        if trials.seconds_left() < trial_seconds:
             finding["untried"] += 1
             continue
         spelt = " ".join(f"{flag} {value}" for flag, value in candidate["changes"].items())
-        report(f"{subject['model']}: trying {spelt}, {number + 1} of {len(subject['candidates'])}")
+        report(f"{subject['model']}: trying {spelt}, then up to {len(subject['candidates']) - number} more")
         rival = [*(each for each in best if each["changes"].keys() != candidate["changes"].keys()), candidate]
         fits = _fit(rival, subject["spare"])
         objection = _compare(_joined(best), _joined(rival), ROUNDS, trials)[0] if fits else "it does not fit in memory"
         finding["tried"].append(f"{spelt}: {objection or 'faster'}")
         best = best if objection else rival
+    if finding["untried"] and not finding["tried"]:
+        needed = math.ceil((began - trials.seconds_left() + trial_seconds) / 60)
+        raise FleetError(
+            f"No flag was tried for {subject['model']}, as the first trial needs about {needed} min on this node, "
+            f"and there were {began / 60:.0f}. Raise llama_calibrate_minutes."
+        )
     if best:
         report(f"{subject['model']}: measuring the winners again")
         _confirm(finding, _joined(best), trials)
     return finding
+
+
+def _baseline(subject: Subject, trials: Trials) -> Speeds:
+    try:
+        return trials.measure({}, ALONE, next(trials.seeds))
+    except FleetError as error:
+        advice = "" if trials.seconds_left() else " Raise llama_calibrate_minutes."
+        raise FleetError(f"{subject['model']} could not be measured as it is. {error}{advice}") from None
 
 
 def judge(pairs: Sequence[Pair]) -> str:

@@ -20,8 +20,8 @@ class Result(NamedTuple):
     @property
     def verdict(self) -> str:
         changes, untried = self.finding["changes"], self.finding["untried"]
-        found = f"It is faster with {spelt(changes)}." if changes else "No flags are faster by more than the noise."
-        return found + (f" {untried} were not tried: raise llama_calibrate_minutes." if untried else "")
+        found = f"It is faster with {spelt(changes)}." if changes else "No trial gained more than the noise."
+        return found + (f" Trials left out for time: {untried}. Raise llama_calibrate_minutes." if untried else "")
 
 
 def render(results: Sequence[Result]) -> str:

@@ -13,7 +13,7 @@ from ...module_utils._contracts.lock import Lock
 
 FORMAT = 1
 MAX_SIZE = 2**21
-_HEADING = "# Written by lock.yml, and obeyed by site.yml. Keep it in version control: it holds no secret.\n"
+_HEADING = "# From lock.yml and calibrate.yml, for site.yml. Keep it in version control: it holds no secret.\n"
 _COMMIT, _CHECKSUM = "[0-9a-f]{40}", "[0-9a-f]{64}"
 _FILES = {
     "revision": _COMMIT,

@@ -60,3 +60,9 @@ def test_a_winner_must_pass_the_probe():
 def test_time_is_kept_for_the_last_measurement():
     finding = found({f"--flag-{number}": {"prose": 2} for number in range(9)}, 0.001, calls=34)
     assert (len(finding["changes"]), finding["untried"]) == (2, 7)
+
+
+def test_too_little_time_for_any_trial_is_no_verdict():
+    with pytest.raises(FleetError, match=r"No flag was tried for m, .* needs about 1 min .* llama_calibrate_minutes"):
+        found({"--fast": {"prose": 2}}, calls=22)
+    assert found({"--fast": {"prose": 2}}, 0.001, calls=23)["changes"] == {"--fast": "2"}
