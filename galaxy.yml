@@ -12,7 +12,7 @@ tags: [ai, llm, llamacpp, jetson, nvidia, linux, infrastructure]
 repository: https://git.example/llamafleet/llamacpp
 build_ignore:
   - .ansible
-  - .ansible-lint*
+  - .ansible-lint  # .ansible-lint-ignore ships, because Galaxy lints what it imports
   - .ci
   - .config
   - .github

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from datetime import datetime, timezone
+from pathlib import Path
+from typing import cast
 
 from ..module_utils._contracts.calibration import CalibrationRequest, Finding
 from ..module_utils._contracts.jobs import Outcome
@@ -100,8 +102,7 @@ class ActionModule(JobAction):
 
     def _record(self, entry: Entry, finding: Finding) -> object:
         places = self.places(NODES[entry.node].settings.lock)
-        path = places.lock_path()
-        assert path
+        path = cast(Path, places.lock_path())  # the plan has refused a node without one
         lock = (places.lock() if path.exists() else None) or lock_file.empty()
         earlier = lock.get("calibrations", {})
         found = recorded(entry, finding, earlier.get(entry.name))

@@ -50,7 +50,7 @@ def test_the_tarball_holds_no_lab_cache_or_credential(tarball):
         names = set(packed.getnames())
     assert not names & set(LEFT_BY_USE)
     assert {name.partition("/")[0] for name in names if not name.endswith(".yml")} == {
-        *("CHANGELOG.md", "FILES.json", "LICENSE", "MANIFEST.json", "README.md", "jetsons.ini"),
+        *(".ansible-lint-ignore", "CHANGELOG.md", "FILES.json", "LICENSE", "MANIFEST.json", "README.md", "jetsons.ini"),
         *("docs", "examples", "inventories", "meta", "playbooks", "plugins", "roles"),
     }
 

@@ -127,7 +127,7 @@ class ReleaseDetails(ReleaseNotes):
 
 def read_spec(stored: Mapping[str, Any]) -> Spec:
     """Every spec that comes from JSON passes through here. Keys that an older spec lacks are filled in."""
-    flags = [(flag, value) for flag, value in stored["flags"]]
+    flags = list(map(tuple, stored["flags"]))
     older = {"parallel": int(dict(flags).get("--parallel", 1)), "gated": False}
     models = [{**each, "flags": list(map(tuple, each["flags"]))} for each in stored.get("models", [])]
     return cast(Spec, {**older, **stored, "flags": flags, **({"models": models} if models else {})})

@@ -167,13 +167,17 @@ def _shapes(folder: Folder, path: str) -> dict[str, list[int]]:
     return shapes
 
 
+def _is_integer(value: object) -> bool:
+    return isinstance(value, int) and not isinstance(value, bool)
+
+
 def _estimate(folder: Folder, config: dict[str, Any], shapes: Mapping[str, list[int]], quant: str) -> Header:
     """On the large side. Unless it is a plain transformer, the memory plan treats its architecture as unknown."""
     config = {**config, **(config.get("text_config") or {})}
     sizes = {name: _size(name, shape, quant) for name, shape in shapes.items()}
     embeddings = sum(size for name, size in sizes.items() if re.search("embed_tokens|word_embeddings|wte", name))
     output = sum(size for name, size in sizes.items() if "lm_head" in name)
-    given = {key: [config[x] for x in known.split() if type(config.get(x)) is int] for key, known in _KEYS.items()}
+    given = {key: [config[x] for x in known.split() if _is_integer(config.get(x))] for key, known in _KEYS.items()}
     kind = str(config.get("model_type"))
     name = "bert" if kind in _ENCODERS else "llama" if kind == "mistral" else kind.replace("_", "")
     return {
@@ -181,7 +185,7 @@ def _estimate(folder: Folder, config: dict[str, Any], shapes: Mapping[str, list[
         "architecture": name if is_plain(name) or name == "bert" else f"{kind} (until it is converted)",
         "name": folder.name,
         "metadata": {key: found[0] for key, found in given.items() if found},
-        "vocab_size": config["vocab_size"] if type(config.get("vocab_size")) is int else 0,
+        "vocab_size": config["vocab_size"] if _is_integer(config.get("vocab_size")) else 0,
         "has_chat_template": True,
         "tensor_bytes": sum(sizes.values()),
         "input_bytes": embeddings,

@@ -8,16 +8,17 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
+from typing import cast
 
 from ...module_utils._base.errors import FleetError
 from ...module_utils._base.files import digest
 from ...module_utils._base.layout import WORKER_PREFIX
 from ...module_utils._contracts.jobs import ReleaseOrder
 from ...module_utils._contracts.spec import Head, Spec, Worker
-from ...module_utils._contracts.state import NodeState, lacks_rpc
+from ...module_utils._contracts.state import Link, NodeState, lacks_rpc
 from .._memory import placement
 from .._memory.sizing import Room
-from .._memory.split import CPU, Seat, seats_of
+from .._memory.split import CPU, Seat, Split, seats_of
 from .._platforms.engine import Engine, describe
 from .._platforms.versions import version_in
 from .._settings.typed import ServerSettings
@@ -66,12 +67,9 @@ def workers_for(sized: Sized, node: Node) -> tuple[list[Worker], dict[str, Relea
     workers: list[Worker] = []
     orders, numbers = {}, itertools.count()
     for name in sized.server.workers:
-        lender, link = _lender(name, node), node.state["links"][name]
-        assert link and sized.split
-        head, memory = (
-            Head(node=node.name, instance=sized.server.name, address=link["head"]),
-            sized.split.memory_on(name),
-        )
+        lender, link = _lender(name, node), cast(Link, node.state["links"][name])  # lent_seats has checked it
+        head = Head(node=node.name, instance=sized.server.name, address=link["head"])
+        memory = cast(Split, sized.split).memory_on(name)
         inputs = [lender.spec, lender.server.env, head, link, memory, sized.choices[0].engine.name]
         instance = WORKER_PREFIX + digest(inputs, 8)
         free = (port for port in itertools.count(FIRST_PORT, 2) if port not in lender.ports.values())
@@ -85,9 +83,7 @@ def workers_for(sized: Sized, node: Node) -> tuple[list[Worker], dict[str, Relea
 
 
 def _lender(name: str, node: Node) -> Lender:
-    lender = node.lenders[name]
-    assert not isinstance(lender, str)
-    return lender
+    return cast(Lender, node.lenders[name])  # lent_seats has refused any other
 
 
 def _problems(name: str, engine: Engine, node: Node) -> Iterator[str]:

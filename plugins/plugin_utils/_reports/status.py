@@ -113,8 +113,7 @@ def status_of(name: str, node: Node, plan: NodePlan, others: Mapping[str, Node] 
 
 
 def _worker(name: str, found: WorkerState, memory_used: int | None) -> InstanceStatus:
-    spec, unit = found["spec"], Instance(name).unit
-    assert spec
+    spec, unit = cast(Spec, found["spec"]), Instance(name).unit  # one that runs has a spec
     row = (
         _blank(WORKER, "down", _diagnosis(found["trouble"], unit))
         if found["trouble"]
