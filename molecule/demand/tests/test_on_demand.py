@@ -72,7 +72,9 @@ def test_four_clients_get_four_models_from_a_host_that_holds_one(site, four, fil
     assert [each.error for each in attempts if each.error] == []
     assert {each.asked for each in attempts} == set(NAMES)
     assert all(each.answered_by == each.asked.replace(":", "-") for each in attempts)
-    assert (node.start, node.sh("journalctl -qo cat | grep -ci 'oom\\|killed' || true")) == (start, "0")
+    # sudo logs Ansible's marker, whose random letters can spell "oom".
+    kills = node.sh("journalctl -qo cat | grep -v BECOME-SUCCESS | grep -iE 'oom|killed' || true")
+    assert (node.start, kills) == (start, "")
     written = json.loads((site.folder / "output/opencode.json").read_text())
     assert set(written["provider"]["llamafleet"]["models"]) == set(NAMES)
 
