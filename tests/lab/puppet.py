@@ -3,6 +3,7 @@
 import contextlib
 import json
 import select
+import socket
 import socketserver
 import threading
 import time
@@ -12,6 +13,7 @@ from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.rou
 from lab.fleet import KEY
 
 LONGEST_HOLD = 120
+STREAM_HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
 
 
 class Puppet(socketserver.ThreadingTCPServer):
@@ -26,6 +28,7 @@ class Puppet(socketserver.ThreadingTCPServer):
         self.model, self.keys, self.port = model, keys, self.server_address[1]
         self.signed, self.failing, self.release = True, False, threading.Event()
         self.seen, self.abandoned = [], []  # the `id` of each body
+        self.crashed = False
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
     def __exit__(self, *_):
@@ -34,6 +37,13 @@ class Puppet(socketserver.ThreadingTCPServer):
 
     def stop_listening(self):
         self.shutdown()
+        self.server_close()
+
+    def crash(self):
+        """In the order of a process that is killed, but slowly: its connections close before its port."""
+        self.shutdown()
+        self.crashed = True
+        time.sleep(0.5)
         self.server_close()
 
 
@@ -59,9 +69,15 @@ class _Handler(BaseHTTPRequestHandler):
         server.seen.append(body.get("id"))
         deadline, closing = time.monotonic() + LONGEST_HOLD, select.poll()
         closing.register(self.connection, select.POLLIN)
+        if body.get("stream"):
+            self.wfile.write(STREAM_HEAD)
         while body.get("hold") and not server.release.wait(0.05) and time.monotonic() < deadline:
+            if server.crashed:
+                return self.connection.shutdown(socket.SHUT_RDWR)
             if closing.poll(0):
                 return server.abandoned.append(body.get("id"))
+        if body.get("stream"):
+            return self.wfile.write(b"0\r\n\r\n")
         status = 500 if server.failing or body.get("bad") else 200
         return self._reply(status, {"port": server.port, "model": server.model, "size": len(raw)})
 

@@ -80,6 +80,20 @@ def test_the_queue_ends_with_the_last_server(node, gateway):
     assert [answer_of(each).status for each in connections] == [502] * 2 + [503] * 6
 
 
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_queued_request_is_not_lost_in_the_port_of_a_dying_server(puppet, gateway, stream):
+    dying, twin = puppet(), puppet()
+    gateway.load(route(dying.port, slots=1), route(twin.port, slots=1))
+    with contextlib.ExitStack() as stack:
+        for begun in fill(gateway, 2, HOLD | {"stream": stream}):
+            stack.enter_context(contextlib.closing(begun))
+        queued = fill(gateway, 2)
+        wait_until(lambda: dying.seen and twin.seen, "both servers to begin", 20)
+        dying.crash()
+        twin.release.set()
+        assert [answer_of(each).json.get("port") for each in queued] == [twin.port] * 2
+
+
 def test_a_client_that_leaves_frees_its_place_its_slot_and_the_server(puppet, gateway):
     server = puppet()
     gateway.load(route(server.port, slots=1), limits={"team": {"concurrent": 2}})

@@ -61,6 +61,15 @@ function health.note(server, status, client)
   end
 end
 
+-- A server that dies closes its connections before its port, where the next request would connect and be lost. So after
+-- a cut answer a question goes first. By the time that it fails, the port refuses, and HAProxy takes another server.
+function health.wait_out_a_crash(server)
+  if server.cut_an_answer then
+    ask.server(server, nil, "/health", nil, TRIAL_SECONDS)
+    server.cut_an_answer = nil
+  end
+end
+
 -- The newest process answers this for all. A server that drains or reads a long prompt still answers its checks.
 function health.list_silent(applet)
   local silent = {}

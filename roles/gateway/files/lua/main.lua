@@ -148,6 +148,9 @@ core.register_fetches("finish", function(txn)
   end
   open[request.id], request.status = nil, request.status or txn:get_var("txn.failure")
   request.has_ended = true
+  if request.slot and (request.status == 502 or request.is_streaming) then
+    request.slot.cut_an_answer = true
+  end
   release(request)
   return txn:get_var("txn.quiet") and "" or usage.record(request)
 end)
@@ -169,13 +172,19 @@ if core.register_filter then -- from 2.5
   function Look:http_headers(txn, message)
     local request = message:is_resp() and request_of(txn)
     if request and request.slot and txn.sf:res_fhdr("content-type"):find("^text/event%-stream") then
-      self.request = request
+      self.request, request.is_streaming = request, true
       filter.register_data_filter(self, message.channel)
     end
   end
 
   function Look:http_payload(_, message)
     usage.look(self.request, message:body() or "")
+  end
+
+  function Look:http_end(_, message)
+    if self.request and message:is_resp() then
+      self.request.is_streaming = false
+    end
   end
 
   core.register_filter("look", Look, function(class) return class end)

@@ -133,7 +133,11 @@ function queue.wait_for_slot(request)
       hand_out_slots(model) -- a server may have come back
     end
   end
-  return request.slot
+  local slot = request.slot
+  if slot then
+    health.wait_out_a_crash(slot)
+  end
+  return slot
 end
 
 return queue
