@@ -11,7 +11,12 @@ from datetime import datetime, timezone
 import pytest
 
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._reports.bench import entries_of
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._reports.page import bench_page, status_page
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._reports.calibration import Result
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._reports.page import (
+    bench_page,
+    calibration_page,
+    status_page,
+)
 from unit.statuses import down, serving, status, unreachable
 
 NOW = datetime(2026, 1, 2, 3, 4, tzinfo=timezone.utc)
@@ -108,3 +113,12 @@ def test_the_benchmark_charts_its_speeds_under_its_problems(tmp_path):
     assert "50% slower than b" in page["problems"][0]
     assert page["bars"][:2] == pytest.approx([1, 0.5], abs=0.005)
     assert page["foreign"] == []
+
+
+def test_a_calibration_charts_each_kind_of_prompt_against_its_own_speed_before(tmp_path):
+    before, after = {"edit": 10, "long": 500}, {"edit": 20, "long": 500}
+    gain = {"changes": {"--threads": "2"}, "before": before, "after": after, "tried": [AWKWARD], "untried": 0}
+    results = [Result("a", AWKWARD, gain), Result("b", "other", gain | {"changes": {}, "after": {}})]
+    page = rendered(calibration_page(results, NOW), tmp_path)
+    assert page["bars"] == pytest.approx([0.5, 1, 0.5, 0.5, 1, 1], abs=0.005)
+    assert (page["overflow"], page["foreign"]) == ([0, 0, 0], [])

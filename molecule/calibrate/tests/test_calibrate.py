@@ -61,6 +61,39 @@ def test_site_applies_it_as_a_release_once_the_user_leaves_it_open(site, node):
     assert "--threads" in winners(site)
 
 
+def test_a_stale_entry_is_named_and_left_unused(site, node):
+    lock = site.folder / "llamafleet.lock"
+    text, release = lock.read_text(), node.release
+    edited = yaml.safe_load(text)
+    for entry in edited["calibrations"].values():
+        entry["engine"] = "an earlier one"
+    lock.write_text(yaml.safe_dump(edited))
+    try:
+        assert "is stale, as its engine has changed" in site.run("all").succeeded().text
+        assert node.release != release
+    finally:
+        lock.write_text(text)
+    assert "stale" not in site.run("all").succeeded().text
+    assert node.release == release
+
+
+def test_a_drained_server_needs_no_twin_and_stays_drained(site, node, stays_up):
+    site.set(REAL, a={"state": "drained"})
+    site.run("all").succeeded()
+    with stays_up(node, restarts=True):
+        assert "measured on lab-a" in site.run("lab-a", playbook="calibrate.yml", calibrate_minutes=4).succeeded().text
+    assert "lab-a drained" in site.run("all", playbook="status.yml").succeeded().text
+    site.set(REAL)
+    site.run("all").succeeded()
+
+
+def test_the_only_server_of_a_run_is_stopped_if_downtime_is_allowed(site, stays_up):
+    with stays_up(Node("lab-b"), restarts=True):
+        run = site.run("lab-b", playbook="calibrate.yml", calibrate_minutes=4, allow_downtime=True)
+    assert "measured on lab-b" in run.succeeded().text
+    site.run("all", playbook="status.yml").succeeded()
+
+
 @pytest.mark.parametrize("mishap", ["controller", "job", "power"])
 def test_the_node_returns_to_its_release(site, node, mishap):
     release = node.release
