@@ -46,16 +46,17 @@ def test_a_node_is_followed_by_its_name(fleet, gateway, tmp_path):
     def start_the_gateway_while_it_has(*addresses):
         name(*addresses)
         gateway.sh("systemctl restart llamafleet-gateway")
-        name("::1", node.address)
         gateway.sh(f"sleep 3; ! {is_up}")
 
     try:
         name("::1", node.address)  # as on a network with both families. The server listens on IPv4 alone
         fleet.run("all", flag).succeeded()
         start_the_gateway_while_it_has()
+        name("::1", node.address)  # only now, as the timer may fire at any moment
         gateway.wait_for(is_up)
         start_the_gateway_while_it_has(ADDRESS)
         gateway.sh("systemctl stop llamafleet-gateway-names.timer")
+        name("::1", node.address)
         fleet.run("all", flag).succeeded()
         gateway.sh("systemctl start llamafleet-gateway-names.timer")
         assert fleet.run("all", flag).succeeded().changed == 0
