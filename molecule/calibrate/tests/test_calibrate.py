@@ -66,7 +66,7 @@ def test_a_stale_entry_is_named_and_left_unused(site, node):
     text, release = lock.read_text(), node.release
     edited = yaml.safe_load(text)
     for entry in edited["calibrations"].values():
-        entry["engine"] = "an earlier one"
+        entry["engine"] = "archive-000000000000"
     lock.write_text(yaml.safe_dump(edited))
     try:
         assert "is stale, as its engine has changed" in site.run("all").succeeded().text
