@@ -6,6 +6,7 @@ import lab
 from lab.fleet import KEY, Node, fresh_model
 
 OWN_FILE = "/var/lib/llamafleet/models/my-own.gguf"
+DROP_IN = "/run/systemd/system/llamafleet@default.service.d/refuse.conf"
 NEW = {"model": "lab/tiny-GGUF:Q8_0", "alias": "new"}
 
 
@@ -44,11 +45,17 @@ def test_rollback_needs_no_network_keeps_todays_keys_and_is_not_undone_by_accide
 
 @pytest.mark.slow
 def test_a_rollback_that_fails_blocks_nothing_later(fleet, node):
-    node.sh(f"cp {node.release}/model/* /srv/draft.gguf")
-    fleet.run(node.name, args="--spec-type draft-simple --model-draft /srv/draft.gguf").succeeded()
+    fleet.run(node.name, alias="earlier").succeeded()
+    earlier = node.release
     fleet.run(node.name).succeeded()
-    node.sh("rm /srv/draft.gguf")
-    fleet.run(node.name, playbook="rollback.yml").failed("serving again")
+    # A release holds all that it needs, so only something outside it can keep it from starting again.
+    node.write(DROP_IN, f"[Service]\nExecStartPre=+test ! /run/llamafleet/instances/default/active -ef {earlier}\n")
+    node.sh("systemctl daemon-reload")
+    try:
+        fleet.run(node.name, playbook="rollback.yml").failed("serving again")
+    finally:
+        node.sh(f"rm -r $(dirname {DROP_IN}); systemctl daemon-reload")
+    assert node.model == "tiny"
     fleet.run(node.name, api_key=[KEY, "another"]).succeeded()
     fleet.run(node.name).succeeded()
 
