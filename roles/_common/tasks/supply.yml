@@ -19,7 +19,7 @@
         _common_packages: "{{ _common_source.packages }}"
       when: _common_source.packages | length > 0
 
-    - name: Copy from the controller the files of the bundle, or those that the node cannot download
+    - name: Copy the bundle's files, or those that the node cannot download
       ansible.builtin.copy:
         src: "{{ item.src }}"
         dest: "{{ item.dest }}"
