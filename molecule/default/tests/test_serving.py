@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 
 import pytest
 
@@ -63,7 +64,12 @@ def test_the_account_can_alter_nothing_that_root_runs(node):
 
 
 def test_nothing_of_ours_stays_resident(host):
-    assert [each.args for each in host.process.filter() if re.search("sbin/llamafleet|/agent", each.args)] == []
+    def ours():
+        return {(x.pid, x.args) for x in host.process.filter() if re.search("sbin/llamafleet|/agent", x.args)}
+
+    if seen := ours():  # the watchdog runs for a moment every 30 s
+        time.sleep(10)
+    assert seen & ours() == set()
 
 
 def test_it_serves_again_after_a_reboot_with_no_network(node):
