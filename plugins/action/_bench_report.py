@@ -12,7 +12,7 @@ from ..module_utils._base.errors import FleetError
 from ..plugin_utils._ansible.action import FleetAction, Result
 from ..plugin_utils._ansible.output import save
 from ..plugin_utils._ansible.variables import plain
-from ..plugin_utils._reports.bench import FORMAT, Entry, entries_of, note_changes, render
+from ..plugin_utils._reports.bench import FORMAT, Earlier, Entry, entries_of, measured_in, note_changes, render
 from ..plugin_utils._reports.page import bench_page
 from ..plugin_utils._settings.typed import Values
 
@@ -33,10 +33,10 @@ class ActionModule(FleetAction):
             raise FleetError("Nothing could be measured, for the reasons under the table.")
         return {"changed": False, "entries": entries}
 
-    def _earlier(self) -> Iterator[object]:
+    def _earlier(self) -> Iterator[Earlier]:
         for path in sorted(self.output_dir(create=False).glob("bench-*.json"), reverse=True):
             with contextlib.suppress(OSError, ValueError, KeyError, TypeError):  # it is not ours
-                yield json.loads(path.read_bytes())["results"]
+                yield from measured_in(json.loads(path.read_bytes()))
 
     def _save(self, entries: list[Entry]) -> Path:
         now = datetime.now(timezone.utc)

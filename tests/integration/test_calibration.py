@@ -27,4 +27,4 @@ def test_flags_that_change_nothing_are_no_gain(start_server):
     candidates = [{"changes": {"--timeout": str(100 + x)}, "only_with": {}, "extra": FREE} for x in range(6)]
     trials = Trials(measure, lambda _changes: None, lambda: ends - time.monotonic(), itertools.count())
     finding = search({"model": "smol", "candidates": candidates, "spare": FREE}, {}, trials, print)
-    assert (finding["changes"], finding["untried"], len(finding["tried"]) >= 6) == ({}, 0, True)
+    assert (finding["changes"], finding["untried"], len(finding["tried"]) >= 6) == ({}, [], True)

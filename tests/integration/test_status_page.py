@@ -117,7 +117,7 @@ def test_the_benchmark_charts_its_speeds_under_its_problems(tmp_path):
 
 def test_a_calibration_charts_each_kind_of_prompt_against_its_own_speed_before(tmp_path):
     before, after = {"edit": 10, "long": 500}, {"edit": 20, "long": 500}
-    gain = {"changes": {"--threads": "2"}, "before": before, "after": after, "tried": [AWKWARD], "untried": 0}
+    gain = {"changes": {"--threads": "2"}, "before": before, "after": after, "tried": [AWKWARD], "untried": []}
     results = [Result("a", AWKWARD, gain), Result("b", "other", gain | {"changes": {}, "after": {}})]
     page = rendered(calibration_page(results, NOW), tmp_path)
     assert page["bars"] == pytest.approx([0.5, 1, 0.5, 0.5, 1, 1], abs=0.005)

@@ -45,4 +45,4 @@ class Finding(TypedDict):
     before: Speeds
     after: Speeds
     tried: list[str]  # each candidate, and what became of it
-    untried: int  # for lack of time
+    untried: list[str]  # for lack of time

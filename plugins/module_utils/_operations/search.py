@@ -28,7 +28,7 @@ class Trials(NamedTuple):
 
 
 def search(subject: Subject, running: Changes, trials: Trials, report: Report) -> Finding:
-    finding = Finding(changes={}, before={}, after={}, tried=[], untried=0)
+    finding = Finding(changes={}, before={}, after={}, tried=[], untried=[])
     began = trials.seconds_left()
     finding["before"] = _baseline(subject, trials)
     trial_seconds = 2 * (began - trials.seconds_left()) * (ROUNDS + LAST_ROUNDS)  # with the confirmation of a winner
@@ -37,10 +37,10 @@ def search(subject: Subject, running: Changes, trials: Trials, report: Report) -
         now = {**running, **_joined(best)}
         if candidate["changes"].items() <= now.items() or not candidate["only_with"].items() <= now.items():
             continue
-        if trials.seconds_left() < trial_seconds:
-            finding["untried"] += 1
-            continue
         spelt = " ".join(f"{flag} {value}" for flag, value in candidate["changes"].items())
+        if trials.seconds_left() < trial_seconds:
+            finding["untried"].append(spelt)
+            continue
         report(f"{subject['model']}: trying {spelt}, then up to {len(subject['candidates']) - number} more")
         rival = [*(each for each in best if each["changes"].keys() != candidate["changes"].keys()), candidate]
         fits = _fit(rival, subject["spare"])

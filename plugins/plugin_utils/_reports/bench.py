@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Iterable, Mapping
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 from ...module_utils._contracts.bench import BenchResult, Measurement, Setup, figures_of
 from .deploy import table
@@ -31,6 +31,16 @@ class Entry(TypedDict):
     setup: Setup | None
     measurement: Measurement | None
     change: dict[str, float]  # each figure as a multiple of the previous run's
+    change_since: str | None  # the time of that run
+
+
+class Earlier(NamedTuple):
+    """What another run measured of one instance."""
+
+    time: str
+    name: str
+    model: str
+    figures: dict[str, float]
 
 
 def entries_of(results: Mapping[str, Mapping[str, Any]]) -> list[Entry]:
@@ -76,6 +86,7 @@ def _entry(node: str, instance: str | None, state: str, found: BenchResult) -> E
         "setup": found.get("setup"),
         "measurement": found.get("measurement"),
         "change": {},
+        "change_since": None,
     }
 
 
@@ -84,13 +95,22 @@ def figures(measurement: Mapping[str, Any]) -> dict[str, float]:
     return {**measurement["median"], **measurement.get("kinds", {})}
 
 
-def note_changes(entries: list[Entry], earlier: Iterable[Any]) -> None:
-    """`earlier` has the results of other runs, the newest first. Each entry takes the first with its name and model."""
+def measured_in(document: Mapping[str, Any]) -> list[Earlier]:
+    return [
+        Earlier(document["time"], each["name"], each["model"], figures(each["measurement"]))
+        for each in document["results"]
+        if each["measurement"]
+    ]
+
+
+def note_changes(entries: list[Entry], earlier: Iterable[Earlier]) -> None:
+    """`earlier` has the newest first. Each entry takes the first with its name and model."""
     waiting = {(each["name"], each["model"]): each for each in entries if each["measurement"]}
-    for old in (each for results in earlier for each in results if each["measurement"]):
-        if (entry := waiting.pop((old["name"], old["model"]), None)) and entry["measurement"]:
-            before, now = figures(old["measurement"]), figures(entry["measurement"])
+    for old in earlier:
+        if (entry := waiting.pop((old.name, old.model), None)) and entry["measurement"]:
+            before, now = old.figures, figures(entry["measurement"])
             entry["change"] = {key: round(now[key] / before[key], 3) for key in now if before.get(key)}
+            entry["change_since"] = old.time
         if not waiting:
             return
 
@@ -120,14 +140,21 @@ def render(entries: list[Entry]) -> str:
     others = max(len(line) for line in table([(*row[:2], "", *row[3:]) for row in rows]).splitlines())
     room = max(MODEL_WIDTH, WIDTH - others)
     rows = [(*row[:2], row[2] if len(row[2]) <= room else f"{row[2][: room - 3]}...", *row[3:]) for row in rows]
-    notes = [
-        textwrap.fill(f"{entry['name']}: {entry['note']}", WIDTH, subsequent_indent="  ", break_on_hyphens=False)
-        for entry in entries
-        if entry["note"]
-    ]
+    lines = [*_comparisons(entries), *(f"{entry['name']}: {entry['note']}" for entry in entries if entry["note"])]
+    notes = [textwrap.fill(line, WIDTH, subsequent_indent="  ", break_on_hyphens=False) for line in lines]
     kinds = [_row_of_kinds(entry) for entry in entries if entry["measurement"]]
     tables = [table(rows), *([table([KIND_HEADINGS, *kinds])] if kinds else [])]
     return "\n\n".join([*tables, *(["\n".join(notes)] if notes else [])])
+
+
+def _comparisons(entries: list[Entry]) -> list[str]:
+    names: dict[str, list[str]] = {}
+    for entry in entries:
+        if since := entry["change_since"]:
+            names.setdefault(since, []).append(entry["name"])
+    if len(names) == 1:
+        return [f"The changes are since the run of {since}." for since in names]
+    return [f"{', '.join(each)}: The changes are since the run of {since}." for since, each in names.items()]
 
 
 def _row_of_kinds(entry: Entry) -> tuple[str, ...]:

@@ -19,7 +19,7 @@ class Result(NamedTuple):
 
     @property
     def verdict(self) -> str:
-        changes, untried = self.finding["changes"], self.finding["untried"]
+        changes, untried = self.finding["changes"], ", ".join(self.finding["untried"])
         found = f"It is faster with {spelt(changes)}." if changes else "No trial gained more than the noise."
         return found + (f" Trials left out for time: {untried}. Raise llama_calibrate_minutes." if untried else "")
 

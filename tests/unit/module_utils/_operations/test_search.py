@@ -59,7 +59,7 @@ def test_a_winner_must_pass_the_probe():
 
 def test_time_is_kept_for_the_last_measurement():
     finding = found({f"--flag-{number}": {"prose": 2} for number in range(9)}, 0.001, calls=34)
-    assert (len(finding["changes"]), finding["untried"]) == (2, 7)
+    assert (len(finding["changes"]), finding["untried"]) == (2, [f"--flag-{number} 2" for number in range(2, 9)])
 
 
 def test_too_little_time_for_any_trial_is_no_verdict():

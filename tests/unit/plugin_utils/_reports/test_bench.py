@@ -2,7 +2,12 @@ import statistics
 
 import pytest
 
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._reports.bench import entries_of, note_changes, render
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._reports.bench import (
+    entries_of,
+    measured_in,
+    note_changes,
+    render,
+)
 
 
 def instance(generation=(20, 20, 20), prompt=(500, 500, 500), board="Orin", model="coder", **measurement):
@@ -80,13 +85,30 @@ def test_the_table_has_a_row_for_everything_and_fits_a_terminal():
     ]
 
 
-def test_the_change_is_from_the_latest_run_that_measured_the_same_model():
-    def run(model="tiny", **kinds):
-        found = instance(model=model)
-        return entries_of(
-            {"a": {"answer": {"default": found | {"measurement": found["measurement"] | {"kinds": kinds}}}}}
-        )
+def measured(nodes, model="tiny", **kinds):
+    found = instance(model=model)
+    answer = {"default": found | {"measurement": found["measurement"] | {"kinds": kinds}}}
+    return entries_of({node: {"answer": answer} for node in nodes})
 
-    now = run(edit=60, prose=20, busy=40)
-    note_changes(now, [run("other", edit=1), run(edit=20, prose=25), run(edit=2)])
-    assert render(now).splitlines()[-1].split() == ["a", "60.0", "(+200%)", "20.0", "(-20%)", "500.0", "(+0%)", "40.0"]
+
+def compared(now, **runs):
+    note_changes(now, [x for time, results in runs.items() for x in measured_in({"time": time, "results": results})])
+    return render(now).splitlines()
+
+
+def test_the_change_is_from_the_latest_run_that_measured_the_same_model():
+    *_, row, _, since = compared(
+        measured("a", edit=60, prose=20, busy=40),
+        Friday=measured("a", "other", edit=1),
+        Tuesday=measured("a", edit=20, prose=25),
+        Monday=measured("a", edit=2),
+    )
+    assert row.split() == ["a", "60.0", "(+200%)", "20.0", "(-20%)", "500.0", "(+0%)", "40.0"]
+    assert since == "The changes are since the run of Tuesday."
+
+
+def test_nodes_that_were_last_measured_apart_each_have_their_time():
+    assert compared(measured("abcd"), Friday=measured("b"), Monday=measured("abc"))[-2:] == [
+        "a, c: The changes are since the run of Monday.",
+        "b: The changes are since the run of Friday.",
+    ]
