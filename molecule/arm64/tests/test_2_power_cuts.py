@@ -42,8 +42,8 @@ def test_a_power_cut(fleet, tmp_path, seed, stage):
     if seed == SEEDS[-1]:  # a new agent comes with the change
         change["project"] = project_with_hook(tmp_path / "collection", "clean", f"_ = {new!r}")
     pattern = pattern.format(previous=node.sh(f"basename $(readlink {node.home}/previous)"))
-    if stage == "download":
-        lab.control.fault("*/fresh-F16.gguf", rate=file.stat().st_size // 5)
+    if stage == "download":  # every request, as the first is only for the header
+        lab.control.fault("*/fresh-F16.gguf", rate=file.stat().st_size // 20, times=None)
 
     running = fleet.start(VM, **change)
     try:
@@ -57,6 +57,8 @@ def test_a_power_cut(fleet, tmp_path, seed, stage):
     wait_until(node.answers, "the node to answer", 240)  # without SSH, whose logins would slow the boot
     node.wait_until_it_answers()
     assert node.model in {"download": {old}, "staging": {old}, "switch": {old, new}, "prune": {new}}[stage]
+    if stage == "download":
+        node.sh(f"test ! -e /var/lib/llamafleet/models/{sha256(file)}")  # or the cut came too late
     fleet.run(VM, **change).succeeded()
     assert node.model == new
     assert node.sh(f"sha256sum {node.release}/model/*").split()[0] == sha256(file)
