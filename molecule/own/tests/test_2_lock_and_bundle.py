@@ -50,9 +50,9 @@ def test_only_the_entry_that_is_asked_for_moves(site):
 
 def test_a_bundle_resumes_verifies_and_copies_nothing_twice(site):
     lab.control.publish("lab/tiny-GGUF", lab.models.tiny(seed=2))
-    lab.control.fault("*/blobs/*", cut_after=1000)
+    lab.control.fault("*/blobs/*", cut_after=300_000, times=None)  # after the header, which is read first
     site.run("all", playbook="bundle.yml", bundle="bundle").succeeded()
-    assert any(request.range for request in lab.control.requests("*/blobs/*"))
+    assert "bytes=300000-" in [request.range for request in lab.control.requests("*/blobs/*")]
     model = site.folder / "bundle/files" / sha256(lab.models.tiny() / "tiny-F16.gguf")
     model.write_bytes(b"rot" + model.read_bytes()[3:])
     lab.control.reset()
