@@ -53,6 +53,7 @@ def test_a_power_cut(fleet, tmp_path, seed, stage):
         pytest.fail(f"The run did not reach its {stage}:\n{running.kill().output[-3000:]}")
     lab.power_cut(VM, meanwhile=running.kill)
     lab.control.reset()
+    lab.control.publish(model, file.parent)  # which the reset forgets, with the slow rate
 
     wait_until(node.answers, "the node to answer", 240)  # without SSH, whose logins would slow the boot
     node.wait_until_it_answers()
