@@ -20,12 +20,13 @@ STAGES = {
     "prune": ("/var/lib/llamafleet/instances/default/releases/{previous}/*", 0.2),
 }
 WAIT_FOR_CHANGE = """
-import glob, os, sys, time
+import contextlib, glob, os, sys, time
 def matches():
     return set(map(os.path.realpath, glob.glob(sys.argv[1], include_hidden=True)))
 before = matches()
-while matches() == before:
-    time.sleep(float(sys.argv[2]) / 10)
+with contextlib.suppress(FileNotFoundError):  # a link that goes while it is being read is a change too
+    while matches() == before:
+        time.sleep(float(sys.argv[2]) / 10)
 """
 
 
