@@ -48,7 +48,8 @@ def test_a_power_cut(fleet, tmp_path, seed, stage):
 
     running = fleet.start(VM, **change)
     try:
-        node.sh(shlex.join(["timeout", "600", "python3", "-c", WAIT_FOR_CHANGE, pattern, str(min(seconds, 3))]))
+        # An emulated run can take ten minutes to reach its prune.
+        node.sh(shlex.join(["timeout", "1200", "python3", "-c", WAIT_FOR_CHANGE, pattern, str(min(seconds, 3))]))
         time.sleep(random.Random(new).uniform(0, seconds))
     except lab.LabError:
         pytest.fail(f"The run did not reach its {stage}:\n{running.kill().output[-3000:]}")
