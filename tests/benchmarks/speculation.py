@@ -4,10 +4,9 @@ import statistics
 
 import lab
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._server import prompts
-from benchmarks.common import PLAIN_PORT, Figure, hosts, ratio, start_by_hand
+from benchmarks.common import PLAIN_PORT, Figure, hosts, start_by_hand
 from lab.fleet import Node
 
-TURNS = 15
 GUIDE = ["--ctx-size", "2048", "--batch-size", "128", "--ubatch-size", "128", "--parallel", "1", "--threads", "1"]
 
 
@@ -22,12 +21,19 @@ def rewrite(seed):
     return f"# The file before the change:\n\n{code}# The same logic as one C++ class:\n\n#include <vector>\n"
 
 
+# The prompt, its tokens, its turns and its target. That of prose is close to the noise, so it needs more turns.
 KINDS = {
-    "A code edit that copies the file": (prompts.edit, 128, 1.5),
-    "An edit that changes every third line": (scattered, 128, None),
-    "An edit that rewrites it in another language": (rewrite, 128, None),
-    "Prose": (prompts.prose, 64, 0.97),
+    "A code edit that copies the file": (prompts.edit, 128, 15, 1.5),
+    "An edit that changes every third line": (scattered, 128, 15, None),
+    "An edit that rewrites it in another language": (rewrite, 128, 15, None),
+    "Prose": (prompts.prose, 64, 45, 0.97),
 }
+
+
+def ask_both(ours, guide, prompt, tokens, ours_first):
+    body = {"prompt": prompt, "n_predict": tokens, "ignore_eos": True, "temperature": 0, "cache_prompt": False}
+    order = 1 if ours_first else -1
+    return [server.request("/completion", body)[1] for server in (ours, guide)[::order]][::order]
 
 
 def measure():
@@ -35,17 +41,13 @@ def measure():
         fleet.run("all", profile="qwen-coder-3b", model=lab.models.SMOLLM, ctx_size=2048).succeeded()
         ours = Node(fleet.names[0])
         guide = start_by_hand(ours, [ours.arguments[0], "--model", ours.value_of("--model"), *GUIDE], PLAIN_PORT)
-        for what, (prompt, tokens, least) in KINDS.items():
-            options = {"n_predict": tokens, "ignore_eos": True, "temperature": 0, "cache_prompt": False}
-            turns = [
-                [server.request("/completion", {"prompt": prompt(seed), **options})[1] for server in (ours, guide)]
-                for seed in range(TURNS)
-            ]
-            speeds = [
-                [answer["timings"]["predicted_per_second"] for answer in side] for side in zip(*turns, strict=True)
-            ]
-            yield ratio(what, *map(statistics.median, speeds), "tokens/s", least=least)
-            same = sum(one["content"] == other["content"] for one, other in turns)
+        for what, (prompt, tokens, turns, least) in KINDS.items():
+            pairs = [ask_both(ours, guide, prompt(seed), tokens, ours_first=seed % 2 == 0) for seed in range(turns)]
+            speeds = [[answer["timings"]["predicted_per_second"] for answer in pair] for pair in pairs]
+            # A ratio for each pair cancels the drift of the machine's speed.
+            low, middle, high = statistics.quantiles([one / other for one, other in speeds])
+            yield Figure(what, middle, f"half of the pairs are from {low:.2f} to {high:.2f}", least=least)
+            same = sum(one["content"] == other["content"] for one, other in pairs)
             yield Figure(
-                f"  Answers of {TURNS} with the same text", same, least=TURNS if prompt is prompts.edit else None
+                f"  Answers of {turns} with the same text", same, least=turns if prompt is prompts.edit else None
             )
