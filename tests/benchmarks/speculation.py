@@ -36,18 +36,24 @@ def ask_both(ours, guide, prompt, tokens, ours_first):
     return [server.request("/completion", body)[1] for server in (ours, guide)[::order]][::order]
 
 
+def compare(what, ours, guide, prompt, tokens, turns, least=None):
+    pairs = [ask_both(ours, guide, prompt(seed), tokens, ours_first=seed % 2 == 0) for seed in range(turns)]
+    speeds = [[answer["timings"]["predicted_per_second"] for answer in pair] for pair in pairs]
+    # A ratio for each pair cancels the drift of the machine's speed.
+    low, middle, high = statistics.quantiles([one / other for one, other in speeds])
+    yield Figure(what, middle, f"half of the pairs are from {low:.2f} to {high:.2f}", least=least)
+    same = sum(one["content"] == other["content"] for one, other in pairs)
+    yield Figure(f"  Answers of {turns} with the same text", same, least=turns if prompt is prompts.edit else None)
+
+
 def measure():
     with hosts(1) as fleet:
         fleet.run("all", profile="qwen-coder-3b", model=lab.models.SMOLLM, ctx_size=2048).succeeded()
         ours = Node(fleet.names[0])
-        guide = start_by_hand(ours, [ours.arguments[0], "--model", ours.value_of("--model"), *GUIDE], PLAIN_PORT)
-        for what, (prompt, tokens, turns, least) in KINDS.items():
-            pairs = [ask_both(ours, guide, prompt(seed), tokens, ours_first=seed % 2 == 0) for seed in range(turns)]
-            speeds = [[answer["timings"]["predicted_per_second"] for answer in pair] for pair in pairs]
-            # A ratio for each pair cancels the drift of the machine's speed.
-            low, middle, high = statistics.quantiles([one / other for one, other in speeds])
-            yield Figure(what, middle, f"half of the pairs are from {low:.2f} to {high:.2f}", least=least)
-            same = sum(one["content"] == other["content"] for one, other in pairs)
-            yield Figure(
-                f"  Answers of {turns} with the same text", same, least=turns if prompt is prompts.edit else None
-            )
+        command = [ours.arguments[0], "--model", ours.value_of("--model"), *GUIDE]
+        guide = start_by_hand(ours, command, PLAIN_PORT)
+        for what, kind in KINDS.items():
+            yield from compare(what, ours, guide, *kind)
+        # Pairs do not cancel a lasting difference between two processes. This shows how large one is on this machine.
+        twin = start_by_hand(ours, command, PLAIN_PORT + 1)
+        yield from compare("Prose, with the guide's flags on both sides", twin, guide, *KINDS["Prose"][:3])
