@@ -35,6 +35,8 @@ class ActionModule(JobAction):
                 return {"changed": False, **self._choose(arguments["kind"])}
             if arguments["step"] == "head_start":
                 return {"changed": self._head_start()}
+            if arguments["step"] == "early_download":
+                return {"changed": self._early_download()}
             with TURNS.changing(self.host) as self.turn:
                 return {"changed": False, **steps[arguments["step"]]()}
 
@@ -70,6 +72,14 @@ class ActionModule(JobAction):
             orders = [ModelOrder(asset=x["asset"], pin=x["pin"]) for want in wants for x in want["request"]["models"]]
             self.stock["head_start"] = self.start("model", {**wants[0]["request"], "models": orders})
         return bool(wants)
+
+    def _early_download(self) -> bool:
+        """This is the job that the model's first round would start, so that round joins it."""
+        hosts = plain(self.variables["ansible_play_hosts"])
+        want = scratch.once([self._task._uuid], lambda: rounds.early_downloads(STOCKS.of(hosts))).get(self.host)
+        if want:
+            self.start("model", want["request"])
+        return want is not None
 
     def _assign(self, kind: str) -> tuple[str, dict[str, Supplier]]:
         stocks = STOCKS.of(plain(self.variables["ansible_play_hosts_all"]))

@@ -123,6 +123,21 @@ def head_starts(stocks: Mapping[str, Stock]) -> dict[str, list[Want]]:
     return found
 
 
+def early_downloads(stocks: Mapping[str, Stock]) -> dict[str, Want]:
+    """The first round's downloads whose nodes have their engines, while other nodes still wait for theirs."""
+    waiting = {node for node, stock in stocks.items() if next_want(stock, "engine")}
+    return {
+        node: want
+        for node, (want, *_later) in head_starts(stocks).items()
+        if waiting and node not in waiting and want is next_want(stocks[node], "model") and not _needs_image(want)
+    }
+
+
+def _needs_image(want: Want) -> bool:
+    """Images come after the engines, and this one is to say whether it can load the model."""
+    return any("loader" in x and x["loader"]["recipe"]["kind"] == "image" for x in want["request"]["models"])
+
+
 def _ranked(wanted: Iterable[tuple[str, Want]]) -> list[tuple[str, Want]]:
     """Equals keep the inventory's order, so that a second run picks the node whose job is still running."""
     return sorted(wanted, key=lambda each: each[1]["rank"], reverse=True)

@@ -58,6 +58,13 @@
       delegate_to: "{{ _common_source.giver }}"
       when: _common_offer.open | default(false) and not _common_supplied.visited
 
+    - name: Start downloading the model, while the other nodes get llama.cpp
+      llamafleet.llamacpp._supply:
+        step: early_download
+      when:
+        - _common_kind == 'engine' and 'models' in _llama_plan.work and 'head_start' not in _llama_plan.work
+        - not _common_supplied.more | default(true)
+
 - name: Repeat for the nodes that still need an engine or a model
   ansible.builtin.include_tasks: supply.yml
   when:
