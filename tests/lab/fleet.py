@@ -131,6 +131,14 @@ def fresh_model(folder, mebibytes=24, repository=None):
     return repository, sha256(path)
 
 
+def another_archive(folder):
+    """The same engine under a new checksum: gzip ignores what follows its data."""
+    archive = shutil.copy(lab.engine_archive(), folder / "another-engine.tar.gz")
+    with archive.open("ab") as stream:
+        stream.write(bytes(1 + int.from_bytes(os.urandom(2), "big")))
+    return archive
+
+
 class Running:
     def __init__(self, command, extra, environment, project):
         self._folder = tempfile.TemporaryDirectory()

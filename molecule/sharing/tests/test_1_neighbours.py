@@ -6,7 +6,8 @@ import time
 import pytest
 
 import lab
-from lab.fleet import Node, fresh_model
+from lab.common import sha256
+from lab.fleet import Node, another_archive, fresh_model
 
 MIB = 2**20
 FILE = "*/fresh-F16.gguf"
@@ -21,6 +22,12 @@ def served_checksum(node):
 def downloaders():
     """The header is read by range, which stops at once."""
     return sorted({request.client for request in lab.control.requests(FILE, "cdn") if not request.range})
+
+
+def new_engine(folder):
+    archive = another_archive(folder)
+    lab.share(archive)
+    return {"engine": "archive", "archive_url": f"{lab.FILES_URL}/{archive.name}", "archive_sha256": sha256(archive)}
 
 
 def test_one_node_has_compiled_and_the_others_have_no_compiler(nodes):
@@ -54,6 +61,29 @@ def test_a_firewall_is_a_warning(fleet, nodes, tmp_path):
     assert "is a firewall blocking the connection?" in run.text
     assert served_checksum(nodes[1]) == checksum
     assert nodes[0].sh(OFFERS) == ""
+
+
+def test_the_model_downloads_while_a_prebuilt_engine_spreads(fleet, nodes, tmp_path):
+    model, checksum = fresh_model(tmp_path / "model")
+    since = nodes[0].sh("date +%s")
+    fleet.run("lab-x,lab-y", model=model, **new_engine(tmp_path)).succeeded()
+    started = re.findall(r"Started llamafleet-job-(\w+)", nodes[0].sh(f"journalctl --since @{since}"))
+    assert started[:3] == ["engine", "model", "offer"]
+    assert [x.client for x in lab.control.requests(FILE, "cdn") if not x.range] == [nodes[0].address]
+    assert [served_checksum(node) for node in nodes[:2]] == [checksum] * 2
+
+
+@pytest.mark.slow
+def test_that_early_download_still_asks_the_engine_first(fleet, nodes, tmp_path):
+    folder = tmp_path / "model"
+    model, _checksum = fresh_model(folder, mebibytes=96)
+    path = folder / "fresh-F16.gguf"
+    path.write_bytes(path.read_bytes().replace(b"blk.0.attn_q.", b"blk.0.attn_x.", 1))
+    lab.control.publish(model, folder)
+    run = fleet.run("lab-x,lab-y", model=model, **new_engine(tmp_path))
+    run.failed("while the other nodes get llama.cpp", "so it was not downloaded", "blk.0.attn_q.weight")
+    assert downloaders() == []
+    assert all(node.answers() for node in nodes)
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ import pytest
 import lab
 from lab import source
 from lab.common import ADDRESS, NAME, PORTS, sha256
-from lab.fleet import fresh_model
+from lab.fleet import another_archive, fresh_model
 
 
 @pytest.fixture
@@ -22,14 +22,6 @@ def offline(nodes):
 
 def beside_inventory(fleet, path):
     return os.path.relpath(path, fleet.inventories[1].parent)
-
-
-def another_archive(folder):
-    """The same engine under a new checksum: gzip ignores what follows its data."""
-    archive = shutil.copy(lab.engine_archive(), folder / "another-engine.tar.gz")
-    with archive.open("ab") as stream:
-        stream.write(bytes(1 + int.from_bytes(os.urandom(2), "big")))
-    return archive
 
 
 def test_the_controller_fetches_once_and_hands_in(fleet, offline, tmp_path):

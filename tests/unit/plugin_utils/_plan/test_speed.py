@@ -157,6 +157,24 @@ def test_one_node_starts_each_download_during_the_compile():
     assert {name: len(own) for name, own in rounds.head_starts(plan_fleet(Fleet(read)).stocks).items()} == {"a": 1}
 
 
+def test_a_node_that_has_its_engine_downloads_while_the_others_get_theirs():
+    stocks = plan_fleet(Fleet({name: node({}, bare()) for name in "abc"})).stocks
+
+    def early_after(name):
+        stocks[name]["wants"].remove(rounds.next_want(stocks[name], "engine"))
+        return rounds.early_downloads(stocks)
+
+    assert early_after("b") == {}  # the model's first round would not choose it
+    assert early_after("a") == {"a": rounds.next_want(stocks["a"], "model")}
+    assert early_after("c") == {}  # that round comes next
+
+
+def test_no_early_download_passes_over_an_image_that_is_to_check_it():
+    stocks = plan_fleet(Fleet({"a": node({"llama_runtime": "docker"}, bare()), "b": node({}, bare())})).stocks
+    assert list(rounds.head_starts(stocks)) == ["a"]
+    assert rounds.early_downloads(stocks) == {}
+
+
 @pytest.mark.parametrize("then", [{"llama_args": "-ctv q8_0"}, {"llama_env": "LLAMA_ARG_CACHE_TYPE_V=q8_0"}])
 def test_flash_attention_stays_with_a_quantized_cache(then):
     assert flags(calibrated({}, {"--flash-attn": "off"}))["--flash-attn"] == "off"
