@@ -119,7 +119,7 @@ def head_starts(stocks: Mapping[str, Stock]) -> dict[str, list[Want]]:
             and all(x["sha256"] and not is_path(x["location"]) for x in files)
         ):
             found[node].append(want)
-            held.update(want["needs"])
+        held.update(want["needs"])  # early or not, the rounds give these to this node
     return found
 
 

@@ -169,6 +169,15 @@ def test_a_node_that_has_its_engine_downloads_while_the_others_get_theirs():
     assert early_after("c") == {}  # that round comes next
 
 
+def test_no_node_starts_a_download_that_the_rounds_give_to_another():
+    stocks = plan_fleet(Fleet({name: node({}, bare()) for name in "abc"})).stocks
+    with_projector = rounds.next_want(stocks["b"], "model")
+    with_projector.update(needs=[*with_projector["needs"], "projector"], rank=[2])
+    stocks["c"]["holds"]["projector"] = "projector"
+    assert [name for name, x in rounds.assign(stocks, stocks, "model").items() if x.way == "origin"] == ["b"]
+    assert rounds.head_starts(stocks) == {}
+
+
 def test_no_early_download_passes_over_an_image_that_is_to_check_it():
     stocks = plan_fleet(Fleet({"a": node({"llama_runtime": "docker"}, bare()), "b": node({}, bare())})).stocks
     assert list(rounds.head_starts(stocks)) == ["a"]
