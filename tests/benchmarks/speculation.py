@@ -21,11 +21,14 @@ def rewrite(seed):
     return f"# The file before the change:\n\n{code}# The same logic as one C++ class:\n\n#include <vector>\n"
 
 
-# The prompt, its tokens, its turns and its target. That of prose is close to the noise, so it needs more turns.
+# Pairs cancel the drift of the machine's speed, but not a lasting difference between two processes, which can be
+# several percent even with the same flags. So each round has a fresh host.
+ROUNDS = 5
+# The prompt, its tokens, its turns in a round and its target. That of prose is close to the noise, so it has more.
 KINDS = {
-    "A code edit that copies the file": (prompts.edit, 128, 15, 1.5),
-    "An edit that changes every third line": (scattered, 128, 15, None),
-    "An edit that rewrites it in another language": (rewrite, 128, 15, None),
+    "A code edit that copies the file": (prompts.edit, 128, 3, 1.5),
+    "An edit that changes every third line": (scattered, 128, 3, None),
+    "An edit that rewrites it in another language": (rewrite, 128, 3, None),
     "Prose": (prompts.prose, 64, 45, 0.97),
 }
 
@@ -36,24 +39,32 @@ def ask_both(ours, guide, prompt, tokens, ours_first):
     return [server.request("/completion", body)[1] for server in (ours, guide)[::order]][::order]
 
 
-def compare(what, ours, guide, prompt, tokens, turns, least=None):
-    pairs = [ask_both(ours, guide, prompt(seed), tokens, ours_first=seed % 2 == 0) for seed in range(turns)]
-    speeds = [[answer["timings"]["predicted_per_second"] for answer in pair] for pair in pairs]
-    # A ratio for each pair cancels the drift of the machine's speed.
-    low, middle, high = statistics.quantiles([one / other for one, other in speeds])
-    yield Figure(what, middle, f"half of the pairs are from {low:.2f} to {high:.2f}", least=least)
-    same = sum(one["content"] == other["content"] for one, other in pairs)
-    yield Figure(f"  Answers of {turns} with the same text", same, least=turns if prompt is prompts.edit else None)
-
-
-def measure():
+def one_round(number):
+    """Each kind's pairs of answers."""
     with hosts(1) as fleet:
         fleet.run("all", profile="qwen-coder-3b", model=lab.models.SMOLLM, ctx_size=2048).succeeded()
         ours = Node(fleet.names[0])
-        command = [ours.arguments[0], "--model", ours.value_of("--model"), *GUIDE]
-        guide = start_by_hand(ours, command, PLAIN_PORT)
-        for what, kind in KINDS.items():
-            yield from compare(what, ours, guide, *kind)
-        # Pairs do not cancel a lasting difference between two processes. This shows how large one is on this machine.
-        twin = start_by_hand(ours, command, PLAIN_PORT + 1)
-        yield from compare("Prose, with the guide's flags on both sides", twin, guide, *KINDS["Prose"][:3])
+        guide = start_by_hand(ours, [ours.arguments[0], "--model", ours.value_of("--model"), *GUIDE], PLAIN_PORT)
+        return {
+            what: [
+                ask_both(ours, guide, prompt(seed), tokens, ours_first=seed % 2 == 0)
+                for seed in range(number * turns, (number + 1) * turns)
+            ]
+            for what, (prompt, tokens, turns, _) in KINDS.items()
+        }
+
+
+def speedups(pairs):
+    return [ours["timings"]["predicted_per_second"] / guide["timings"]["predicted_per_second"] for ours, guide in pairs]
+
+
+def measure():
+    rounds = [one_round(number) for number in range(ROUNDS)]
+    for what, (prompt, _, _, least) in KINDS.items():
+        pairs = [pair for each in rounds for pair in each[what]]
+        low, middle, high = statistics.quantiles(speedups(pairs))
+        medians = ", ".join(f"{statistics.median(speedups(each[what])):.3f}" for each in rounds)
+        yield Figure(what, middle, f"half of the pairs from {low:.2f} to {high:.2f}; by round {medians}", least=least)
+        same = sum(ours["content"] == guide["content"] for ours, guide in pairs)
+        must_match = len(pairs) if prompt is prompts.edit else None
+        yield Figure(f"  Answers of {len(pairs)} with the same text", same, least=must_match)
