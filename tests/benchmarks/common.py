@@ -2,7 +2,6 @@
 
 import contextlib
 import resource
-import shlex
 import statistics
 import tempfile
 import time
@@ -12,7 +11,7 @@ from typing import NamedTuple
 
 import lab
 from lab.common import sha256
-from lab.fleet import Fleet, Node
+from lab.fleet import Fleet
 
 FOLDER = Path(__file__).parent
 PLAIN_PORT = 8090  # beside our server
@@ -100,29 +99,3 @@ def hosts(count, **options):
             yield Bench(folder, names)
     finally:
         lab.down(*names)
-
-
-def start_by_hand(node, command, port):
-    """A llama-server beside ours."""
-    node.sh(f"setsid {shlex.join([*command, '--host', '0.0.0.0', '--port', str(port)])} < /dev/null > /dev/null 2>&1 &")
-    node.wait_for(f"curl -sf localhost:{port}/health")
-    return Node(node.name, port=port)
-
-
-def speeds_in_turns(turns, *servers, model=None):
-    """Each one's median of tokens a second."""
-    request = {
-        "prompt": "Once upon a time",
-        "n_predict": 64,
-        "ignore_eos": True,
-        "temperature": 0,
-        "cache_prompt": False,
-    }
-    found = [
-        [
-            server.request("/completion", request | {"model": model})[1]["timings"]["predicted_per_second"]
-            for server in servers
-        ]
-        for _ in range(turns)
-    ]
-    return map(statistics.median, zip(*found, strict=True))

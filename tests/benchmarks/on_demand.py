@@ -6,9 +6,10 @@ import time
 
 import lab
 from benchmarks.common import PLAIN_PORT, hosts, ratio
-from lab.fleet import KEY, Node
+from benchmarks.pairs import ask_in_turns, speedup, unit_of
+from lab.fleet import Node
 
-ASK = {"prompt": "Once upon a time", "ignore_eos": True, "temperature": 0, "cache_prompt": False}
+ROUNDS = 20
 # Timed on the node: from the start of the process to its first token.
 BARE_LOAD = """
 import json, subprocess, sys, time, urllib.request
@@ -25,9 +26,10 @@ server.wait()
 """
 
 
-def seconds(server, model, tokens):
+def first_token(server, model):
     began = time.monotonic()
-    assert server.request("/completion", ASK | {"model": model, "n_predict": tokens}, key=KEY)[0] == 200
+    body = {"prompt": "Once upon a time", "n_predict": 1, "cache_prompt": False, "model": model}
+    assert server.request("/completion", body)[0] == 200
     return time.monotonic() - began
 
 
@@ -37,13 +39,14 @@ def measure():
         instances = {"default": {"models": {"one": smol}}, "plain": {"port": 8081}}
         fleet.run("all", instances=instances, ctx_size=512, **smol).succeeded()
         router, plain = Node(fleet.names[0]), Node(fleet.names[0], "plain", 8081)
-        turns = [[64 / seconds(server, "one", 64) for server in (router, plain)] for _ in range(25)]
-        yield ratio(
-            "Tokens a second, on the wall clock",
-            *map(statistics.median, zip(*turns, strict=True)),
-            "tokens/s",
-            least=0.95,
-        )
+        pairs = []
+        for _ in range(ROUNDS):
+            router.sh(f"systemctl restart {router.unit} {plain.unit}")
+            for server in (router, plain):
+                first_token(server, "one")
+            pair = unit_of(router), unit_of(plain)
+            pairs += [ask_in_turns(pair, "Once upon a time", first=first, model="one") for first in (0, 1)]
+        yield speedup("Tokens a second, with the way through the router", pairs, 0.95, lambda answer: answer.in_all)
 
         large = smol | {"ctx_size": 8192, "parallel": 8}  # the host holds one of them
         fleet.run("all", models={"one": large, "two": large}, model=None, remove_instances=True).succeeded()
@@ -52,8 +55,8 @@ def measure():
         bare = shlex.join(["python3", "-c", BARE_LOAD % PLAIN_PORT, body, *command, "--port", str(PLAIN_PORT)])
         turns = []
         for _ in range(9):
-            seconds(router, "one", 1)
-            swap = seconds(router, "two", 1)
+            first_token(router, "one")
+            swap = first_token(router, "two")
             router.request("/models/unload", {"model": "two"})
             router.wait_for("test $(pgrep -c llama-server) = 1")
             turns.append((swap, float(router.sh(bare))))

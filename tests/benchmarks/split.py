@@ -1,24 +1,31 @@
 """The real model on a head and a worker, against the same two commands started by hand."""
 
 import json
-import shlex
 
 import lab
-from benchmarks.common import PLAIN_PORT, hosts, ratio, speeds_in_turns, start_by_hand
+from benchmarks.common import PLAIN_PORT, hosts
+from benchmarks.pairs import Server, ask_in_turns, by_hand, fresh_pair, speedup, unit_of
 from lab.fleet import Node
+
+ROUNDS = 20
 
 
 def measure():
     with hosts(2) as fleet:
-        head, worker = map(Node, fleet.names)
-        fleet.run("all", model=lab.models.SMOLLM, ctx_size=512, workers=worker.name).succeeded()
+        head = Node(fleet.names[0])
+        fleet.run("all", model=lab.models.SMOLLM, ctx_size=512, workers=fleet.names[1]).succeeded()
+        worker = Node(fleet.names[1], Node(fleet.names[1]).sh("ls /var/lib/llamafleet/instances"))
         port = head.value_of("--rpc").rpartition(":")[2]
-        words = json.loads(worker.sh("cat /var/lib/llamafleet/instances/*/current/manifest.json"))["arguments"]
-        words = [str(PLAIN_PORT) if word == port else word for word in words]
-        worker.sh(
-            f"setsid /var/lib/llamafleet/engines/*/*/ggml-rpc-server {shlex.join(words)} < /dev/null > /dev/null 2>&1 &"
-        )
-        worker.wait_for(f"grep -q ':{PLAIN_PORT:04X} ' /proc/net/tcp")
-        command = [word.replace(f":{port}", f":{PLAIN_PORT}") for word in head.arguments[:-1]]
-        speeds = speeds_in_turns(25, head, start_by_hand(head, command, PLAIN_PORT))
-    yield ratio("Tokens a second", *speeds, "tokens/s", least=0.95)
+        words = json.loads(worker.sh(f"cat {worker.home}/current/manifest.json"))["arguments"]
+        work = [worker.sh("ls /var/lib/llamafleet/engines/*/*/ggml-rpc-server")]
+        work += [str(PLAIN_PORT) if word == port else word for word in words]
+        serve = [word.replace(f":{port}", f":{PLAIN_PORT}") for word in head.arguments[:-1]]
+        pairs = []
+        for number in range(ROUNDS):
+            head.sh(f"systemctl stop {head.unit}")
+            worker.sh(f"systemctl restart {worker.unit}")
+            with by_hand(worker, work) as other, fresh_pair(head, serve, unit_first=number % 2) as heads:
+                workers = unit_of(worker), other
+                pair = [Server(x.node, x.processes + y.processes) for x, y in zip(heads, workers, strict=True)]
+                pairs += [ask_in_turns(pair, "Once upon a time", first=first) for first in (0, 1)]
+    yield speedup("Tokens a second", pairs, least=0.95)
