@@ -19,26 +19,10 @@
     - name: Plan and prepare
       tags: [always]
       block:
-        - name: Read the hosts
+        - name: Read the hosts and plan, or go on to the report if none has work
           ansible.builtin.import_role:
             name: llamafleet.llamacpp.llama
-            tasks_from: read
-
-        # Every task costs the controller a process for each host, even if it is skipped.
-        - name: See whether any host has work
-          llamafleet.llamacpp._plan:
-            for_all: true
-          register: _llama_fleet
-          run_once: true  # noqa: run-once[task]
-
-        - name: Go on to the report if none has
-          ansible.builtin.meta: end_play
-          when: _llama_fleet.is_quiet
-
-        - name: Plan the changes
-          ansible.builtin.import_role:
-            name: llamafleet.llamacpp.llama
-            tasks_from: plan
+            tasks_from: site
 
         # One include, so that a node with no work costs one skipped task.
         - name: Prepare the nodes that have work

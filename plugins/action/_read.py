@@ -15,7 +15,7 @@ from ..module_utils._contracts.jobs import JobSecrets
 from ..module_utils._contracts.lock import LOCK_FILE
 from ..module_utils._contracts.routes import GatewayRequest, GatewayState, KeyLimit, Route, with_masked_keys
 from ..module_utils._contracts.state import public_facts, read_node_state
-from ..plugin_utils._ansible import own_files, scratch
+from ..plugin_utils._ansible import own_files, python_support, scratch
 from ..plugin_utils._ansible.action import COLLECTION_PREFIX, FleetAction, Result
 from ..plugin_utils._ansible.bundle_folder import Bundle
 from ..plugin_utils._ansible.certificates import read_certificates
@@ -37,7 +37,6 @@ from ..plugin_utils._gateway.plan import Gateway
 from ..plugin_utils._gateway.routes import route_to
 from ..plugin_utils._plan.deploy import read_request, to_look_up
 from ..plugin_utils._plan.endpoints import listed_endpoint
-from ..plugin_utils._plan.node_files import usual_agent
 from ..plugin_utils._plan.outcome import Progress
 from ..plugin_utils._plan.result import External, Node
 from ..plugin_utils._reports.pasted import inventory_lines
@@ -131,8 +130,11 @@ class ActionModule(FleetAction):
         request = read_request(settings, self.variables.get("_llama_playbook") == "status", workers)
         mask = secrets.token_hex()
         hidden = JobSecrets(releases=release_secrets(settings), mask=mask)
-        found = self.call("_read_by_agent", {**request, "agent": scratch.once(["agent"], usual_agent)}, hidden)
-        state = read_node_state(found or self.call("_read", request, hidden), mask)
+        found, ansible = self.ask_agent("read", request, hidden), self.variables["ansible_version"]["full"]
+        # A Python that is too old for this Ansible is refused now, and not in the middle of a change.
+        if not found or not python_support.runs_modules(found["agents"]["python_version"], ansible):
+            found = self.call("_read", request, hidden)
+        state = read_node_state(found, mask)
         reader.mistakes += dict.fromkeys(each for server in settings.instances for each in self._unpaired(server))
         running = [found["release"]["certificate"] for found in state["instances"].values() if found["release"]]
         certificates = read_certificates([*(x.tls_cert for x in settings.instances), *running], [address, self.host])

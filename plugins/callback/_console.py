@@ -19,8 +19,7 @@ from typing import Any
 
 from ansible.plugins.callback import default
 
-from ..plugin_utils._ansible.action import COLLECTION_PREFIX
-
+# Imports nothing of the collection, as every playbook that runs from the clone would pay for that.
 _PRINTING = ("_plan", "_job", "_report", "_status_report", "_bench_report", "_uninstall", "_fence", "_calibrate")
 
 
@@ -41,5 +40,5 @@ class CallbackModule(default.CallbackModule):
 
 
 def _may_print(task: Any) -> bool:
-    action = task.action.removeprefix(COLLECTION_PREFIX)
+    action = task.action.rpartition(".")[2]
     return action in _PRINTING or (action == "_supply" and task.args.get("step") in ("choose", "wait"))

@@ -3,7 +3,7 @@
 import pytest
 
 import lab
-from lab.fleet import Node, project_with_hook
+from lab.fleet import KEY, Node, project_with_hook
 
 SHARED = "sha256sum /usr/local/sbin/llamafleet"
 
@@ -15,6 +15,32 @@ def nodes():
 
 def agent_of(node):
     return node.sh(f"readlink -e {node.release}/agent")
+
+
+@pytest.mark.parametrize("pipelining", ["true", "false"])
+def test_the_agent_reads_its_node_behind_a_password_and_a_talkative_login(fleet, nodes, pipelining):
+    node, login = nodes[0], [f"-e=ansible_pipelining={pipelining}", "-e=ansible_become_password=lab-password"]
+    fleet.run(node.name).succeeded()
+    node.sh("echo nvidia:lab-password | chpasswd")
+    node.write("/etc/sudoers.d/z-password", "nvidia ALL=(ALL) PASSWD: ALL\n", "440")
+    node.write("/etc/ssh/sshrc", "printf 'Welcome {to} the board'\n")
+    try:
+        run = fleet.run(node.name, "-vvv", *login).succeeded()
+    finally:
+        node.sh("rm /etc/sudoers.d/z-password /etc/ssh/sshrc")
+    assert (run.changed, "Using module file" in run.output, "Welcome" in run.output) == (0, False, True)
+    assert KEY not in run.output
+    assert node.sh(f"grep -rlsF -D skip {KEY} /home /tmp || true") == ""
+
+
+def test_a_damaged_agent_is_not_run_but_replaced(fleet, nodes):
+    node = nodes[0]
+    agent = agent_of(node)
+    node.write(agent, "#!/bin/sh\ntouch /run/damaged-agent-$1\n", "755")
+    fleet.run(node.name).succeeded()
+    assert node.sh("find /run -maxdepth 1 -name damaged-agent-read") == ""
+    node.sh(f"cmp {agent} /usr/local/sbin/llamafleet")
+    assert node.answers()
 
 
 @pytest.mark.parametrize("hook", ["pick", *(pytest.param(x, marks=pytest.mark.slow) for x in ("serve", "commit"))])

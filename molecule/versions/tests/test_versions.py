@@ -37,7 +37,9 @@ def test_every_playbook_runs_without_a_deprecation(monkeypatch, tmp_path, ansibl
     assert new.engine["taken_from"] == old.name
     assert old.sh("realpath $(head -1 /usr/local/sbin/llamafleet | cut -c3- | cut -d' ' -f1)") == str(interpreter)
     assert chat(client_of(old.name)).choices
-    assert run().changed == 0
+    for pipelining in ("true", "false"):
+        again = run("-vvv", f"-e=ansible_pipelining={pipelining}")
+        assert (again.changed, "modules/_read.py" in again.output) == (0, False)
     run(model="lab/tiny-vision-GGUF")
     old.sh("systemctl start llamafleet-watchdog@default.service")
     for playbook in ("rollback.yml", "status.yml", "bench.yml"):
@@ -59,6 +61,13 @@ def test_a_pairing_that_cannot_work_says_what_to_install(monkeypatch, ansible, p
     monkeypatch.setenv("LAB_ANSIBLE_BIN", str(tools.controller(ansible)))
     boot(python)
     Fleet("versions").run("lab-old").failed(advice)
+
+
+def test_a_newer_ansible_is_refused_before_a_change_needs_it(monkeypatch):
+    boot("3.8")
+    Fleet("versions").run("lab-old").succeeded()
+    monkeypatch.setenv("LAB_ANSIBLE_BIN", str(tools.controller("newest")))
+    Fleet("versions").run("lab-old").failed("pip install 'ansible-core<2.20'")
 
 
 @pytest.mark.parametrize("ansible", ["2.16", "2.19"])

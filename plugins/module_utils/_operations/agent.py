@@ -1,8 +1,9 @@
-"""The program that systemd runs on a node: module_utils, zipped. It runs only while a hook or a job does."""
+"""The program that systemd runs on a node: module_utils, zipped. It runs only for a hook, a job or a read."""
 
 from __future__ import annotations
 
 import importlib
+import json
 import os
 import sys
 import traceback
@@ -57,12 +58,20 @@ def _run(verb: str, name: str) -> None:
     elif verb == "job":
         job = _function("_system.jobs", "Job")(name)
         job.perform(_function(*JOBS[job.kind]))
+    elif verb == "read":
+        _read()
     elif verb == "check":
         _check()
     elif verb == "share":
         _share()
     else:
         raise FleetError("This program is run by systemd. Use systemctl on llamafleet@INSTANCE.service instead.")
+
+
+def _read() -> None:
+    """For the controller, which sends the request and its secrets as standard input."""
+    os.environ.update(_function("_system.jobs", "proxies")())
+    json.dump({"answer": _function("_operations.state", "read_state")(*json.load(sys.stdin))}, sys.stdout)
 
 
 def _check() -> None:

@@ -8,6 +8,7 @@ import hashlib
 import json
 import os
 import re
+import shlex
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -57,7 +58,8 @@ class FleetAction(ActionBase):
         self.host: str = plain(self.variables["inventory_hostname"])
         self.discovered: Values = {}
         try:
-            return self.perform(plain(self._task.args))
+            result = self.perform(plain(self._task.args))
+            return {"ansible_facts": self.discovered, **result} if self.discovered else result
         except FleetError as error:
             return {"failed": True, "msg": str(error)}
         except ModuleCrashError as error:
@@ -160,12 +162,8 @@ class FleetAction(ActionBase):
     def call(self, module: str, request: Mapping[str, object], secrets: JobSecrets | None = None) -> Any:
         """Run one of the private modules, and return the JSON that it answers."""
         arguments = {"request": request, **({"secrets": json.dumps(secrets)} if secrets else {})}
-        try:
+        with become.advising(self.variables["ansible_version"]["full"]):
             result = self._execute_module(f"llamafleet.llamacpp.{module}", arguments, task_vars=self.variables)
-        except AnsibleError as error:
-            if advice := become.advice(str(error), self.variables["ansible_version"]["full"]):
-                raise type(error)(f"{error.message.strip()}\n{advice}") from None  # a frozen node stays unreachable
-            raise
         self.discovered.update(result.get("ansible_facts", {}))
         if "error_kind" in result:
             raise error_of(result["error_kind"], plain(result["msg"]))
@@ -175,6 +173,23 @@ class FleetAction(ActionBase):
                 raise FleetError(advice)
             raise ModuleCrashError({**result, "failed": True})
         return plain(result["answer"])
+
+    def ask_agent(self, verb: str, request: Mapping[str, object], secrets: JobSecrets) -> Any:
+        """The answer of the node's own copy of this version, which spares the controller the packing of a module.
+
+        None if the node has no such copy, or if it fails: a module can then say why.
+        """
+        agent, given = node_files.USUAL_AGENT, json.dumps([request, secrets]).encode()
+        is_intact = f'test "$(sha256sum < {agent})" = "{node_files.USUAL_CHECKSUM}  -"'
+        command = f"{is_intact} && {self._compute_environment_string()} {agent} {verb}"
+        with become.advising(self.variables["ansible_version"]["full"]):
+            if self._is_pipelining_enabled("new"):
+                done = self._low_level_execute_command(command, in_data=given)
+            else:
+                path = self._transfer_data(f"{self._connection._shell.tmpdir or self._make_tmp_path()}/request", given)
+                done = self._low_level_execute_command(f"{command} < {shlex.quote(path)}")
+        answer = re.search(r'\{"answer": .*\}', done["stdout"])  # a login script may print too
+        return json.loads(answer[0])["answer"] if answer and done["rc"] == 0 else None
 
     def output_dir(self, create: bool = True) -> Path:
         folder = self.inventory_dir / Path(self.read_settings()[0].output_dir or self._default_output()).expanduser()

@@ -39,10 +39,9 @@ def _checksum(python: str) -> str:
     return hashlib.sha256(agent(python)).hexdigest()
 
 
-def usual_agent() -> tuple[str, str]:
-    """The path and the checksum of this version, on a node with a Python in the usual place."""
-    checksum = _checksum("/usr/bin/python3")
-    return str(layout.AGENTS / agent_name(checksum)), checksum
+# On a node with a Python in the usual place. Worked out once for the whole run: Ansible's workers inherit it.
+USUAL_CHECKSUM = _checksum("/usr/bin/python3")
+USUAL_AGENT = layout.AGENTS / agent_name(USUAL_CHECKSUM)
 
 
 def agent_path(agents: AgentState) -> Path:

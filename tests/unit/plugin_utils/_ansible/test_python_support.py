@@ -1,6 +1,6 @@
 import pytest
 
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._ansible.python_support import advice
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._ansible.python_support import advice, runs_modules
 
 REFUSAL = "Ansible requires Python 3.9 or newer on the target. Current version: {}.10 (default)"
 
@@ -19,3 +19,11 @@ def test_a_python_that_is_too_old_gets_what_to_install(output, told):
 
 def test_another_failure_is_left_as_it_is():
     assert advice("sudo: a password is required", "2.20.0") is None
+
+
+@pytest.mark.parametrize(
+    ("python", "ansible", "runs"),
+    [([3, 8], "2.15.13", True), ([3, 8], "2.19.4", True), ([3, 8], "2.20.0rc1", False), ([3, 10], "2.21.0", True)],
+)
+def test_which_ansible_runs_modules_on_which_python(python, ansible, runs):
+    assert runs_modules(python, ansible) is runs

@@ -1,0 +1,18 @@
+---
+# For site.yml, which imports the role only once: each import copies its whole argument spec.
+- name: Read the hosts
+  ansible.builtin.import_tasks: read.yml
+
+# Every task costs the controller a process for each host, even if it is skipped.
+- name: See whether any host has work
+  llamafleet.llamacpp._plan:
+    for_all: true
+  register: _llama_fleet
+  run_once: true  # noqa: run-once[task]
+
+- name: Go on to the report if none has
+  ansible.builtin.meta: end_play
+  when: _llama_fleet.is_quiet
+
+- name: Plan the changes
+  ansible.builtin.import_tasks: plan.yml
