@@ -131,7 +131,7 @@ class ActionModule(FleetAction):
         mask = secrets.token_hex()
         hidden = JobSecrets(releases=release_secrets(settings), mask=mask)
         found, ansible = self.ask_agent("read", request, hidden), self.variables["ansible_version"]["full"]
-        # A Python that is too old for this Ansible is refused now, and not in the middle of a change.
+        # If the node's own Python is too old for this Ansible, a module shows now whether the inventory names another.
         if not found or not python_support.runs_modules(found["agents"]["python_version"], ansible):
             found = self.call("_read", request, hidden)
         state = read_node_state(found, mask)

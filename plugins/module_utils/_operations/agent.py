@@ -71,7 +71,8 @@ def _run(verb: str, name: str) -> None:
 def _read() -> None:
     """For the controller, which sends the request and its secrets as standard input."""
     os.environ.update(_function("_system.jobs", "proxies")())
-    json.dump({"answer": _function("_operations.state", "read_state")(*json.load(sys.stdin))}, sys.stdout)
+    state = _function("_operations.state", "read_state")(*json.load(sys.stdin))
+    sys.stdout.write(json.dumps({"answer": state}))
 
 
 def _check() -> None:

@@ -181,7 +181,8 @@ class FleetAction(ActionBase):
         """
         agent, given = node_files.USUAL_AGENT, json.dumps([request, secrets]).encode()
         is_intact = f'test "$(sha256sum < {agent})" = "{node_files.USUAL_CHECKSUM}  -"'
-        command = f"{is_intact} && {self._compute_environment_string()} {agent} {verb}"
+        # Ansible may take a host for unreachable if nothing reads what it sends.
+        command = f"({is_intact} && {self._compute_environment_string()} {agent} {verb} || cat > /dev/null)"
         with become.advising(self.variables["ansible_version"]["full"]):
             if self._is_pipelining_enabled("new"):
                 done = self._low_level_execute_command(command, in_data=given)
@@ -189,7 +190,7 @@ class FleetAction(ActionBase):
                 path = self._transfer_data(f"{self._connection._shell.tmpdir or self._make_tmp_path()}/request", given)
                 done = self._low_level_execute_command(f"{command} < {shlex.quote(path)}")
         answer = re.search(r'\{"answer": .*\}', done["stdout"])  # a login script may print too
-        return json.loads(answer[0])["answer"] if answer and done["rc"] == 0 else None
+        return json.loads(answer[0])["answer"] if answer else None
 
     def output_dir(self, create: bool = True) -> Path:
         folder = self.inventory_dir / Path(self.read_settings()[0].output_dir or self._default_output()).expanduser()
