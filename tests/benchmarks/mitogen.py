@@ -2,24 +2,16 @@
 
 import functools
 import os
-import sys
 from unittest import mock
 
 from benchmarks.common import cost_of, hosts, in_turns, ratio
-from lab.common import cached, sh
-
-VERSION = "0.3.54"
+from lab import tools
 
 
 def measure():
-    def install(folder):
-        sh(sys.executable, "-m", "pip", "install", "--no-deps", f"--target={folder}", f"mitogen=={VERSION}")
-
-    plugins = cached(f"mitogen-{VERSION}", install) / "ansible_mitogen/plugins/strategy"
+    options = tools.mitogen()
 
     def site(fleet, mitogen):
-        options = {"LAB_ANSIBLE_STRATEGY": "mitogen_linear", "LAB_ANSIBLE_STRATEGY_PLUGINS": str(plugins)}
-        options["LAB_ANSIBLE_DEPRECATION_WARNINGS"] = "false"  # Ansible has one for every strategy but its own
         with mock.patch.dict(os.environ, options if mitogen else {}):
             return fleet.run("all", ctx_size=512)
 

@@ -16,6 +16,7 @@ CONTROLLERS = {
     "2.19": ("3.11", "ansible-core==2.19.*"),
     "newest": ("3.13", "ansible-core"),
 }
+MITOGEN = "0.3.54"
 PYTHONS = CACHE / "pythons"
 ENVIRONMENTS = CACHE / "environments"
 AWX_WHEEL = "ansible==13.8.0"  # the last series that holds awx.awx
@@ -90,3 +91,17 @@ def opencode():
         archive.unlink()
 
     return cached(f"downloads/opencode-{OPENCODE}", make) / "package/bin"
+
+
+def mitogen():
+    """The environment under which a Fleet runs with Mitogen's strategy."""
+
+    def install(folder):
+        sh(sys.executable, "-m", "pip", "install", "--no-deps", f"--target={folder}", f"mitogen=={MITOGEN}")
+
+    plugins = cached(f"mitogen-{MITOGEN}", install) / "ansible_mitogen/plugins/strategy"
+    return {
+        "LAB_ANSIBLE_STRATEGY": "mitogen_linear",
+        "LAB_ANSIBLE_STRATEGY_PLUGINS": str(plugins),
+        "LAB_ANSIBLE_DEPRECATION_WARNINGS": "false",  # Ansible has one for every strategy but its own
+    }

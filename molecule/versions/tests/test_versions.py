@@ -63,6 +63,15 @@ def test_a_pairing_that_cannot_work_says_what_to_install(monkeypatch, ansible, p
     Fleet("versions").run("lab-old").failed(advice)
 
 
+def test_it_runs_under_mitogen(monkeypatch):
+    for name, value in tools.mitogen().items():
+        monkeypatch.setenv(name, value)
+    lab.up(lab.Host("lab-new"))
+    Fleet("versions").run("lab-new").succeeded()
+    assert Node("lab-new").answers()
+    assert Fleet("versions").run("lab-new").succeeded().changed == 0
+
+
 def test_a_newer_ansible_is_refused_before_a_change_needs_it(monkeypatch):
     boot("3.8")
     Fleet("versions").run("lab-old").succeeded()

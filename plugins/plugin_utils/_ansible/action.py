@@ -184,7 +184,8 @@ class FleetAction(ActionBase):
         # Ansible may take a host for unreachable if nothing reads what it sends.
         command = f"({is_intact} && {self._compute_environment_string()} {agent} {verb} || cat > /dev/null)"
         with become.advising(self.variables["ansible_version"]["full"]):
-            if self._is_pipelining_enabled("new"):
+            # Mitogen always pipes, and fails an action that asks.
+            if "mitogen" in str(self._task.get_play().strategy) or self._is_pipelining_enabled("new"):
                 done = self._low_level_execute_command(command, in_data=given)
             else:
                 path = self._transfer_data(f"{self._connection._shell.tmpdir or self._make_tmp_path()}/request", given)
