@@ -18,17 +18,17 @@ def agent_of(node):
 
 
 @pytest.mark.parametrize("pipelining", ["true", "false"])
-def test_the_agent_reads_its_node_behind_a_password_and_a_talkative_login(fleet, nodes, pipelining):
+def test_the_agent_reads_its_node_behind_a_password_and_a_talkative_sudo(fleet, nodes, pipelining):
     node, login = nodes[0], [f"-e=ansible_pipelining={pipelining}", "-e=ansible_become_password=lab-password"]
     fleet.run(node.name).succeeded()
     node.sh("echo nvidia:lab-password | chpasswd")
     node.write("/etc/sudoers.d/z-password", "nvidia ALL=(ALL) PASSWD: ALL\n", "440")
-    node.write("/etc/ssh/sshrc", "printf 'Welcome {to} the board'\n")
+    node.write("/usr/local/bin/sudo", '#!/bin/sh\n/usr/bin/sudo "$@" && echo "Goodbye {from} the board"\n', "755")
     try:
         run = fleet.run(node.name, "-vvv", *login).succeeded()
     finally:
-        node.sh("rm /etc/sudoers.d/z-password /etc/ssh/sshrc")
-    assert (run.changed, "Using module file" in run.output, "Welcome" in run.output) == (0, False, True)
+        node.sh("rm /etc/sudoers.d/z-password /usr/local/bin/sudo")
+    assert (run.changed, "Using module file" in run.output, "Goodbye" in run.output) == (0, False, True)
     assert KEY not in run.output
     assert node.sh(f"grep -rlsF -D skip {KEY} /home /tmp || true") == ""
 

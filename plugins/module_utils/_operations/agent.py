@@ -72,7 +72,7 @@ def _read() -> None:
     """For the controller, which sends the request and its secrets as standard input."""
     os.environ.update(_function("_system.jobs", "proxies")())
     state = _function("_operations.state", "read_state")(*json.load(sys.stdin))
-    sys.stdout.write(json.dumps({"answer": state}))
+    sys.stdout.write(json.dumps({"answer": state}) + "\n")
 
 
 def _check() -> None:

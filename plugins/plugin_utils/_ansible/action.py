@@ -190,7 +190,7 @@ class FleetAction(ActionBase):
             else:
                 path = self._transfer_data(f"{self._connection._shell.tmpdir or self._make_tmp_path()}/request", given)
                 done = self._low_level_execute_command(f"{command} < {shlex.quote(path)}")
-        answer = re.search(r'\{"answer": .*\}', done["stdout"])  # a login script may print too
+        answer = re.search(r'\{"answer": .*\}', done["stdout"])  # login and logout scripts may print too
         return json.loads(answer[0])["answer"] if answer else None
 
     def output_dir(self, create: bool = True) -> Path:
