@@ -50,9 +50,12 @@ def test_only_the_entry_that_is_asked_for_moves(site):
 
 def test_a_bundle_resumes_verifies_and_copies_nothing_twice(site):
     lab.control.publish("lab/tiny-GGUF", lab.models.tiny(seed=2))
-    lab.control.fault("*/blobs/*", cut_after=300_000, times=None)  # after the header, which is read first
+    model_and_image = ("*.gguf", "*/blobs/*")
+    for path in model_and_image:
+        lab.control.fault(path, cut_after=300_000, times=None)  # after the model's header, which is read first
     site.run("all", playbook="bundle.yml", bundle="bundle").succeeded()
-    assert "bytes=300000-" in [request.range for request in lab.control.requests("*/blobs/*")]
+    for path in model_and_image:
+        assert "bytes=300000-" in [request.range for request in lab.control.requests(path)]
     model = site.folder / "bundle/files" / sha256(lab.models.tiny() / "tiny-F16.gguf")
     model.write_bytes(b"rot" + model.read_bytes()[3:])
     lab.control.reset()
