@@ -5,7 +5,7 @@
   tags: [always]
 
 - name: Plan, and prepare the new releases while the old ones serve
-  hosts: "{{ query('llamafleet.llamacpp._nodes') + groups.get('llama_gateway', []) or '!all' }}"
+  hosts: "{{ query('llamafleet.llamacpp._nodes', 'with_gateways') or '!all' }}"
   gather_facts: false
   vars:
     _llama_playbook: site

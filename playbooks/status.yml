@@ -3,7 +3,7 @@
   ansible.builtin.import_playbook: _find_nodes.yml
 
 - name: Check the fleet
-  hosts: "{{ query('llamafleet.llamacpp._nodes') + groups.get('llama_gateway', []) or '!all' }}"
+  hosts: "{{ query('llamafleet.llamacpp._nodes', 'with_gateways') or '!all' }}"
   gather_facts: false
   vars:
     _llama_playbook: status

@@ -7,6 +7,7 @@ name: _nodes
 short_description: The hosts that are nodes
 description:
   - Private to the playbooks of this collection. Unlike a host pattern, it gives no warning for a missing group.
+  - With V(with_gateways), the gateways follow.
 author:
   - The llamafleet maintainers (!UNKNOWN)
 """
@@ -14,10 +15,14 @@ author:
 
 from ansible.plugins.lookup import LookupBase
 
-from ..plugin_utils._ansible.variables import inventory_nodes
+from ..plugin_utils._ansible.variables import inventory_nodes, plain
 from ..plugin_utils._settings.typed import Values
 
 
 class LookupModule(LookupBase):
     def run(self, terms: list[str], variables: Values, **kwargs: object) -> list[str]:
-        return inventory_nodes(variables, self._loader, self._templar)
+        nodes = inventory_nodes(variables, self._loader, self._templar)
+        gateways = plain(variables["groups"].get("llama_gateway", [])) if "with_gateways" in terms else []
+        # Each host once. Ansible caches a play's hosts by their list followed by the batch's, so it would answer
+        # "the hosts a and b, in the batch a" with all the hosts of an earlier play that listed a, b and a.
+        return list(dict.fromkeys([*nodes, *gateways]))
