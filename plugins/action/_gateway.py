@@ -9,7 +9,8 @@ from ..module_utils._contracts.routes import GatewayRequest, Route
 from ..plugin_utils._ansible.action import FleetAction, ModuleCrashError, Result
 from ..plugin_utils._ansible.run import GATEWAY_PLANS, GATEWAY_PROGRESS, GATEWAYS, NODE_PLANS, PROGRESS, outcomes
 from ..plugin_utils._fleet.rollout import gateway_failed
-from ..plugin_utils._gateway.plan import NO_ROUTES, GatewayWork, configured, work_for
+from ..plugin_utils._gateway.files import GatewayWork, configured, work_for
+from ..plugin_utils._gateway.plan import NO_ROUTES
 from ..plugin_utils._gateway.routes import described, proved_routes
 from ..plugin_utils._plan.outcome import outcome_of
 from ..plugin_utils._settings.typed import Values

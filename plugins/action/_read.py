@@ -33,7 +33,7 @@ from ..plugin_utils._ansible.run import (
 )
 from ..plugin_utils._ansible.scratch import Topic
 from ..plugin_utils._ansible.variables import plain
-from ..plugin_utils._gateway.plan import Gateway
+from ..plugin_utils._gateway.host import Gateway
 from ..plugin_utils._gateway.routes import route_to
 from ..plugin_utils._plan.deploy import read_request, to_look_up
 from ..plugin_utils._plan.endpoints import listed_endpoint

@@ -1,7 +1,8 @@
 """Gateways as they are read."""
 
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.routes import FILES
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway.plan import Gateway, configured
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway.files import configured
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway.host import Gateway
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings.typed import GatewaySettings
 from unit.states import agents
 

@@ -10,7 +10,7 @@ from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.rou
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.spec import returning_spec
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._fleet.plan import Fleet, plan_fleet
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._fleet.rollout import held_back, ready_batches
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway.plan import configured
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway.files import configured
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway.routes import (
     accepted_keys,
     route_to,

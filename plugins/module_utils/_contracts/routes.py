@@ -39,6 +39,7 @@ class Route(TypedDict):
     other_names: list[str]
     kind: str  # completion, embedding or rerank
     resting: bool  # llama_state is drained or stopped
+    pending: bool  # a rollout is to start it, and may fail to
     external: bool
     on_demand: bool  # a router loads it for a request
     context: int  # of one that is on demand, which may not be there to tell
@@ -113,6 +114,7 @@ def read_routes(stored: Any) -> list[Route]:
         return []
     older = {"key_tags": stored["key_tags"], "anonymous": not stored["key_tags"]}
     older.update(other_names=[], kind="completion", resting=False, external=False, on_demand=False, context=0)
+    older.update(pending=False)
     routes = [{**older, **route} for route in stored["routes"]]
     return [cast(Route, {"key_names": [""] * len(x["key_tags"]), "keyless": not x["key_tags"], **x}) for x in routes]
 

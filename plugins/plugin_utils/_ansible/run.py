@@ -9,7 +9,8 @@ from typing import NamedTuple
 from ...module_utils._contracts.jobs import SwitchRequest, Ticket
 from .._fleet.rollout import Rollout, held_back, ready_batches
 from .._fleet.workers import retirement, why_not_ready
-from .._gateway.plan import Gateway, GatewayPlan
+from .._gateway.host import Gateway
+from .._gateway.plan import GatewayPlan
 from .._plan.outcome import NodeOutcome, Progress, outcome_of
 from .._plan.result import External, Node, NodePlan
 from .._settings.scope import Scope

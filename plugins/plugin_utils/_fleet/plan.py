@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 
 from ...module_utils._contracts.model import Pin
 from ...module_utils._contracts.spec import models_of
-from .._gateway.plan import Gateway, GatewayPlan, plan_gateway
+from .._gateway.host import Gateway
+from .._gateway.plan import GatewayPlan, plan_gateway
 from .._plan.deploy import plan_node
 from .._plan.external import plan_external
 from .._plan.node_files import agent_path

@@ -1,73 +1,32 @@
-"""The plan of a gateway, and the files that give it a set of routes."""
+"""The plan of a gateway."""
 
 from __future__ import annotations
 
-import hashlib
-import json
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import TypedDict
+from dataclasses import dataclass, field
 
-from ...module_utils._base import layout
-from ...module_utils._base.files import FORMAT
 from ...module_utils._base.tls import first_certificate
 from ...module_utils._contracts.keys import key_tag
 from ...module_utils._contracts.routes import (
     CERTIFICATE,
-    CONFIG,
-    READER_CONFIG,
-    ROUTES,
     UNIT,
-    GatewayState,
-    KeyLimit,
     Listener,
     Route,
-    SavedRoutes,
-    script_path,
 )
 from ...module_utils._contracts.state import full_disk
-from .._plan import node_files
 from .._plan.certificates import plan_certificate
 from .._plan.outcome import NodeOutcome
-from .._plan.result import AgentWork, Certificate, Plan
+from .._plan.result import Plan
 from .._plan.spec import diff_of
 from .._plan.staging import INSTALL_AGENT
-from .._settings.role_data import ROLES
-from .._settings.typed import GatewaySettings, Mistake
 from .._settings.values import shown_name
-from . import haproxy, script
+from . import script
+from .files import OLDEST_HAPROXY, GatewayWork, work_for
+from .host import Gateway
 from .outside import kept_routes, without_revoked_keys
 from .routes import accepted_keys, described, distinct, is_closed, key_names, routes_to
 
-OLDEST_HAPROXY = [2, 4]
 NO_ROUTES = "The gateway has no server to route to. Deploy a node first, and check that its llama_host is not loopback."
-UNIT_TEXTS = {layout.UNITS / path.name: path.read_text() for path in (ROLES / "gateway/files").glob("llamafleet-*")}
-
-
-@dataclass(frozen=True)
-class Gateway:
-    """A gateway as it was read."""
-
-    address: str
-    settings: GatewaySettings
-    state: GatewayState
-    nodes: Sequence[str]  # all of the inventory's
-    listed: Sequence[Route] = ()  # the inventory's routes to those that are not in the run
-    only_routes: bool = False  # as in a rollback, which leaves its address, certificate and limits as they are
-    mistakes: Sequence[Mistake] = ()
-    warnings: Sequence[str] = ()
-    certificates: Mapping[str, Certificate] = field(default_factory=dict)  # by PEM text
-
-    @property
-    def listener(self) -> Listener:
-        wanted = Listener(
-            host=self.settings.gateway_host, port=self.settings.gateway_port, tls=bool(self.settings.tls_cert)
-        )
-        return (self.state["listener"] if self.only_routes else None) or wanted
-
-    @property
-    def key_limits(self) -> Mapping[str, KeyLimit]:
-        return self.state["key_limits"] if self.only_routes else self.settings.key_limits
 
 
 @dataclass
@@ -78,13 +37,6 @@ class GatewayPlan(Plan):
 
     def routes_after(self, name: str, before: Sequence[Route], outcomes: Mapping[str, NodeOutcome]) -> list[Route]:
         return without_revoked_keys(routes_to(outcomes, name, self.kept), before, outcomes, self.unread_keys)
-
-
-class GatewayWork(TypedDict, total=False):
-    haproxy: bool
-    agent: AgentWork
-    files: dict[str, str]  # the texts that are outdated, by their paths. If it is there, HAProxy reloads
-    old_scripts: list[str]
 
 
 def plan_gateway(
@@ -115,53 +67,6 @@ def plan_gateway(
     if plan.steps:
         plan.problems += map(full_disk, state["full_disks"])
     return plan
-
-
-def work_for(gateway: Gateway, routes: Sequence[Route]) -> tuple[GatewayWork, str]:
-    """The work, which holds secrets, and the edition that HAProxy must run afterwards."""
-    state, work = gateway.state, GatewayWork()
-    texts, edition = _texts(gateway, routes)
-    outdated = {path: text for path, text in texts.items() if state["installed"].get(path) != _checksum(text)}
-    if not state["haproxy"]:
-        work["haproxy"] = True
-    # Where the host serves a model too, the shared agent is replaced only after a trial.
-    if agent := node_files.agent_work(state["agents"], may_replace=not state["has_instances"]):
-        work["agent"] = agent
-    if outdated or state["moved"] or state["running"] != edition or not state["enabled"]:
-        work["files"] = outdated
-        work["old_scripts"] = [path for path in state["installed"] if path.endswith(".lua") and path not in texts]
-    return work, edition
-
-
-def configured(gateway: Gateway, routes: list[Route]) -> Gateway:
-    """The gateway once that work is done."""
-    texts, edition = _texts(gateway, routes)
-    state, agent = gateway.state.copy(), node_files.agent_path(gateway.state["agents"]).name
-    kept = {path: checksum for path, checksum in state["installed"].items() if not path.endswith(".lua")}
-    state["installed"] = {**kept, **{path: _checksum(text) for path, text in texts.items()}}
-    state.update({"listener": gateway.listener, "key_limits": dict(gateway.key_limits)})
-    state["agents"] = {**state["agents"], "stored": [agent], "shared": agent}
-    state.update({"haproxy": OLDEST_HAPROXY, "running": edition, "enabled": True, "moved": [], "routes": routes})
-    return replace(gateway, state=state)
-
-
-def _texts(gateway: Gateway, routes: Sequence[Route]) -> tuple[dict[str, str], str]:
-    """By path, in the order in which they are written."""
-    settings, limits = gateway.settings, dict(gateway.key_limits)
-    texts = {} if gateway.only_routes else {CERTIFICATE: settings.tls_cert + settings.tls_key}
-    certificate = _checksum(texts[CERTIFICATE]) if texts else gateway.state["installed"][str(CERTIFICATE)]
-    memory = gateway.state["memory"]
-    main, reader = script.render(routes, limits, memory), script.render_reader(memory)
-    texts.update({script_path(_checksum(text)): text for text in (main, reader)})
-    texts[CONFIG], edition = haproxy.render(routes, gateway.listener, certificate, script_path(_checksum(main)))
-    texts[READER_CONFIG] = haproxy.render_reader(script_path(_checksum(reader)))
-    saved = {"format": FORMAT, **SavedRoutes(routes=list(routes), key_tags=accepted_keys(routes), key_limits=limits)}
-    texts[ROUTES] = json.dumps(saved, indent=1, sort_keys=True)
-    return {str(path): text for path, text in {**texts, **UNIT_TEXTS}.items()}, edition
-
-
-def _checksum(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def _describe(plan: GatewayPlan, gateway: Gateway, work: GatewayWork) -> None:

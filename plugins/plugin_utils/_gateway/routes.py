@@ -37,6 +37,7 @@ def route_to(node: str, address: str, server: Endpoint, is_gateway: bool) -> Rou
         other_names=list(server.other_names),
         kind=server.kind,
         resting=server.state != "serving",
+        pending=server.pending,
         external=server.external,
         on_demand=server.on_demand,
         context=server.context,
@@ -72,6 +73,7 @@ def distinct(routes: Iterable[Route | None]) -> list[Route]:
             "anonymous": first["anonymous"] or route["anonymous"],
             "other_names": list(dict.fromkeys([*first["other_names"], *route["other_names"]])),
             "resting": first["resting"] and route["resting"],
+            "pending": first["pending"] and route["pending"],
         }
     return sorted(found.values(), key=lambda route: (route["model"], route["server"]))
 

@@ -24,7 +24,7 @@ from .._sharing import bundle, lock, pins
 from . import chat, memory, node_files, staging, switch, tuning, workers
 from .certificates import plan_certificate
 from .endpoints import running_instances
-from .result import AgentWork, Choice, Node, NodePlan, Sized
+from .result import Choice, Node, NodePlan, Sized
 
 
 def read_request(settings: NodeSettings, telemetry: bool, addresses: Mapping[str, str] | None = None) -> ReadRequest:
@@ -194,10 +194,7 @@ def _plan_service(plan: NodePlan, choices: memory.Choices, node: Node) -> Room |
             x for choice in each.choices for x in chat.template_warnings(choice.server, choice.pin["resolution"])
         ]
     switch.plan_bystanders(plan, [server.name for server in settings.instances])
-    agent = node_files.agent_path(state["agents"])
-    if state["agents"]["shared"] not in (None, agent.name):
-        plan.work["share_agent"] = AgentWork(
-            python=state["agents"]["python"], path=str(agent), missing=False, share=True
-        )
+    if sharing := node_files.share_work(state["agents"]):
+        plan.work["share_agent"] = sharing
         plan.steps.append(f"replace {layout.AGENT}, once the new agent has started every instance")
     return left

@@ -9,7 +9,7 @@ import zipfile
 from pathlib import Path
 
 from ...module_utils._base import layout
-from ...module_utils._contracts.state import AgentState, NodeState, agent_name
+from ...module_utils._contracts.state import AgentState, NodeState, ReleaseState, agent_name
 from .._settings.role_data import COLLECTION, UNITS
 from .result import AgentWork
 
@@ -47,6 +47,19 @@ USUAL_AGENT = layout.AGENTS / agent_name(USUAL_CHECKSUM)
 def agent_path(agents: AgentState) -> Path:
     """Where this version of the agent belongs on the node."""
     return layout.AGENTS / agent_name(_checksum(agents["python"]))
+
+
+def needs_new_agent(release: ReleaseState, agents: AgentState) -> bool:
+    """Whether a server must restart for this version of the collection."""
+    return release["agent"] != agent_path(agents).name
+
+
+def share_work(agents: AgentState) -> AgentWork | None:
+    """What replaces the shared agent, once the new one has started every instance."""
+    path = agent_path(agents)
+    if agents["shared"] in (None, path.name):
+        return None
+    return AgentWork(python=agents["python"], path=str(path), missing=False, share=True)
 
 
 def agent_work(agents: AgentState, may_replace: bool = False) -> AgentWork | None:

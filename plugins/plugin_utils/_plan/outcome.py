@@ -61,9 +61,8 @@ def outcome_of(plan: NodePlan, progress: Progress, checking: bool = False, settl
     servers, endpoints, keeps_old_keys = [], [], False
     for name, instance in plan.instances.items():
         old, new, done = instance.running, instance.upcoming, progress.switched
-        endpoints += (
-            new.each() if new and (done or progress.uncertain or (going and not settled and not failure)) else []
-        )
+        if new and (done or progress.uncertain or (going and not settled and not failure)):
+            endpoints += new._replace(pending=not done).each()
         endpoints += old.each() if old and not (done and (new or instance.leaving)) else []
         keeps_old_keys |= bool(old and new and old.key_tags != new.key_tags and not done and not checking)
         if (endpoint := (new if done else None) or old or new) and not (done and instance.leaving):

@@ -117,6 +117,7 @@ class Endpoint(NamedTuple):
     on_demand: bool = False  # it is one of those
     context: int = 0  # likewise
     workers: Sequence[Worker] = ()
+    pending: bool = False  # a rollout is to start it, and may fail to
 
     def each(self) -> list[Endpoint]:
         """One for each of its models."""

@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 
 from ...module_utils._contracts.hardware import Hardware
 from ...module_utils._contracts.recipe import engine_name
-from ...module_utils._contracts.spec import LOAD_FLAGS, OnDemand, Spec, Worker, files_of, models_of
+from ...module_utils._contracts.spec import LOAD_FLAGS, Head, OnDemand, Spec, Worker, files_of, models_of
 from .._memory.sizing import Tenant
 from .._memory.split import CPU, HEAD, Split
-from .._platforms.engine import describe
+from .._platforms.engine import Engine, describe
 from .._settings.server_flags import Flags
-from .._settings.typed import NodeSettings
+from .._settings.typed import NodeSettings, ServerSettings
 from .result import Diff, Sized
 
 # The keys of a spec that no flag shows, in the user's words.
@@ -135,6 +135,27 @@ def _with_workers(spec: Spec, split: Split, workers: Sequence[Worker]) -> Spec:
     if not spec["devices"] and any(file["role"] == "mmproj" for file in spec["files"]):
         flags["--no-mmproj-offload"] = None  # or it would go to the first worker
     return {**spec, "flags": list(flags.items()), "devices": devices, "workers": list(workers)}
+
+
+def worker_spec(
+    server: ServerSettings, engine: Engine, devices: list[str], hardware: Hardware, settings: NodeSettings
+) -> Spec:
+    """Apart from its head, its address and its port."""
+    threads = server.threads
+    if threads == "auto" and hardware["architecture"] != "x86_64":
+        threads = hardware["cpu"]["cores"]  # by itself it takes half of the threads, as if every core had two
+    return Spec(
+        alias="the worker", host="", port=0, keyed=False, tls=False, parallel=1, gated=False, files=[], docker_flags=[],
+        data_dir=settings.data_dir, engine=engine.recipe, environment=engine.environment,
+        flags=[("--device", ",".join(devices)), *([] if threads == "auto" else [("--threads", str(threads))])],
+        devices=[] if devices == [CPU] else devices, shared_memory=hardware["memory"]["shared_with_gpu"],
+        start_timeout=0, stall_timeout=0, drain_timeout=0,
+    )  # fmt: skip
+
+
+def worker_for_head(spec: Spec, head: Head, address: str, port: int) -> Spec:
+    flags = [("--host", address), ("--port", str(port)), *spec["flags"]]
+    return {**spec, "host": address, "port": port, "flags": flags, "head": head}
 
 
 def outline(spec: Spec) -> dict[str, str]:

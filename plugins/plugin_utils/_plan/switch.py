@@ -171,7 +171,7 @@ def _reason_to_switch(plan: NodePlan, sized: Sized, spec: Spec, node: Node) -> t
     changes = _changes(release, spec)
     if node_files.needs_trial(layout.UNIT_TEMPLATE, state):
         changes.append("the unit file")
-    if release["agent"] != node_files.agent_path(state["agents"]).name:
+    if node_files.needs_new_agent(release, state["agents"]):
         changes.append("the agent")
     if changes:
         return f", for a change of {', '.join(changes)}", False

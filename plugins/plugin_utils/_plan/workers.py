@@ -14,15 +14,16 @@ from ...module_utils._base.errors import FleetError
 from ...module_utils._base.files import digest
 from ...module_utils._base.layout import WORKER_PREFIX
 from ...module_utils._contracts.jobs import ReleaseOrder
-from ...module_utils._contracts.spec import Head, Spec, Worker
+from ...module_utils._contracts.spec import Head, Worker
 from ...module_utils._contracts.state import Link, NodeState, lacks_rpc
 from .._memory import placement
 from .._memory.sizing import Room
-from .._memory.split import CPU, Seat, Split, seats_of
+from .._memory.split import Seat, Split, seats_of
 from .._platforms.engine import Engine, describe
 from .._platforms.versions import version_in
 from .._settings.typed import ServerSettings
 from .result import Lender, Node, Sized
+from .spec import worker_for_head, worker_spec
 
 FIRST_PORT = 31052  # below the ports that Linux gives to outgoing connections. The odd ones stay free
 
@@ -31,20 +32,7 @@ def lender_of(server: ServerSettings, engine: Engine, room: Room, node: Node) ->
     hardware = node.state["hardware"]
     require_rpc(engine, node.state)
     seats = seats_of(node.name, room, placement.place({}, server.env, hardware, engine.backend))
-    devices = [seat.device for seat in seats]
-    # By itself a worker takes half of the threads, as if every core had two.
-    threads = (
-        hardware["cpu"]["cores"]
-        if server.threads == "auto" and hardware["architecture"] != "x86_64"
-        else server.threads
-    )
-    spec = Spec(
-        alias="the worker", host="", port=0, keyed=False, tls=False, parallel=1, gated=False, files=[], docker_flags=[],
-        data_dir=node.settings.data_dir, engine=engine.recipe, environment=engine.environment,
-        flags=[("--device", ",".join(devices)), *([] if threads == "auto" else [("--threads", str(threads))])],
-        devices=[] if devices == [CPU] else devices, shared_memory=hardware["memory"]["shared_with_gpu"],
-        start_timeout=0, stall_timeout=0, drain_timeout=0,
-    )  # fmt: skip
+    spec = worker_spec(server, engine, [seat.device for seat in seats], hardware, node.settings)
     ports = {name: each["spec"]["port"] for name, each in node.state["workers"].items() if each["spec"]}
     return Lender(seats, server, spec, ports)
 
@@ -74,8 +62,7 @@ def workers_for(sized: Sized, node: Node) -> tuple[list[Worker], dict[str, Relea
         instance = WORKER_PREFIX + digest(inputs, 8)
         free = (port for port in itertools.count(FIRST_PORT, 2) if port not in lender.ports.values())
         port = lender.ports.get(instance) or next(free)
-        flags = [("--host", link["worker"]), ("--port", str(port)), *lender.spec["flags"]]
-        spec: Spec = {**lender.spec, "host": link["worker"], "port": port, "flags": flags, "head": head}
+        spec = worker_for_head(lender.spec, head, link["worker"], port)
         devices = [f"RPC{next(numbers)}" for _seat in lender.seats]
         workers.append(Worker(node=name, instance=instance, address=link["worker"], port=port, devices=devices))
         orders[name] = ReleaseOrder(instance=instance, spec=spec, memory=memory)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...module_utils._contracts.routes import UNIT
-from .._gateway.plan import Gateway
+from .._gateway.host import Gateway
 from .._gateway.routes import accepted_keys
 from .._plan.endpoints import url_of
 from .._plan.outcome import NodeOutcome

@@ -11,7 +11,8 @@ from ...module_utils._contracts.probe import ProbeResult, gpus_in_use, probes_by
 from ...module_utils._contracts.routes import UNIT
 from ...module_utils._contracts.spec import Spec
 from ...module_utils._contracts.state import InstanceState, ReleaseState, Trouble, WorkerState
-from .._gateway.plan import Gateway, GatewayPlan
+from .._gateway.host import Gateway
+from .._gateway.plan import GatewayPlan
 from .._gateway.routes import described
 from .._memory.running import footprint_of, resolved_models
 from .._memory.sizing import room_of

@@ -1,0 +1,39 @@
+"""A gateway as it was read."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from ...module_utils._contracts.routes import (
+    GatewayState,
+    KeyLimit,
+    Listener,
+    Route,
+)
+from .._plan.result import Certificate
+from .._settings.typed import GatewaySettings, Mistake
+
+
+@dataclass(frozen=True)
+class Gateway:
+    address: str
+    settings: GatewaySettings
+    state: GatewayState
+    nodes: Sequence[str]  # all of the inventory's
+    listed: Sequence[Route] = ()  # the inventory's routes to those that are not in the run
+    only_routes: bool = False  # as in a rollback, which leaves its address, certificate and limits as they are
+    mistakes: Sequence[Mistake] = ()
+    warnings: Sequence[str] = ()
+    certificates: Mapping[str, Certificate] = field(default_factory=dict)  # by PEM text
+
+    @property
+    def listener(self) -> Listener:
+        wanted = Listener(
+            host=self.settings.gateway_host, port=self.settings.gateway_port, tls=bool(self.settings.tls_cert)
+        )
+        return (self.state["listener"] if self.only_routes else None) or wanted
+
+    @property
+    def key_limits(self) -> Mapping[str, KeyLimit]:
+        return self.state["key_limits"] if self.only_routes else self.settings.key_limits
