@@ -5,7 +5,6 @@ from __future__ import annotations
 from pathlib import Path
 
 ACCOUNT = "llamafleet"
-GPU_GROUPS = ("video", "render")
 
 # Releases stay here wherever llama_data_dir points, so that moving the data is a change like any other.
 STATE = Path("/var/lib/llamafleet")

@@ -17,7 +17,7 @@ from .._base.pace import Pace
 from .._base.sizes import GIB
 from .._contracts.jobs import Report
 from .._contracts.recipe import SourceRecipe
-from .._system import systemd
+from .._system import services
 from .._system.process import PATH, attempt, run
 from .._transfer.download import require_space
 from .checkout import obtain
@@ -58,7 +58,7 @@ def compile_engine(
         try:
             report(f"fetching llama.cpp {recipe['version']}")
             commit = obtain(recipe, url, locked or recipe["version"], cache, workspace / "src")
-            with systemd.stopped(pause):
+            with services.stopped(pause):
                 _build(recipe, target, jobs, workspace, report)
             shutil.copytree(workspace / "build/bin", folder, symlinks=True, dirs_exist_ok=True)
         finally:

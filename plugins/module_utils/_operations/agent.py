@@ -88,9 +88,11 @@ def _share() -> None:
     """Run each command of the shared agent once as a test, and then replace that agent."""
     for instance in Instance.all():
         _run("watch", instance.name)
+    supervisor = _function("_system.services", "supervisor")
     for unit, chores in DUTIES.items():
-        for chore in chores if _function("_system.systemd", "is_active")(unit) else []:
-            _run(chore, "")
+        if supervisor.is_active(unit):
+            for chore in chores:
+                _run(chore, "")
     _function("_releases.agents", "become_shared")()
 
 

@@ -25,7 +25,7 @@ from .._releases.release import Release
 from .._server.client import Deadline, Server
 from .._server.probe import probe, wait_until_loaded
 from .._server.speed import Workload, speed
-from .._system import docker, systemd
+from .._system import docker, services
 from .search import Trials, search
 
 CLIENTS = 4
@@ -40,7 +40,7 @@ def calibrate(request: CalibrationRequest, secrets: JobSecrets, report: Report) 
         for name, own in itertools.groupby(subjects, lambda subject: subject["instance"]):
             instance, release = Instance(name), Release.at(Instance(name).current)
             report(f"stopping the instance {name}, once its requests have finished")
-            with systemd.stopped([instance.unit]):
+            with services.stopped([instance.unit]):
                 for subject in own:
                     if release is None or release.name != subject["release"]:
                         raise FleetError(f"Another run has changed the instance {name}. Run this again.")

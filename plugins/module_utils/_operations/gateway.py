@@ -40,7 +40,7 @@ from .._hardware.capacity import read_memory
 from .._hardware.sysfs import read_text
 from .._releases import agents
 from .._server.client import Deadline, Reply, Server
-from .._system import disks, ports, systemd
+from .._system import disks, ports, services
 from .._system.process import attempt
 
 SETTLE_SECONDS = 10
@@ -63,7 +63,7 @@ def read_gateway(request: GatewayRequest, secrets: JobSecrets) -> GatewayState:
         "memory": read_memory(Path("/"), shared_with_gpu=False)["total"],
         "key_limits": (files.load(ROUTES) or {}).get("key_limits", {}),
         "installed": {str(path): files.checksum_of(path) for path in [*FILES, *HOME.glob("*.lua")]},
-        "enabled": systemd.status(UNIT)["UnitFileState"] == "enabled",
+        "enabled": services.supervisor.status(UNIT).enabled,
         "running": _running(),
         "moved": _moved(),
         "listener": _listener(),
@@ -90,7 +90,7 @@ def wait_until_up(request: GatewayProof) -> dict[str, str]:
         if time.monotonic() > deadline:
             if running == request["edition"]:
                 return down
-            log = attempt(["journalctl", "-qo", "cat", "-n", "8", "-u", UNIT]).stdout
+            log = services.supervisor.log_of_service(UNIT, 8)
             raise FleetError(f"HAProxy did not load its new configuration:\n{log}See `journalctl -u {UNIT}`.")
         time.sleep(0.2)
 
@@ -115,8 +115,8 @@ def hand_over_health() -> None:
 def follow_names() -> None:
     """HAProxy looks a name up only when it loads, and a board that is off may have none, or come back with another."""
     if moved := _moved():
-        systemd.log(f"reloading for the new address of {', '.join(moved)}")
-        systemd.systemctl("reload", UNIT)
+        services.log(f"reloading for the new address of {', '.join(moved)}")
+        services.supervisor.reload(UNIT)
 
 
 def _sightings(request: GatewayRequest, keys: dict[str, list[str]]) -> dict[str, Sighting]:
@@ -179,7 +179,7 @@ def _version(label: str, *command: str) -> list[int] | None:
 
 
 def _running() -> str | None:
-    return _edition() if systemd.is_active(READER_UNIT) else None
+    return _edition() if services.supervisor.is_active(READER_UNIT) else None
 
 
 def _edition() -> str | None:

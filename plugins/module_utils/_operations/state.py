@@ -30,7 +30,7 @@ from .._engines.existing import fingerprint, quantizer_of, worker_of
 from .._hardware.detect import read_hardware
 from .._releases import agents, health, maintenance
 from .._releases.release import Release
-from .._system import disks, docker, ports, sockets, systemd
+from .._system import disks, docker, ports, services, sockets
 from .._system.jobs import Job
 from .telemetry import read_telemetry
 from .tuning import power_mode, power_modes, read_tuning
@@ -89,7 +89,7 @@ def require_supported(hardware: Hardware) -> None:
 
 def read_instance(instance: Instance, secrets: JobSecrets) -> InstanceState:
     """Secrets are compared here, so that none travels back."""
-    unit, wanted = systemd.status(instance.unit), secrets.get("releases", {}).get(instance.name)
+    unit, wanted = services.supervisor.status(instance.unit), secrets.get("releases", {}).get(instance.name)
 
     def summary(release: Release, link: str) -> ReleaseSummary:
         own, mask = release.secrets(), secrets.get("mask")
@@ -102,11 +102,11 @@ def read_instance(instance: Instance, secrets: JobSecrets) -> InstanceState:
 
     release, previous, rejected = map(Release.at, (instance.current, instance.previous, instance.rejected))
     found: InstanceState = {
-        "enabled": unit["UnitFileState"] == "enabled",
-        "active": unit["ActiveState"] == "active",
+        "enabled": unit.enabled,
+        "active": unit.is_active,
         "state": maintenance.state_of(instance),
-        "restarts": int(unit["NRestarts"] or 0),
-        "invocation": unit["InvocationID"],
+        "restarts": unit.restarts,
+        "invocation": unit.invocation,
         "release": None,
         "previous": summary(previous, "previous") if previous and release and not previous.runs_as(release) else None,
         "rejected": summary(rejected, "rejected") if rejected and release and not rejected.runs_as(release) else None,
@@ -136,16 +136,16 @@ def read_instance(instance: Instance, secrets: JobSecrets) -> InstanceState:
 
 
 def _read_worker(instance: Instance) -> WorkerState:
-    release, unit = Release.at(instance.current), systemd.status(instance.unit)
+    release, unit = Release.at(instance.current), services.supervisor.status(instance.unit)
     trouble = health.examine(instance, release, unit)["trouble"] if release else health.NO_RELEASE
     return {
         "spec": release.spec if release else None,
         "release": release.name if release else "",
         "memory": release.manifest["memory"] if release else {"main": 0, "gpu": 0},
         "runs": release is not None and maintenance.state_of(instance) != "stopped",
-        "enabled": unit["UnitFileState"] == "enabled",
-        "invocation": unit["InvocationID"],
-        "restarts": int(unit["NRestarts"] or 0),
+        "enabled": unit.enabled,
+        "invocation": unit.invocation,
+        "restarts": unit.restarts,
         "trouble": trouble,
     }
 

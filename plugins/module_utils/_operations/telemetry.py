@@ -9,7 +9,7 @@ from .._base.layout import Instance
 from .._contracts.state import Telemetry
 from .._hardware.sysfs import find_program, matches, read_counters, read_text, run, whole_number
 from .._releases.release import Release
-from .._system import disks, systemd
+from .._system import disks, services
 from . import tuning
 
 
@@ -25,7 +25,8 @@ def read_telemetry(data_dir: Path) -> Telemetry:
 
 def _memory_of(instance: Instance, release: Release) -> int | None:
     if instance.is_worker:
-        return read_counters(Path("/proc", systemd.status(instance.unit)["MainPID"], "status")).get("VmRSS", 0) * 1024
+        process = services.supervisor.status(instance.unit).process
+        return read_counters(Path(f"/proc/{process}/status")).get("VmRSS", 0) * 1024
     return sum(memory_used(release.model_path(model)) or 0 for model in release.served) or None
 
 

@@ -12,7 +12,7 @@ from .._base import files, layout
 from .._base.errors import FleetError
 from .._contracts.jobs import JobSecrets, Outcome, Report, TuningRequest
 from .._contracts.tuning import NO_WISH, OLLAMA, ServiceState, TuningNotes, TuningState, Wish
-from .._system import systemd
+from .._system import services
 from .._system.process import PATH, attempt, last_lines, run
 
 UNIT = "llamafleet-tuning.service"
@@ -36,7 +36,7 @@ def read_tuning(wish: Wish) -> TuningState | None:
         "clocks_pinned": _clocks_file().exists(),
         "ollama_runs": _ollama() != {"enabled": False, "active": False},
         "ollama_was_on": any(notes.get("ollama", {}).values()),
-        "at_boot": systemd.status(UNIT)["UnitFileState"] == "enabled",
+        "at_boot": services.supervisor.status(UNIT).enabled,
     }
 
 
@@ -134,14 +134,20 @@ def _set_power_mode(name: str) -> bool:
 
 
 def _ollama() -> ServiceState:
-    unit = systemd.status(OLLAMA)
-    return {"enabled": unit["UnitFileState"] == "enabled", "active": unit["ActiveState"] in ("active", "activating")}
+    unit = services.supervisor.status(OLLAMA)
+    return {"enabled": unit.enabled, "active": unit.state in ("active", "activating")}
 
 
 def _set_ollama(wanted: ServiceState | None) -> None:
-    if wanted and systemd.status(OLLAMA)["LoadState"] == "loaded":
-        systemd.systemctl("enable" if wanted["enabled"] else "disable", OLLAMA)
-        systemd.systemctl("start" if wanted["active"] else "stop", OLLAMA)
+    if wanted and services.supervisor.status(OLLAMA).exists:
+        if wanted["enabled"]:
+            services.supervisor.enable(OLLAMA, required=True)
+        else:
+            services.supervisor.disable(OLLAMA, required=True)
+        if wanted["active"]:
+            services.supervisor.start(OLLAMA, required=True)
+        else:
+            services.supervisor.stop(OLLAMA, required=True)
 
 
 def _governor_files() -> list[Path]:

@@ -16,8 +16,8 @@ from .._contracts.jobs import JobSecrets, Removal, UninstallRequest
 from .._contracts.tuning import NO_WISH
 from .._releases import maintenance, prune
 from .._releases.release import Release
-from .._system import systemd
-from .._system.process import attempt, run
+from .._system import services
+from .._system.process import run
 from . import tuning
 
 Step = Tuple[str, Callable[[], object]]
@@ -46,12 +46,12 @@ def uninstall(request: UninstallRequest, secrets: JobSecrets) -> Removal:
     kept = [] if request["remove_models"] else [entry for entry in models if store.manifest(entry)]
     steps = list(_steps(folders, [entry for entry in models if entry not in kept], keep_pins=bool(kept)))
     if steps and not request["preview"]:
-        attempt(["systemctl", "stop", "llamafleet-job-*"], timeout=None)
+        services.supervisor.stop("llamafleet-job-*")
         for _description, step in steps:
             step()
         files.remove(layout.RUN)
         _remove_empty_folders(folders)
-        attempt(["systemctl", "daemon-reload"])
+        services.supervisor.read_definitions()
     return {
         "removed": [description for description, _step in steps],
         "kept": [str(entry / "data.gguf") for entry in kept],
@@ -99,7 +99,8 @@ def _steps(folders: list[DataDir], models: list[Path], keep_pins: bool) -> Itera
 
 def _remove_unit(unit: Path) -> None:
     if "@" not in unit.name:
-        systemd.systemctl("disable", "--now", unit.name)
+        services.supervisor.disable(unit.name, required=True)
+        services.supervisor.stop(unit.name, required=True)
     for link in layout.UNITS.glob(f"*.wants/{unit.name.replace('@', '@*')}"):
         link.unlink()
     unit.unlink()

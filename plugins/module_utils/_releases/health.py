@@ -13,10 +13,9 @@ from .._contracts.spec import Spec
 from .._contracts.state import Trouble, not_mounted
 from .._server.client import ProbeError
 from .._server.probe import probe
-from .._system import disks, systemd
+from .._system import disks, services
 from .._system.jobs import Job
-from .._system.process import attempt
-from .._system.systemd import UnitStatus
+from .._system.supervisor import ServiceStatus
 from . import records, router, sense, workers
 from .release import Release
 
@@ -29,14 +28,14 @@ class Health(TypedDict):
     trouble: Trouble | None
 
 
-def examine(instance: Instance, release: Release, unit: UnitStatus) -> Health:
+def examine(instance: Instance, release: Release, unit: ServiceStatus) -> Health:
     if mount := disks.missing_mount(release.spec["data_dir"]):
         return Health(probe=None, trouble=Trouble(kind="unmounted", message=not_mounted(mount)))
-    if unit["ActiveState"] != "active":
+    if not unit.is_active:
         return Health(probe=None, trouble=_why_down(instance, release, unit))
     try:
         if "head" in release.spec:
-            return Health(probe=workers.examine(release.spec, int(unit["MainPID"])), trouble=None)
+            return Health(probe=workers.examine(release.spec, unit.process), trouble=None)
         if lost := workers.lost(release.spec):
             raise FleetError(f"It has lost its worker on {' and '.join(each['node'] for each in lost)}.")
         ask = _ask_router if "models" in release.spec else ask_model
@@ -86,22 +85,24 @@ def is_stale(instance: Instance, release: Release) -> bool:
 
 
 def failure_of(instance: Instance, release: Release, invocation: str) -> str:
-    return account_of(release.without_secrets(systemd.journal(invocation)), instance.unit, release.traits())
+    return account_of(
+        release.without_secrets(services.supervisor.log_of_start(invocation)), instance.unit, release.traits()
+    )
 
 
-def _why_down(instance: Instance, release: Release, unit: UnitStatus) -> Trouble:
-    changing = unit["ActiveState"] in ("activating", "deactivating")  # a crash loop passes through both
+def _why_down(instance: Instance, release: Release, unit: ServiceStatus) -> Trouble:
+    changing = unit.state in ("activating", "deactivating")  # a crash loop passes through both
     if changing and (failed := records.read(instance, "exit").get("invocation")):
         return Trouble(kind="crashing", message=f"It keeps failing:\n{failure_of(instance, release, failed)}")
     if job := Job.pausing(instance.unit):
         work = "calibrate.yml's trials" if job.kind == "calibration" else "a job that needs its memory"
         return Trouble(kind="paused", message=f"It is stopped for {work}, and starts again by itself afterwards.")
-    return Trouble(kind="changing" if changing else "stopped", message=f"{instance.unit} is {unit['ActiveState']}.")
+    return Trouble(kind="changing" if changing else "stopped", message=f"{instance.unit} is {unit.state}.")
 
 
 def failure_to_spawn(instance: Instance) -> str:
     """For a start that did not get as far as our first hook."""
-    return account_of(attempt(["journalctl", "-qo", "cat", "-n", "20", "-u", instance.unit]).stdout, instance.unit)
+    return account_of(services.supervisor.log_of_service(instance.unit, 20), instance.unit)
 
 
 def failures(instance: Instance) -> int:
@@ -112,7 +113,7 @@ def failures(instance: Instance) -> int:
 def wait_until_started(instance: Instance, release: Release) -> bool:
     """Return whether the unit is active, after waiting until it is active or has failed to start."""
     deadline = time.monotonic() + release.spec["start_timeout"] + 30
-    while not systemd.is_active(instance.unit):
+    while not services.supervisor.is_active(instance.unit):
         if time.monotonic() > deadline or failures(instance) > 1:
             return False
         time.sleep(0.5)

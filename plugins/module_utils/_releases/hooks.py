@@ -17,8 +17,8 @@ from .._base import files, layout
 from .._base.errors import FleetError
 from .._base.layout import Instance
 from .._contracts.probe import probes_by_model
-from .._system import disks, docker, nvidia, systemd
-from .._system.process import attempt, is_running
+from .._system import disks, docker, nvidia, services
+from .._system.process import is_running
 from . import agents, gate, maintenance, page, records, sense, trial, workers
 from .records import Record
 from .release import Release
@@ -44,7 +44,7 @@ def pick(instance: Instance) -> None:
     disks.wait_for_mount(release.spec["data_dir"])
     records.write(instance, "start", {"failures": failures, "editions": release.editions()})
     if release.spec["engine"]["kind"] == "image":
-        attempt(["systemctl", "start", "docker.service"])  # the unit cannot want it: a native node may have it off
+        services.supervisor.start("docker.service")  # the unit cannot want it: a native node may have it off
     _remove_container(instance, release)
     page.provide(instance, release)
     if failures > 2:  # a board that is short of memory gains nothing from a load every other second
@@ -66,7 +66,7 @@ def commit(instance: Instance) -> None:
         result = trial.prove(release, server, on_trial, current)
     except FleetError:
         if is_running(server):
-            systemd.log("ending a server that failed its probe", "probe_failed")
+            services.log("ending a server that failed its probe", "probe_failed")
         raise
     start = Record(editions=release.editions(), invocation=os.environ["INVOCATION_ID"], probe=result)
     records.write(instance, "start", start)
@@ -75,7 +75,7 @@ def commit(instance: Instance) -> None:
         if probes_by_model(result)[model["alias"]]["sensible"]:
             sense.note(release, model)
     maintenance.set_gate(instance, release)
-    systemd.log(f"release {release.name} answers")
+    services.log(f"release {release.name} answers")
     # The links come last. An agent that crashed after them would be the one to fall back on.
     agent = agents.running()
     if current and not current.runs_as(release):  # a rotation of keys does not change `previous`

@@ -8,8 +8,7 @@ from typing import Callable
 from .._base import files
 from .._base.layout import Instance
 from .._contracts.spec import ServerState
-from .._system import systemd
-from .._system.process import attempt
+from .._system import services
 from . import gate, router
 from .release import Release
 
@@ -27,12 +26,12 @@ def enter(instance: Instance, state: ServerState) -> None:
         files.save(instance.state, {"state": state})
     release = Release.at(instance.active)
     if state == "stopped":
-        attempt(["systemctl", "disable", instance.unit])
-        attempt(["systemctl", "stop", instance.unit], timeout=None)
-    elif release and release.spec["gated"] and systemd.is_active(instance.unit):
+        services.supervisor.disable(instance.unit)
+        services.supervisor.stop(instance.unit)
+    elif release and release.spec["gated"] and services.supervisor.is_active(instance.unit):
         set_gate(instance, release)
         if state == "drained":
-            wait_until_idle(release, lambda: systemd.is_active(instance.unit))
+            wait_until_idle(release, lambda: services.supervisor.is_active(instance.unit))
 
 
 def set_gate(instance: Instance, release: Release) -> None:

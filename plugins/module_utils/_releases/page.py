@@ -19,7 +19,7 @@ from typing import Iterator
 
 from .._base import files, store
 from .._base.layout import Instance
-from .._system import docker, systemd
+from .._system import docker, services
 from .release import Release
 
 SECONDS = 30
@@ -44,7 +44,7 @@ def provide(instance: Instance, release: Release) -> None:
             files.save(record, {"edition": edition})
     except (OSError, http.client.HTTPException) as error:
         files.remove(instance.page)
-        systemd.log(f"serving without the chat page, which could not be copied from the engine: {error}")
+        services.log(f"serving without the chat page, which could not be copied from the engine: {error}")
 
 
 def _copy(instance: Instance, release: Release) -> None:

@@ -11,9 +11,8 @@ from .._base import files, layout, store
 from .._base.layout import DataDir, Instance
 from .._contracts.model import stored_pins
 from .._contracts.recipe import engine_details, loaded_tag
-from .._system import docker
+from .._system import docker, services
 from .._system.jobs import Job
-from .._system.process import attempt
 from . import agents
 from .release import Release
 
@@ -86,9 +85,9 @@ def remove_entries(entries: Iterable[Path]) -> None:
 
 
 def remove_instance(instance: Instance) -> None:
-    attempt(["systemctl", "stop", instance.unit], timeout=None)
-    attempt(["systemctl", "disable", instance.unit])
-    attempt(["systemctl", "reset-failed", instance.unit])
+    services.supervisor.stop(instance.unit)
+    services.supervisor.disable(instance.unit)
+    services.supervisor.forget_failure(instance.unit)
     fences = [instance.fence.parent] if instance.is_worker else []
     for path in (instance.home, instance.run, layout.CACHE / instance.name, *fences):
         files.remove(path)

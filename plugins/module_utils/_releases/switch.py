@@ -17,9 +17,8 @@ from .._contracts.jobs import JobSecrets, Outcome, ProofRequest, Report, SettleR
 from .._contracts.probe import ProbeResult
 from .._contracts.spec import ServerState
 from .._contracts.state import port_refusal
-from .._system import ports, systemd
-from .._system.process import attempt
-from .._system.systemd import UnitStatus
+from .._system import ports, services
+from .._system.supervisor import ServiceStatus
 from . import agents, health, maintenance, records, sense, undo
 from .release import Release
 
@@ -29,7 +28,7 @@ def switch_instances(request: SwitchRequest, secrets: JobSecrets, report: Report
         os.sync()  # the next boot may need what Ansible and Docker have written: the agent, units and images
         agents.adopt_shared()
         staged = {name: _staged(Instance(name), release) for name, release in request["releases"].items()}
-        before = {name: (Release.at(Instance(name).current), systemd.status(Instance(name).unit)) for name in staged}
+        before = {name: (Release.at(Instance(name).current), _status(name)) for name in staged}
         states = request.get("states", {})
         undo.begin(map(Instance, staged), request.get("remove", []), request.get("unit"), states)
         try:
@@ -70,7 +69,7 @@ def _enter(states: Mapping[str, ServerState], report: Report) -> None:
 def _switch_all(staged: dict[str, Release], request: SwitchRequest, report: Report) -> dict[str, ProbeResult]:
     probes = {}
     for instance in map(Instance, request.get("remove", [])):
-        if (release := Release.at(instance.current)) and systemd.is_active(instance.unit):
+        if (release := Release.at(instance.current)) and services.supervisor.is_active(instance.unit):
             undo.displace(instance.unit, release.spec["port"])
     # Instances that will use less memory restart before those that will use more.
     for name in sorted(staged, key=lambda name: _growth(Instance(name), staged[name])):
@@ -82,8 +81,12 @@ def _switch_all(staged: dict[str, Release], request: SwitchRequest, report: Repo
     return probes
 
 
-def _has_restarted(name: str, before: UnitStatus) -> bool:
-    return systemd.status(Instance(name).unit)["InvocationID"] != before["InvocationID"]
+def _has_restarted(name: str, before: ServiceStatus) -> bool:
+    return _status(name).invocation != before.invocation
+
+
+def _status(name: str) -> ServiceStatus:
+    return services.supervisor.status(Instance(name).unit)
 
 
 def prove_instances(request: ProofRequest, secrets: JobSecrets, report: Report) -> Outcome:
@@ -125,8 +128,8 @@ def _agent_for(release: Release, request: SwitchRequest) -> Path:
 
 def _already_serving(instance: Instance, release: Release, request: SwitchRequest) -> ProbeResult | None:
     """The plan could not know: a file may have been intact after all, or another run got here first."""
-    unit = systemd.status(instance.unit)
-    seen_failing = unit["InvocationID"] == request.get("failing", {}).get(instance.name)
+    unit = services.supervisor.status(instance.unit)
+    seen_failing = unit.invocation == request.get("failing", {}).get(instance.name)
     if (
         seen_failing
         or not _is_current(instance, release, _agent_for(release, request))
@@ -143,7 +146,7 @@ def _is_current(instance: Instance, release: Release, agent: Path) -> bool:
 
 def _prove(instance: Instance, done: str) -> ProbeResult:
     release = Release.at(instance.current)
-    found = health.examine(instance, release, systemd.status(instance.unit)) if release else None
+    found = health.examine(instance, release, services.supervisor.status(instance.unit)) if release else None
     if found and found["probe"]:
         return found["probe"]
     trouble = (found and found["trouble"]) or health.NO_RELEASE
@@ -179,12 +182,12 @@ def _switch(instance: Instance, release: Release, request: SwitchRequest, report
 
 
 def _try(instance: Instance, release: Release, agent: Path) -> ProbeResult | None:
-    if not systemd.is_active(instance.unit):
-        attempt(["systemctl", "stop", instance.unit], timeout=None)  # or one of its own retries could take the trial
+    if not services.supervisor.is_active(instance.unit):
+        services.supervisor.stop(instance.unit)  # or one of its own retries could take the trial
     records.clear(instance, "trial")
     files.link(instance.next, release.path)
     files.link(instance.next_agent, agent)
-    attempt(["systemctl", "restart", instance.unit], timeout=None)
+    services.supervisor.restart(instance.unit)
     files.remove(instance.next_agent)
     files.remove(instance.next)
     trial, start = records.read(instance, "trial"), records.read(instance, "start")
@@ -194,7 +197,7 @@ def _try(instance: Instance, release: Release, agent: Path) -> ProbeResult | Non
 
 def _go_back(run: str | None, restarted: list[str]) -> str:
     """Undo the whole switch, wait for the old releases, and say what clients have now."""
-    instances, services = undo.restore(run)
+    instances, resumed = undo.restore(run)
     lines = []
     for instance in instances:
         current, which = Release.at(instance.current), f" for the instance {instance.name}" if instances[1:] else ""
@@ -210,4 +213,4 @@ def _go_back(run: str | None, restarted: list[str]) -> str:
             lines.append(
                 f"The last good release does not start either{which}: THIS SERVER IS DOWN. systemd keeps trying."
             )
-    return " ".join([*lines, *(f"{unit} is running again." for unit in services)])
+    return " ".join([*lines, *(f"{unit} is running again." for unit in resumed)])

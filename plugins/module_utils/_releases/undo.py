@@ -13,8 +13,7 @@ from typing import Iterable, TypedDict, cast
 from .._base import files, layout
 from .._base.layout import Instance
 from .._contracts.spec import ServerState
-from .._system import systemd
-from .._system.process import attempt
+from .._system import services
 from . import maintenance, prune, records
 from .release import Release
 
@@ -38,23 +37,23 @@ def begin(instances: Iterable[Instance], leaving: list[str], unit: str | None, c
     _save(_Notes(links=links, displaced={}, disabled=[], leaving=leaving, states=states, held_for=None))
     if unit:
         files.write(TRIAL_UNIT, unit)
-        systemd.systemctl("daemon-reload")
+        services.supervisor.read_definitions(required=True)
 
 
 def displace(unit: str, port: int) -> None:
     notes = _notes()
     _save({**notes, "displaced": {**notes["displaced"], unit: port}})
-    systemd.systemctl("stop", unit)
+    services.supervisor.stop(unit, required=True)
 
 
 def retire_displaced(port: int | None = None) -> None:
     """A new server answers on this port, so the service that used it is disabled. With no port, all are."""
     notes = _notes()
     for unit, held in notes["displaced"].items():
-        if port in (held, None) and systemd.status(unit)["UnitFileState"] == "enabled":
+        if port in (held, None) and services.supervisor.status(unit).enabled:
             notes["disabled"].append(unit)
             _save(notes)
-            attempt(["systemctl", "disable", unit])
+            services.supervisor.disable(unit)
 
 
 def hold(unit: str | None, run: str) -> None:
@@ -89,14 +88,14 @@ def restore(run: str | None = None) -> tuple[list[Instance], list[str]]:
     for name, state in states.items():
         maintenance.enter(Instance(name), state)
         if state != "stopped":
-            attempt(["systemctl", "enable", Instance(name).unit])
+            services.supervisor.enable(Instance(name).unit)
     for instance in [*instances, *map(Instance, states)]:
         if instance.current.is_symlink() and maintenance.state_of(instance) != "stopped":
-            attempt(["systemctl", "start", "--no-block", instance.unit])
+            services.supervisor.start(instance.unit, wait=False)
     for unit in notes["disabled"]:
-        attempt(["systemctl", "enable", unit])
+        services.supervisor.enable(unit)
     for unit in notes["displaced"]:
-        attempt(["systemctl", "start", unit], timeout=None)
+        services.supervisor.start(unit)
     files.remove(_notes_file())
     return instances, list(notes["displaced"])
 
@@ -116,7 +115,7 @@ def _put_back(instance: Instance, links: dict[str, str | None]) -> None:
         return
     started = {files.target_of(instance.active), files.target_of(instance.agent)} - {None}
     if not started <= {Path(before), Path(links.get(f"{before}/agent") or layout.AGENT)}:
-        attempt(["systemctl", "stop", instance.unit], timeout=None)
+        services.supervisor.stop(instance.unit)
         records.clear(instance, "start")
     for link, target in links.items():
         if target:
@@ -128,7 +127,7 @@ def _put_back(instance: Instance, links: dict[str, str | None]) -> None:
 def _end_unit_trial() -> None:
     if TRIAL_UNIT.exists():
         TRIAL_UNIT.unlink()
-        systemd.systemctl("daemon-reload")
+        services.supervisor.read_definitions(required=True)
 
 
 def _notes() -> _Notes:

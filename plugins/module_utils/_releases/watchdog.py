@@ -11,9 +11,8 @@ from .._base.layout import Instance
 from .._contracts.spec import Spec
 from .._server.client import Activity, ProbeError
 from .._server.probe import probe
-from .._system import systemd
-from .._system.process import attempt
-from .._system.systemd import UnitStatus
+from .._system import services
+from .._system.supervisor import ServiceStatus
 from . import gate, maintenance, router, workers
 from .health import PROBE_SECONDS
 from .release import Release
@@ -32,18 +31,18 @@ class Observation(TypedDict):
 
 
 def watch(instance: Instance) -> None:
-    unit, release = systemd.status(instance.unit), Release.at(instance.active)
-    if unit["ActiveState"] != "active" or release is None:
+    unit, release = services.supervisor.status(instance.unit), Release.at(instance.active)
+    if not unit.is_active or release is None:
         return
     if maintenance.state_of(instance) != "serving" and gate.is_open(instance):
         gate.close_gate(instance)  # a rollback may bring back an agent that does not know llama_state
     faults = list(_faults(instance, release, unit))
-    if faults and systemd.status(instance.unit) == unit:  # and it is not draining
+    if faults and services.supervisor.status(instance.unit) == unit:  # and it is not draining
         _end(instance, *faults[0])
 
 
-def _faults(instance: Instance, release: Release, unit: UnitStatus) -> Iterator[tuple[str, str]]:
-    spec, process = release.spec, int(unit["MainPID"])
+def _faults(instance: Instance, release: Release, unit: ServiceStatus) -> Iterator[tuple[str, str]]:
+    spec, process = release.spec, unit.process
     if "head" in spec and workers.is_stuck(instance, spec, process):
         yield "leaves its head waiting", "stuck"
     workers.keep_alive(spec, process)
@@ -53,10 +52,10 @@ def _faults(instance: Instance, release: Release, unit: UnitStatus) -> Iterator[
     activities = router.activities(release, min(ANSWER_SECONDS, spec["stall_timeout"]))
     for index, model in enumerate(release.served):
         activity, notes = activities[model["alias"]], instance.run / f"watch{index or ''}.json"
-        seen = observe(files.load(notes), unit["InvocationID"], activity, time.monotonic())
+        seen = observe(files.load(notes), unit.invocation, activity, time.monotonic())
         # A probe would keep an idle server awake and cost it its cache, so it takes an error in the log.
         idle = activity and not activity["asleep"] and not activity["requests"]
-        if idle and (seen["failed_probes"] or _has_logged_errors(unit["InvocationID"])):
+        if idle and (seen["failed_probes"] or _has_logged_errors(unit.invocation)):
             seen["failed_probes"] = seen["failed_probes"] + 1 if _fails(release, model) else 0
         files.save(notes, seen)
         limit = spec["start_timeout"] if activity == router.LOADING else spec["stall_timeout"]
@@ -67,13 +66,12 @@ def _faults(instance: Instance, release: Release, unit: UnitStatus) -> Iterator[
 
 
 def _end(instance: Instance, reason: str, kind: str) -> None:
-    systemd.log(f"ending a server that {reason}", kind)
-    systemd.systemctl("kill", "--kill-who=main", "--signal=KILL", instance.unit)
+    services.log(f"ending a server that {reason}", kind)
+    services.supervisor.kill(instance.unit)
 
 
 def _has_logged_errors(invocation: str) -> bool:
-    since = [f"--since=-{LOOK_SECONDS + ANSWER_SECONDS}s", f"_SYSTEMD_INVOCATION_ID={invocation}"]
-    return bool(_REQUEST_FAILED.search(attempt(["journalctl", "-qo", "cat", "-n", "200", *since]).stdout))
+    return bool(_REQUEST_FAILED.search(services.supervisor.recent_log(invocation, LOOK_SECONDS + ANSWER_SECONDS)))
 
 
 def _fails(release: Release, model: Spec) -> bool:

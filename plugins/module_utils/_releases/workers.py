@@ -17,7 +17,7 @@ from .._base.layout import Instance
 from .._contracts.probe import ProbeResult, blank_probe
 from .._contracts.spec import Head, Spec, Worker
 from .._server.client import ProbeError
-from .._system import ports, sockets, systemd
+from .._system import ports, services, sockets
 
 START_SECONDS = 120  # it opens its GPU first
 
@@ -25,7 +25,7 @@ START_SECONDS = 120  # it opens its GPU first
 def write_fence(instance: Instance, head: Head) -> None:
     text = f"# Managed by llamafleet.llamacpp.\n[Service]\nIPAddressDeny=any\nIPAddressAllow={head['address']}\n"
     files.write(instance.fence, text)
-    systemd.systemctl("daemon-reload")
+    services.supervisor.read_definitions(required=True)
 
 
 def require_fence() -> None:

@@ -11,7 +11,7 @@ from typing import Collection
 
 from .._base import files, layout
 from .._base.sizes import MIB
-from . import systemd
+from . import services
 
 LEAST_FREE = 8 * MIB  # for releases, units and the agent. Engines and models are checked by their own size
 # systemd's own view, as a hook may have a namespace that later mounts do not reach.
@@ -33,7 +33,7 @@ def missing_mount(data_dir: str) -> str | None:
 
 def wait_for_mount(data_dir: str) -> None:
     if mount := missing_mount(data_dir):
-        systemd.log(f"waiting for {mount} to be mounted")
+        services.log(f"waiting for {mount} to be mounted")
     while missing_mount(data_dir):
         time.sleep(1)
 

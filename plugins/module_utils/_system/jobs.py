@@ -18,22 +18,16 @@ from .._base.sizes import MIB, human_size
 from .._contracts.calibration import CalibrationRequest
 from .._contracts.jobs import JobCall, JobRequest, JobSecrets, JobStatus, OnProgress, Outcome, Report, SupplyRequest
 from .._contracts.state import full_disk
-from . import disks, systemd
-from .process import attempt, last_lines, run
+from . import disks, services
+from .process import last_lines
+from .supervisor import JobOptions
 
 Work = Callable[[Any, JobSecrets, Report], Outcome]  # each kind of job has its own type of request
 
 SPARE_SECONDS = 900
 KEPT_SECONDS = 86400  # the outcome has been read long before this
-ASK_SYSTEMD_SECONDS = 3  # only a killed job leaves no outcome, and asking takes CPU from the job
+ASK_SUPERVISOR_SECONDS = 3  # only a killed job leaves no outcome, and asking takes CPU from the job
 _INHERITED = re.compile(r"(https?|all|no)_proxy|SSL_CERT_(FILE|DIR)", re.IGNORECASE)
-_PROPERTIES = {
-    "engine": ["Nice=10", "OOMScoreAdjust=800"],  # a running server has priority over a compile
-    "model": ["Nice=10", "OOMScoreAdjust=800"],  # and over a conversion
-    "calibration": ["OOMScoreAdjust=800"],
-    "offer": ["NoNewPrivileges=yes", "TasksMax=64"],
-    "switch": ["ExecStopPost={agent} recover", "TimeoutStopSec=1h"],
-}
 
 
 class _Order(TypedDict):
@@ -78,16 +72,9 @@ class Job:
                     if time.time() - outcome.stat().st_mtime > KEPT_SECONDS:
                         files.remove(outcome.parent)
             files.save(self._order, _Order(request=request, secrets=secrets, environment=proxies()), 0o600)
-            properties = [f"--property={each.format(agent=agent)}" for each in _properties(self.kind)]
-            if paused := paused_units(cast(SupplyRequest, request)):  # they return even if the job is killed
-                properties.append(f"--property=ExecStopPost=systemctl start --no-block {' '.join(paused)}")
+            if paused := paused_units(cast(SupplyRequest, request)):
                 files.save(self._paused, {"units": paused})
-            if self.kind == "calibration":  # the job keeps to its time, and this is for one that hangs
-                properties.append(
-                    f"--property=RuntimeMaxSec={cast(CalibrationRequest, request)['seconds'] + SPARE_SECONDS}"
-                )
-            command = [agent, "job", self.name]
-            run("systemd-run", "--quiet", "--collect", f"--unit={self.unit}", *properties, *command)
+            services.supervisor.run_job(self.unit, [agent, "job", self.name], _options(self.kind, request, agent))
 
     def wait(self, seconds: float, seen: str | None = None, beside: Job | None = None) -> JobStatus:
         """The job's outcome, or else its progress, once that is not `seen` or `seconds` have passed."""
@@ -95,7 +82,7 @@ class Job:
         while True:
             with files.lock(f"job-{self.name}"):
                 if time.monotonic() >= ask_at:
-                    running, ask_at = self._is_running(), time.monotonic() + ASK_SYSTEMD_SECONDS
+                    running, ask_at = self._is_running(), time.monotonic() + ASK_SUPERVISOR_SECONDS
                 outcome = files.load(self._outcome)
             if outcome is not None:
                 return JobStatus(progress=None, outcome=outcome)
@@ -109,7 +96,7 @@ class Job:
 
     def discard(self) -> None:
         with files.lock(f"job-{self.name}"):
-            attempt(["systemctl", "stop", self.unit])
+            services.supervisor.stop(self.unit)
             files.remove(self._order.parent)
 
     def perform(self, work: Work) -> None:
@@ -132,7 +119,7 @@ class Job:
         return None if self._outcome.exists() else (files.load(self._progress) or {}).get("progress")
 
     def _is_running(self) -> bool:
-        return systemd.status(self.unit)["ActiveState"] not in ("inactive", "failed")
+        return services.supervisor.status(self.unit).state not in ("inactive", "failed")
 
     def _reporter(self) -> Report:
         last = ""
@@ -164,11 +151,18 @@ def paused_units(request: SupplyRequest) -> list[str]:
     return [layout.Instance(name).unit for name in request.get("pause", [])]
 
 
-def _properties(kind: str) -> list[str]:
-    """A job must outlive a compiler that is killed for memory, to say so. Before version 243, systemd lets it."""
-    may_be_killed = kind in ("engine", "model", "calibration")
-    has_policy = may_be_killed and attempt(["systemctl", "show", "--property=DefaultOOMPolicy"]).stdout.strip()
-    return [*_PROPERTIES.get(kind, []), *(["OOMPolicy=continue"] if has_policy else [])]
+def _options(kind: str, request: JobRequest, agent: str) -> JobOptions:
+    time_limit = None
+    if kind == "calibration":  # the job keeps to its time, and this is for one that hangs
+        time_limit = cast(CalibrationRequest, request)["seconds"] + SPARE_SECONDS
+    return JobOptions(
+        low_priority=kind in ("engine", "model"),  # a running server has priority over a compile or a conversion
+        expendable=kind in ("engine", "model", "calibration"),
+        confined=kind == "offer",
+        cleanup=[agent, "recover"] if kind == "switch" else [],
+        resumes=paused_units(cast(SupplyRequest, request)),
+        time_limit=time_limit,
+    )
 
 
 def transfer_reporter(report: Report, what: str) -> OnProgress:

@@ -4,19 +4,20 @@ import pytest
 
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base import files, layout
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._releases import health
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._system import jobs, systemd
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._system import jobs, services
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._system.supervisor import ServiceStatus
 
 
 @pytest.fixture
 def instance(tmp_path, monkeypatch):
     monkeypatch.setattr(layout, "RUN", tmp_path)
-    monkeypatch.setattr(systemd, "journal", {"last": "E cudaMalloc failed: out of memory"}.get)
+    monkeypatch.setattr(services.supervisor, "log_of_start", {"last": "E cudaMalloc failed: out of memory"}.get)
     return layout.Instance("default")
 
 
 def problem_of(instance, state):
     return health.examine(
-        instance, SimpleNamespace(without_secrets=str, traits=list, spec={"data_dir": "/"}), {"ActiveState": state}
+        instance, SimpleNamespace(without_secrets=str, traits=list, spec={"data_dir": "/"}), ServiceStatus(state)
     )["trouble"]
 
 
@@ -39,9 +40,8 @@ def test_a_server_that_was_stopped_is_not_failing(instance):
 @pytest.mark.parametrize(("kind", "work"), [("calibration", "calibrate.yml's trials"), ("engine", "needs its memory")])
 def test_a_job_that_has_stopped_a_server_is_named_while_it_runs(instance, monkeypatch, kind, work):
     job, units = jobs.Job(f"{kind}-1"), {}
-    monkeypatch.setattr(systemd, "status", lambda unit: {"ActiveState": units.get(unit, "inactive")})
-    monkeypatch.setattr(jobs, "run", lambda *_command: units.update({job.unit: "active"}))
-    monkeypatch.setattr(jobs, "_properties", lambda _kind: [])
+    monkeypatch.setattr(services.supervisor, "status", lambda unit: ServiceStatus(units.get(unit, "inactive")))
+    monkeypatch.setattr(services.supervisor, "run_job", lambda unit, *_rest: units.update({unit: "active"}))
     job.start({"pause": ["default"], "seconds": 60}, {}, "agent")
     assert work in problem_of(instance, "inactive")["message"]
     assert problem_of(layout.Instance("other"), "inactive")["kind"] == "stopped"

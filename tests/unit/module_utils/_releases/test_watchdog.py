@@ -6,7 +6,8 @@ from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base import l
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._releases import watchdog
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._releases.watchdog import observe
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._server.client import ProbeError
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._system import systemd
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._system import services
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._system.supervisor import ServiceStatus
 
 
 def activity(requests=0, decoded=0, asleep=False):
@@ -60,11 +61,9 @@ def test_a_server_that_fails_every_request_is_ended(tmp_path, monkeypatch, log, 
     monkeypatch.setattr(layout, "RUN", tmp_path)
     monkeypatch.setattr(watchdog.Release, "at", lambda _link: release)
     monkeypatch.setattr(watchdog, "probe", probe)
-    monkeypatch.setattr(watchdog, "attempt", lambda _command: SimpleNamespace(stdout=next(logs, "")))
-    monkeypatch.setattr(
-        systemd, "status", lambda _unit: {"ActiveState": "active", "InvocationID": "start", "MainPID": "7"}
-    )
-    monkeypatch.setattr(systemd, "systemctl", lambda *words: commands.append(words[0]))
+    monkeypatch.setattr(services.supervisor, "recent_log", lambda *_since: next(logs, ""))
+    monkeypatch.setattr(services.supervisor, "status", lambda _unit: ServiceStatus("active", process=7))
+    monkeypatch.setattr(services.supervisor, "kill", lambda _unit: commands.append("kill"))
     for _ in range(2):
         watchdog.watch(layout.Instance("default"))
     assert (commands, answers) == (["kill"] if killed else [], [])
