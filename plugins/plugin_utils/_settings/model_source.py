@@ -48,7 +48,7 @@ def parse_mmproj(text: str, model: Source, endpoint: str) -> Projector:
         return "auto"
     if text.lower() in ("none", "false", "no", "off"):
         return None
-    if _is_file(text) and re.fullmatch(r"[^/\\:\x00-\x1f]{1,255}", text):
+    if _is_file(text) and re.fullmatch(r"[^/\\:\x00-\x1f\ud800-\udfff]{1,255}", text):
         return _beside(model, text)
     return _parse_setting("llama_mmproj", text, endpoint)
 
@@ -101,7 +101,7 @@ def _parse_setting(setting: str, text: str, endpoint: str) -> Source:
 def _parse(text: str, endpoint: str) -> Source:
     if not text:
         raise _MisspeltError(f"is empty. {_SPELLINGS}")
-    if len(text) > MAX_LENGTH or re.search(r"[\x00-\x1f\x7f]", text):
+    if len(text) > MAX_LENGTH or re.search(r"[\x00-\x1f\x7f\ud800-\udfff]", text):
         raise _MisspeltError(f"must be one line of at most {MAX_LENGTH} characters. {_SPELLINGS}")
     text = re.sub(r"^\$(HOME|\{HOME\})/", "~/", text)
     if is_path(text) or re.match(r"~[\w.-]*/.", text):

@@ -29,7 +29,7 @@ def entries(value: Any) -> list[tuple[str, Values]]:
     listed = values.structured(value)
     if isinstance(listed, str) and not listed.strip().startswith(("[", "{")):
         listed = [each.strip() for each in re.split(r"[,\n]", listed) if each.strip()]
-    if not isinstance(listed, (dict, list)):
+    if not listed or not isinstance(listed, (dict, list)):
         raise BadValueError('must map names to models or to their settings, as in {"chat": "owner/repo:Q4_K_M"}.')
     if len(listed) > preset.MAX_MODELS:
         raise BadValueError(f"has {len(listed)} models, and the limit for one instance is {preset.MAX_MODELS}.")

@@ -188,13 +188,15 @@ class Reader:
             value = self._as_meant(name, written, where)
             if name in role_data.OPTIONS and not values.is_blank(value):
                 try:
+                    values.require_writable(value)
                     typed[name[len(PREFIX) :]] = _converter(name)(value)
                 except BadValueError as error:
                     self._note(name, f"{where}{name} {error}")
                     self._wrong.add(name[len(PREFIX) :])
         if "args" in typed:
             self._absorb(typed, where, {**(shared or {}), **typed})
-        if "args" in self._wrong and not str(variables.get("llama_args", "-")).startswith(("-", "{", "[")):
+        command = variables.get("llama_args")
+        if "args" in self._wrong and isinstance(command, str) and not command.startswith(("-", "{", "[")):
             self._wrong.update(("model", "api_key"))  # the command may well hold both
         return typed
 
@@ -234,7 +236,7 @@ class Reader:
             self.warnings.append(
                 f"{where}{name} was read by Ansible as a number, which drops a leading 0 or a _. {values.QUOTE_IT}"
             )
-        if setting == "args":  # it is read as a shell would, comments and all
+        if setting == "args" or not isinstance(value, str):  # llama_args is read as a shell would, comments and all
             return value
         if bare == value or (setting not in _FREE_TEXT and not is_path(bare.strip("\"'"))):
             return bare
@@ -269,6 +271,8 @@ class Reader:
 
     def _instances(self, own: Values) -> dict[str, Values]:
         listed = own.get("instances", {"default": {}})
+        if isinstance(listed, dict):
+            listed = {name: {} if values.is_blank(settings) else settings for name, settings in listed.items()}
         if not isinstance(listed, dict) or not all(isinstance(each or {}, dict) for each in listed.values()):
             self._note("instances", "llama_instances must map each instance's name to a mapping of its settings.")
             return {}

@@ -118,7 +118,7 @@ def problems(flags: Flags, environment: dict[str, str], allow_tools: bool) -> li
         found += _objections(f"llama_args holds {flag}", _meaning(flag, value), allow_tools)
         for path in [each for each in _texts(value) if each.startswith("~/") or is_hidden(each)]:
             found.append(f"llama_args names {path}, which the server's sandbox hides. Put it under /srv or /opt.")
-        if flag == "--cache-ram" and not str(value).isdigit():
+        if flag == "--cache-ram" and not re.fullmatch("[0-9]{1,12}", str(value)):
             found.append("llama_args must give --cache-ram a size in MiB. Without a limit it fills the node's memory.")
     for variable in environment:
         if variable.startswith(("LLAMA_ARG_", "LLAMA_API_KEY")):

@@ -23,6 +23,7 @@ QUOTE_IT = """Put it in quotes, and on an INI file's host line in two pairs: "'l
 RESERVED_KEY_NAMES = ("unnamed", "anonymous", "unknown")  # the gateway's own, in its metrics and log
 _ON_A_HOST_LINE = "On an INI file's host line, put single quotes around all of it."
 _COMMENT = re.compile(r"(?<!\s)\s+(#|;\s*[A-Za-z]).*")
+_BLANK = re.compile(r"""(["']?)(\[\s*\]|\{\s*\})?\1""")
 _TRUE, _FALSE = ("true", "yes", "on", "y", "1"), ("false", "no", "off", "n", "0")
 
 
@@ -31,7 +32,18 @@ class BadValueError(Exception):
 
 
 def is_blank(value: Any) -> bool:
-    return value is None or value in ([], {}) or (isinstance(value, str) and value.strip() in ("", '""', "''"))
+    """`-e` and surveys deliver an empty list or mapping as text."""
+    if isinstance(value, str):
+        return bool(_BLANK.fullmatch(value.strip()))
+    return value is None or value in ([], {})
+
+
+def require_writable(value: Any) -> None:
+    """Python refuses to write some of what YAML can hold."""
+    try:
+        str(value)
+    except (ValueError, RecursionError):
+        raise BadValueError("holds a number that is too long, or is nested too deeply.") from None
 
 
 def without_comment(value: Any) -> Any:
