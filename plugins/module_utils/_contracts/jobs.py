@@ -89,6 +89,7 @@ class SwitchRequest(TypedDict, total=False):
     take_over: dict[str, str]  # instance -> the service that holds its port
     failing: dict[str, str]  # instance -> the invocation that must end, as it did not answer or is to restart
     states: dict[str, ServerState]  # those that change
+    enable: list[str]  # the instances that are to start at boot, once they have answered
     unit: str  # the text of a unit file that is to be tried
     bystanders: list[str]
     rolling_back: bool

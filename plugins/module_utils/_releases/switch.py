@@ -30,18 +30,20 @@ def switch_instances(request: SwitchRequest, secrets: JobSecrets, report: Report
         staged = {name: _staged(Instance(name), release) for name, release in request["releases"].items()}
         before = {name: (Release.at(Instance(name).current), _status(name)) for name in staged}
         states = request.get("states", {})
-        undo.begin(map(Instance, staged), request.get("remove", []), request.get("unit"), states)
+        undo.begin(map(Instance, staged), request.get("remove", []), states)
         try:
+            _prepare_units(request)
             # An instance leaves service last, as another may be taking over its model.
             last = {name: state for name, state in states.items() if state != "serving" and name not in staged}
             _enter({name: state for name, state in states.items() if name not in last}, report)
             probes = _switch_all(staged, request, report)
             _enter(last, report)
+            _keep_units(request)
         except FleetError as error:
             restarted = [name for name, (_release, unit) in before.items() if _has_restarted(name, unit)]
             raise FleetError(f"{error}\n{_go_back(None, restarted)}".rstrip()) from None
-        undo.hold(request.get("unit"), request.get("hold_for", "nobody"))
-        changed = bool({"unit", "remove", "states"} & request.keys())
+        undo.hold(request.get("hold_for", "nobody"))
+        changed = bool({"unit", "remove", "states"} & request.keys() or request.get("enable"))
         changed |= any(_has_restarted(name, unit) for name, (_release, unit) in before.items())
         replaced = [name for name, (old, _unit) in before.items() if old and not old.runs_as(staged[name])]
         if "hold_for" not in request:
@@ -60,6 +62,23 @@ def settle(request: SettleRequest, secrets: JobSecrets, report: Report) -> Outco
     return {"changed": False}
 
 
+def _prepare_units(request: SwitchRequest) -> None:
+    for instance in map(Instance, request.get("enable", [])):
+        undo.unmask(instance)
+        if services.supervisor.is_active(instance.unit):
+            undo.enable(instance)
+    if "unit" in request:
+        undo.try_unit(request["unit"])
+
+
+def _keep_units(request: SwitchRequest) -> None:
+    """A power cut before this leaves a new instance off, and the service that it replaces on. The next run mends it."""
+    if "unit" in request:
+        undo.keep_unit(request["unit"])
+    for instance in map(Instance, request.get("enable", [])):
+        undo.enable(instance)
+
+
 def _enter(states: Mapping[str, ServerState], report: Report) -> None:
     for name, state in states.items():
         report(f"the instance {name} is to be {state}")
@@ -75,7 +94,10 @@ def _switch_all(staged: dict[str, Release], request: SwitchRequest, report: Repo
     for name in sorted(staged, key=lambda name: _growth(Instance(name), staged[name])):
         probe = None if "unit" in request else _already_serving(Instance(name), staged[name], request)
         probes[name] = probe or _switch(Instance(name), staged[name], request, report)
-        undo.retire_displaced(staged[name].spec["port"])
+        if "unit" not in request:  # or it would be enabled by a link to the trial's unit file, which a boot removes
+            if name in request.get("enable", []):
+                undo.enable(Instance(name))
+            undo.retire_displaced(staged[name].spec["port"])
     for name in request.get("bystanders", []):
         probes[name] = _prove(Instance(name), "The new servers started")
     return probes

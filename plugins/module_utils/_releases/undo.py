@@ -1,7 +1,8 @@
 """What a switch changes on a node, noted first so that all of it can be undone together.
 
-That is each instance's links and state, the unit file, and the services that are in the way. The notes are in /run.
-After a power cut, each instance starts the last release that answered, under the last unit file that was kept.
+That is each instance's links and state, whether it starts at boot, the unit file, and the services that are in the way.
+The notes are in /run. After a power cut, each instance starts the last release that answered, under the last unit file
+that was kept.
 """
 
 from __future__ import annotations
@@ -25,19 +26,55 @@ class _Notes(TypedDict):
     links: dict[str, dict[str, str | None]]  # instance -> link -> its target before the switch
     displaced: dict[str, int]  # service -> the port that it held
     disabled: list[str]
+    enabled: list[str]
+    unmasked: list[str]
     leaving: list[str]
     states: dict[str, ServerState]  # before the switch, of the instances whose state it changes
     held_for: str | None  # the run that is still to say whether the change stays
 
 
-def begin(instances: Iterable[Instance], leaving: list[str], unit: str | None, changing: Iterable[str] = ()) -> None:
+def begin(instances: Iterable[Instance], leaving: list[str], changing: Iterable[str]) -> None:
     restore()  # in case this job got the lock ahead of a killed one's recovery
     links = {instance.name: _links_of(instance) for instance in instances}
     states = {name: maintenance.state_of(Instance(name)) for name in changing}
-    _save(_Notes(links=links, displaced={}, disabled=[], leaving=leaving, states=states, held_for=None))
-    if unit:
-        files.write(TRIAL_UNIT, unit)
-        services.supervisor.read_definitions(required=True)
+    _save(
+        _Notes(
+            links=links,
+            displaced={},
+            disabled=[],
+            enabled=[],
+            unmasked=[],
+            leaving=leaving,
+            states=states,
+            held_for=None,
+        )
+    )
+
+
+def try_unit(unit: str) -> None:
+    files.write(TRIAL_UNIT, unit)
+    services.supervisor.read_definitions(required=True)
+
+
+def keep_unit(unit: str) -> None:
+    """Every instance has answered under it."""
+    files.write(layout.UNITS / layout.UNIT_TEMPLATE, unit)
+    _end_unit_trial()
+
+
+def unmask(instance: Instance) -> None:
+    if services.supervisor.status(instance.unit).masked:
+        notes = _notes()
+        _save({**notes, "unmasked": [*notes["unmasked"], instance.unit]})
+        services.supervisor.unmask(instance.unit)
+
+
+def enable(instance: Instance) -> None:
+    if not services.supervisor.status(instance.unit).enabled:
+        notes = _notes()
+        _save({**notes, "enabled": [*notes["enabled"], instance.unit]})
+        services.supervisor.enable(instance.unit, required=True)
+        os.sync()  # before the service that it replaces is disabled, or a power cut could leave neither
 
 
 def displace(unit: str, port: int) -> None:
@@ -56,12 +93,9 @@ def retire_displaced(port: int | None = None) -> None:
             services.supervisor.disable(unit)
 
 
-def hold(unit: str | None, run: str) -> None:
+def hold(run: str) -> None:
     """Every trial has passed. From now on only that run undoes the change, so it stays if the controller is lost."""
     retire_displaced()
-    if unit:
-        files.write(layout.UNITS / layout.UNIT_TEMPLATE, unit)
-    _end_unit_trial()
     _save({**_notes(), "held_for": run})
 
 
@@ -84,7 +118,7 @@ def restore(run: str | None = None) -> tuple[list[Instance], list[str]]:
     instances = [Instance(name) for name in notes["links"]]
     for instance in instances:  # all stop before any starts, as the old ones need their memory and ports
         _put_back(instance, notes["links"][instance.name])
-    states = {name: state for name, state in notes.get("states", {}).items() if Instance(name).current.is_symlink()}
+    states = {name: state for name, state in notes["states"].items() if Instance(name).current.is_symlink()}
     for name, state in states.items():
         maintenance.enter(Instance(name), state)
         if state != "stopped":
@@ -92,6 +126,10 @@ def restore(run: str | None = None) -> tuple[list[Instance], list[str]]:
     for instance in [*instances, *map(Instance, states)]:
         if instance.current.is_symlink() and maintenance.state_of(instance) != "stopped":
             services.supervisor.start(instance.unit, wait=False)
+    for unit in notes["enabled"]:
+        services.supervisor.disable(unit)
+    for unit in notes["unmasked"]:
+        services.supervisor.mask(unit)
     for unit in notes["disabled"]:
         services.supervisor.enable(unit)
     for unit in notes["displaced"]:

@@ -13,6 +13,7 @@ class ServiceStatus(NamedTuple):
     process: int = 0
     restarts: int = 0
     invocation: str = ""  # the ID of its latest start
+    masked: bool = False  # the administrator has made it impossible to start
 
     @property
     def is_active(self) -> bool:
@@ -53,6 +54,12 @@ class Supervisor(abc.ABC):
 
     @abc.abstractmethod
     def disable(self, service: str, required: bool = False) -> None: ...
+
+    @abc.abstractmethod
+    def mask(self, service: str) -> None: ...
+
+    @abc.abstractmethod
+    def unmask(self, service: str) -> None: ...
 
     @abc.abstractmethod
     def reload(self, service: str) -> None:

@@ -21,6 +21,7 @@ class Systemd(Supervisor):
             process=int(properties.get("MainPID") or 0),
             restarts=int(properties.get("NRestarts") or 0),
             invocation=properties.get("InvocationID", ""),
+            masked=properties.get("LoadState") == "masked",
         )
 
     def start(self, *services: str, wait: bool = True, required: bool = False) -> None:
@@ -38,6 +39,12 @@ class Systemd(Supervisor):
 
     def disable(self, service: str, required: bool = False) -> None:
         _systemctl("disable", service, required=required)
+
+    def mask(self, service: str) -> None:
+        _systemctl("mask", service, required=False)
+
+    def unmask(self, service: str) -> None:
+        _systemctl("unmask", service, required=True)
 
     def reload(self, service: str) -> None:
         _systemctl("reload", service, required=True)
