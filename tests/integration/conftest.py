@@ -39,8 +39,8 @@ def start_server(build, tmp_path):
     environment = {"HOME": str(tmp_path), "PATH": os.defpath}
     started = []
 
-    def start(*flags, wait=True):
-        port = free_port()
+    def start(*flags, wait=True, port=None):
+        port = port or free_port()
         command = [program, "--host", "127.0.0.1", "--port", port, "--threads", 1, "--metrics", *flags]
         running = Running(port, subprocess.Popen(list(map(str, command)), env=environment, start_new_session=True))
         started.append(running.process)

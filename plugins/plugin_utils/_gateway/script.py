@@ -49,10 +49,12 @@ def _settings(routes: Sequence[Route], key_limits: Mapping[str, KeyLimit]) -> di
         by_model[route["model"]].append(route)
     key_sets = sorted({tuple(route["key_tags"]) for route in routes})
     names = names_of(routes)
+    pending = pending_models(routes)
     models = [
         {
             "names": names[model],
             "kind": min(own, key=is_closed)["kind"],
+            "pending": model in pending,
             "servers": [_server(route, key_sets) for route in own],
         }
         for model, own in by_model.items()
@@ -92,6 +94,27 @@ def _server(route: Route, key_sets: list[tuple[str, ...]]) -> dict[str, object]:
         "closed": is_closed(route),
         **({"on_demand": on_demand} if route["on_demand"] else {}),
     }
+
+
+def pending_models(routes: Sequence[Route]) -> set[str]:
+    """The models that must not yet count as one more, for a client that names none.
+
+    These are the ones that no server has yet, and the new name in a rename that an earlier run left half done.
+    """
+    established = [route for route in routes if not route["pending"]]
+    successors = {
+        (route["node"], route["port"]): route["model"]
+        for route in routes
+        if route["pending"] and not route["on_demand"]
+    }
+    replaced_by = defaultdict(set)
+    for route in established:
+        replaced_by[route["model"]].add(successors.get((route["node"], route["port"]), route["model"]))
+    pending = {route["model"] for route in routes} - set(replaced_by)
+    for model, following in replaced_by.items():
+        if model not in following:
+            pending |= following
+    return pending
 
 
 def names_of(routes: Sequence[Route]) -> dict[str, list[str]]:

@@ -5,6 +5,7 @@ local fleet = require("fleet")
 local health = require("health")
 local json = require("json")
 local keys = require("keys")
+local rollout = require("rollout")
 
 local catalog = {}
 
@@ -67,17 +68,14 @@ local function listing_of(request, model)
 end
 
 local function entry_of(listing, model, name)
-  local status = "unloaded" -- for the chat page
-  for _, server in ipairs(model.servers) do
-    status = (status == "loaded" or health.is_up(server)) and "loaded" or status
-  end
+  local status = rollout.is_served(model) and "loaded" or "unloaded" -- for the chat page
   local own = {id = name, aliases = json.array(model.names), status = {value = status}}
   return with({object = "model", created = 0, owned_by = "llamacpp"}, with(first_of(listing.data), own))
 end
 
 function catalog.reply_with_models(request)
   local data, models = json.array(), json.array()
-  for _, model in ipairs(fleet.models) do
+  for _, model in ipairs(rollout.present_models()) do
     local listing = listing_of(request, model)
     for _, name in ipairs(model.names) do
       data[#data + 1] = entry_of(listing, model, name)
@@ -105,7 +103,7 @@ end
 function catalog.reply_as_router(request)
   common.reply_json(request, 200, {
     role = "router",
-    max_instances = #fleet.models,
+    max_instances = #rollout.present_models(),
     models_autoload = false,
     model_alias = "llamafleet",
     model_path = "none",

@@ -4,6 +4,7 @@ local common = require("common")
 local fleet = require("fleet")
 local health = require("health")
 local queue = require("queue")
+local rollout = require("rollout")
 
 local large = {}
 
@@ -62,7 +63,7 @@ local function make_room(request)
       return
     elseif other.place and other.model ~= request.hint then
       counts[other.model] = (counts[other.model] or 0) + 1
-      local over_share = request.hint and counts[other.model] > math.max(fleet.large_bodies // #fleet.models, 1)
+      local over_share = request.hint and counts[other.model] > math.max(rollout.share_of(fleet.large_bodies), 1)
       newest = (over_share or could_be_served(request, other.model)) and other or newest
     end
   end

@@ -5,6 +5,7 @@ local fleet = require("fleet")
 local health = require("health")
 local keys = require("keys")
 local Recent = require("recent")
+local rollout = require("rollout")
 
 local queue = {}
 
@@ -97,7 +98,7 @@ function queue.leave(request)
 end
 
 local function is_overfull(model)
-  return #model.waiting > fleet.queue_length or model.waiting_bytes > fleet.queue_memory / #fleet.models
+  return #model.waiting > fleet.queue_length or model.waiting_bytes > rollout.share_of(fleet.queue_memory)
 end
 
 function queue.require_a_server(request)
@@ -110,7 +111,7 @@ function queue.require_patience(request)
   end
 end
 
--- Returns a server whose slot the request now holds, or nil if a newer process must choose one.
+-- Returns a server whose slot the request now holds, or nil if a newer process or another model must take it.
 function queue.wait_for_slot(request)
   local model = request.model
   model.places = model.places + 1
@@ -121,7 +122,7 @@ function queue.wait_for_slot(request)
   while request.place do
     if request.turned_away then
       common.refuse(503, "Too many requests are waiting for this model.", {retry_after = 10})
-    elseif health.is_outdated() then
+    elseif health.is_outdated() or (request.may_choose_again and not any_server(request)) then
       return queue.leave(request)
     end
     queue.require_patience(request)

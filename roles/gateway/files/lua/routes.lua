@@ -7,6 +7,7 @@ local health = require("health")
 local keys = require("keys")
 local large = require("large")
 local queue = require("queue")
+local rollout = require("rollout")
 local scan = require("scan")
 local streams = require("streams")
 local usage = require("usage")
@@ -50,10 +51,11 @@ end
 local function implied_model(request, path)
   local able = {}
   for _, model in ipairs(fleet.models) do
-    if #fleet.models == 1 or (keys.opens_model(request, model) and (KINDS[path] or model.kind) == model.kind) then
+    if keys.opens_model(request, model) and (KINDS[path] or model.kind) == model.kind then
       able[#able + 1] = model
     end
   end
+  able = able[1] and rollout.meant_of(able) or {rollout.only_model()}
   local matters = KINDS[path] or QUICK[path] or path == "/realtime" or path:find("^/slots/")
   if #able == 1 or (able[1] and (not matters or path == "/chat/completions/control")) then
     return able[1]
@@ -71,7 +73,7 @@ end
 local function reply_for_fleet(request, path, name)
   if path == "/models" then
     catalog.reply_with_models(request)
-  elseif path == "/models/sse" and #fleet.models > 1 and not name then
+  elseif path == "/models/sse" and not name and not rollout.only_model() then
     request.is_routine = true
     catalog.reply_with_no_events(request)
   elseif path:find("^/models/.") and path ~= "/models/sse" then
@@ -79,7 +81,7 @@ local function reply_for_fleet(request, path, name)
   elseif path == "/metrics" and not name then
     request.is_routine = true
     usage.reply_with_metrics(request)
-  elseif path == "/props" and #fleet.models > 1 and not name then
+  elseif path == "/props" and not name and not rollout.only_model() then
     catalog.reply_as_router(request)
   end
 end
@@ -105,7 +107,8 @@ function routes.before_body(request, txn)
   scan.require_size(txn)
 end
 
-local function to_model(request, txn, needs_slot)
+local function to_model(request, txn, path)
+  local needs_slot = request.method == "POST" and KINDS[path] ~= nil
   demand.require_a_name(request)
   if needs_slot then
     demand.look(request)
@@ -117,6 +120,10 @@ local function to_model(request, txn, needs_slot)
     common.refuse(400, "The client has left.")
   elseif request.server then
     streams.note(request, txn)
+  elseif request.may_choose_again and not health.is_outdated() then -- its model lost its last server while it waited
+    request.may_choose_again = false
+    choose_model(request, path)
+    return to_model(request, txn, path)
   end
   return request.server or "newest"
 end
@@ -128,7 +135,7 @@ function routes.with_body(request, txn)
   if found.refusal then
     error(found.refusal)
   elseif not request.found and request.size > fleet.small_body then
-    return large.wait_for_turn(request, #fleet.models == 1 and fleet.models[1] or fleet.names[found.model])
+    return large.wait_for_turn(request, fleet.names[found.model] or rollout.only_model())
   end
   request.found = found
   local owner = path == "/stream" and streams.server_of(request, common.parameter(request, "conv_id"))
@@ -138,7 +145,9 @@ function routes.with_body(request, txn)
   elseif path == "/streams/lookup" and request.method == "POST" then
     return streams.reply_to_lookup(request, txn)
   end
-  choose_model(request, path, found.model or common.parameter(request, "model"))
+  local name = found.model or common.parameter(request, "model")
+  request.may_choose_again = not name
+  choose_model(request, path, name)
   if path == "/chat/completions/control" then
     if streams.reply_to_control(request, txn, found.model and request.model.servers or fleet.servers) then
       return
@@ -147,7 +156,7 @@ function routes.with_body(request, txn)
     keys.count(request)
   end
   request.conversation = found.conversation and found.conversation .. request.model.name
-  return to_model(request, txn, request.method == "POST" and KINDS[path] ~= nil)
+  return to_model(request, txn, path)
 end
 
 return routes
