@@ -91,15 +91,15 @@ def _entry(node: str, instance: str | None, state: str, found: BenchResult) -> E
 
 
 def figures(measurement: Mapping[str, Any]) -> dict[str, float]:
-    """An older run has no kinds."""
-    return {**measurement["median"], **measurement.get("kinds", {})}
+    return {**measurement["median"], **measurement["kinds"]}
 
 
 def measured_in(document: Mapping[str, Any]) -> list[Earlier]:
+    """The only reader of saved runs. They are the user's files and are never rewritten, and the first have no kinds."""
     return [
-        Earlier(document["time"], each["name"], each["model"], figures(each["measurement"]))
-        for each in document["results"]
-        if each["measurement"]
+        Earlier(document["time"], result["name"], result["model"], figures({"kinds": {}, **result["measurement"]}))
+        for result in document["results"]
+        if result["measurement"]
     ]
 
 

@@ -16,7 +16,7 @@ def instance(generation=(20, 20, 20), prompt=(500, 500, 500), board="Orin", mode
         for read, written in zip(prompt, generation, strict=True)
     ]
     median = {key: statistics.median(sample[key] for sample in samples) for key in samples[0]}
-    usual = {"build": "b1", "prompt_tokens": 512, "generated_tokens": 64, "disturbed": False}
+    usual = {"build": "b1", "prompt_tokens": 512, "generated_tokens": 64, "disturbed": False, "kinds": {}}
     return {
         "model": model,
         "setup": {"board": board},
@@ -105,6 +105,14 @@ def test_the_change_is_from_the_latest_run_that_measured_the_same_model():
     )
     assert row.split() == ["a", "60.0", "(+200%)", "20.0", "(-20%)", "500.0", "(+0%)", "40.0"]
     assert since == "The changes are since the run of Tuesday."
+
+
+def test_a_run_that_was_saved_without_kinds_is_still_compared():
+    saved = fleet(a=instance(prompt=(250, 250, 250), model="tiny"))
+    del saved[0]["measurement"]["kinds"]
+    *_, row, _, since = compared(measured("a", edit=60), Monday=saved)
+    assert row.split() == ["a", "60.0", "500.0", "(+100%)"]
+    assert since == "The changes are since the run of Monday."
 
 
 def test_nodes_that_were_last_measured_apart_each_have_their_time():
