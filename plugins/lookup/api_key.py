@@ -8,7 +8,8 @@ short_description: An API key that is made once, and kept beside the inventory
 description:
   - Returns the key in C(.credentials/api_key) beside the inventory, and makes that file the first time.
   - The folder's name starts with a dot, so Ansible does not read the key as an inventory when C(-i) names a folder.
-  - If there is a C(credentials/api_key) instead, that one is used.
+  - If there is a C(credentials/api_key), that key is used. Outside check mode it is moved to C(.credentials/),
+    and a link takes its place.
 author:
   - The llamafleet maintainers (!UNKNOWN)
 """
@@ -28,18 +29,31 @@ _raw:
   elements: str
 """
 
+import os
 from pathlib import Path
 
+from ansible.errors import AnsibleError
 from ansible.plugins.loader import lookup_loader
 from ansible.plugins.lookup import LookupBase
 
-from ..plugin_utils._ansible.inventory import KEY_FILE, OLD_KEY_FILE
+from ..module_utils._base.errors import FleetError
+from ..plugin_utils._ansible import key_file
 from ..plugin_utils._settings.typed import Values
 
 
 class LookupModule(LookupBase):
     def run(self, terms: list[str], variables: Values, **kwargs: object) -> list[str]:
         folder = Path(variables.get("inventory_dir") or ".").absolute()
-        path = folder / (OLD_KEY_FILE if (folder / OLD_KEY_FILE).exists() else KEY_FILE)
+        if not variables.get("ansible_check_mode") and key_file.move_old_key(folder):
+            self._display.warning(
+                f"The API key has moved to {folder / key_file.KEY_FILE}, and a link has taken its place. "
+                "In a repository of your own, add .credentials/ to .gitignore."
+            )
+        try:
+            path = key_file.find_key(folder)
+        except FleetError as error:
+            raise AnsibleError(str(error)) from None
+        if path.exists() and not os.access(path.parent, os.W_OK):  # `password` needs a lock file even to read
+            return [path.read_text().rstrip().partition(" salt=")[0]]
         password = lookup_loader.get("ansible.builtin.password", loader=self._loader, templar=self._templar)
         return list(password.run([str(path)], variables, chars=["ascii_letters", "digits"], length=40))

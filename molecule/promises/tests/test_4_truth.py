@@ -21,7 +21,7 @@ def test_nothing_that_a_run_writes_is_read_as_an_inventory(changed_site, tmp_pat
 
     (folder / ".credentials").rename(folder / "credentials")
     third = Fleet(folder).run("all").succeeded()
-    assert (key in third.output, third.changed, "Rename its folder" in third.text) == (False, 0, True)
+    assert (key in third.output, third.changed, "as an inventory" in third.text) == (False, 0, True)
 
 
 def test_certificates_are_judged(changed_site, tmp_path):

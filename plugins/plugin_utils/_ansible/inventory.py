@@ -6,10 +6,10 @@ import difflib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from . import key_file
 from .variables import NODE_GROUPS
 
 GROUPS = (*NODE_GROUPS, "llama_gateway")
-OLD_KEY_FILE, KEY_FILE = "credentials/api_key", ".credentials/api_key"
 
 
 def is_read_as_inventory(path: Path, sources: Iterable[str]) -> bool:
@@ -20,11 +20,9 @@ def is_read_as_inventory(path: Path, sources: Iterable[str]) -> bool:
 
 def misread_files(inventory_dir: Path, output_dir: Path, sources: Sequence[str]) -> list[str]:
     warnings = []
-    if (key := inventory_dir / OLD_KEY_FILE).exists() and is_read_as_inventory(key, sources):
-        warnings.append(
-            f"Ansible reads {key} as an inventory, and may print your API key as the name of a host. Rename its folder "
-            "to .credentials, and set llama_api_key with the lookup llamafleet.llamacpp.api_key, as in the README."
-        )
+    old_key = inventory_dir / key_file.OLD_KEY_FILE
+    if old_key.exists() and is_read_as_inventory(old_key.parent, sources):
+        warnings.append(key_file.exposed_key_warning(inventory_dir))
     if output_dir.exists() and is_read_as_inventory(output_dir, sources):
         warnings.append(
             f"Ansible reads the files in {output_dir} as inventories. "
