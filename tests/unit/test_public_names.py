@@ -1,4 +1,8 @@
-"""Every public name of every release is kept for good. Each reader lists one kind of name in a tree of the project."""
+"""What a released manual shows is kept for good. Whatever it does not show may change.
+
+Each reader lists one kind of name in a tree of the project, as pairs: the words by which a manual shows it, and the
+promise that those words make.
+"""
 
 import ast
 import re
@@ -9,29 +13,37 @@ import yaml
 from lab import released
 from lab.common import PROJECT
 
-# New fleets get a newer version. test_versions.py and the scenario `upgrade` show that the others keep this one.
-KEPT_BY_THE_PLAN = {"llama_version has the default 'v1.0.0'"}
+FOR_DEVELOPERS = ("architecture.md", "contributing.md")
+# The manual says that new fleets get a newer version, and that the others keep theirs.
+CHANGING_DEFAULTS = ("llama_version",)
 
 
 def load(path):
     return yaml.safe_load(path.read_text())
 
 
-def is_public(path):
-    return not path.name.startswith(("_", "."))
+def manual_of(root):
+    pages = [root / "README.md", *root.glob("docs/*.md")]
+    text = "\n".join(page.read_text() for page in pages if page.name not in FOR_DEVELOPERS)
+    return re.sub(r"<!--.*?-->", "", text, flags=re.DOTALL)
 
 
-def declared(entries, prefix=""):
-    """Options or return values as Ansible documents them, with their defaults and choices."""
-    for key, entry in (entries or {}).items():
-        name = f"{prefix}{key}"
-        yield name
-        yield f"{name} is {'required' if entry.get('required') else 'optional'}"
-        yield f"{name} has the default {entry.get('default')!r}"
-        yield from (f"{name} takes {choice!r}" for choice in entry.get("choices", []))
-        yield from (f"{name} has the alias {alias}" for alias in entry.get("aliases", []))
-        for nested in ("options", "suboptions", "contains"):
-            yield from declared(entry.get(nested), f"{name}.")
+def is_shown(words, manual):
+    return re.search(rf"(?<![\w-]){re.escape(words)}(?![\w-])", manual) is not None
+
+
+def promises_about(name, option):
+    """An option or a return value, as Ansible documents it."""
+    yield name
+    if not option.get("required"):
+        yield f"{name} is optional"
+    if option.get("default") is not None and name not in CHANGING_DEFAULTS:
+        yield f"{name} has the default {option['default']!r}"
+    for choice in option.get("choices", []):
+        yield f"{name} takes {choice!r}"
+    for nested in ("options", "suboptions", "contains"):
+        for key, inner in option.get(nested, {}).items():
+            yield from promises_about(f"{name}.{key}", inner)
 
 
 def yaml_pairs(root):
@@ -51,59 +63,95 @@ def yaml_pairs(root):
 
 
 def settings(root):
-    return declared(load(root / "roles/llama/meta/argument_specs.yml")["argument_specs"]["settings"]["options"])
-
-
-def role_defaults(root):
-    for name, value in load(root / "roles/llama/defaults/main.yml").items():
-        template = re.fullmatch(r"\{\{ (.*) \}\}", str(value))
-        yield f"{name} has the default {yaml.safe_load(template[1]) if template else value!r}"
+    """The manual's table has each one's default and choices."""
+    options = load(root / "roles/llama/meta/argument_specs.yml")["argument_specs"]["settings"]["options"]
+    for name, option in options.items():
+        for promise in promises_about(name, option):
+            yield name, promise
 
 
 def awx_variables(root):
     """Those that a template reads. A mention in a message does not count."""
-    for _, value in yaml_pairs(root):
-        for template in re.findall(r"\{\{.*?\}\}", value, re.DOTALL) if isinstance(value, str) else []:
-            yield from re.findall(r"\bawx_\w+", template)
+    texts = [value for _key, value in yaml_pairs(root) if isinstance(value, str)]
+    for template in re.findall(r"\{\{[^\0]*?\}\}", "\0".join(texts)):
+        for name in re.findall(r"\bawx_\w+", template):
+            yield name, name
 
 
 def profiles(root):
-    return load(root / "roles/llama/files/profiles.yml")
+    return [(name, name) for name in load(root / "roles/llama/files/profiles.yml")]
 
 
 def roles(root):
-    return [path.name for path in root.glob("roles/*") if is_public(path) and (path / "tasks/main.yml").exists()]
+    for tasks in root.glob("roles/*/tasks/main.yml"):
+        name = tasks.parents[1].name
+        yield f"`{name}`", name
+        yield f"llamafleet.llamacpp.{name}", name
+
+
+def tags(root):
+    for key, value in yaml_pairs(root):
+        if key == "tags" and isinstance(value, str):
+            yield f"[`{value}`](../roles/{value}/README.md)", value  # in the table of tags
 
 
 def playbooks(root):
-    paths = [*root.glob("*.yml"), *root.glob("playbooks/*.yml")]
-    return [str(path.relative_to(root)) for path in paths if is_public(path) and isinstance(load(path), list)]
+    """Each runs from a clone by its file's name, and from an installed collection."""
+    for path in [*root.glob("*.yml"), *root.glob("playbooks/*.yml")]:
+        if isinstance(load(path), list):
+            yield path.name, str(path.relative_to(root))
+
+
+def lookups(root):
+    return [(f"lookup('llamafleet.llamacpp.{path.stem}')", path.stem) for path in root.glob("plugins/lookup/*.py")]
 
 
 def modules(root):
-    for path in filter(is_public, root.glob("plugins/modules/*.py")):
-        assignments = [each for each in ast.parse(path.read_text()).body if isinstance(each, ast.Assign)]
-        texts = {ast.unparse(each.targets[0]): each.value for each in assignments}
-        manual, returned = (yaml.safe_load(ast.literal_eval(texts[name])) for name in ("DOCUMENTATION", "RETURN"))
-        yield path.stem
-        yield from declared(manual.get("options"), f"{path.stem}: the argument ")
-        yield from declared(returned, f"{path.stem}: the return value ")
+    """For a module that it names, the manual sends its reader to ansible-doc."""
+    for path in root.glob("plugins/modules/[!_]*.py"):
+        assignments = [node for node in ast.parse(path.read_text()).body if isinstance(node, ast.Assign)]
+        texts = {ast.unparse(node.targets[0]): node.value for node in assignments}
+        described, returned = (yaml.safe_load(ast.literal_eval(texts[name])) for name in ("DOCUMENTATION", "RETURN"))
+        yield path.stem, path.stem
+        for kind, options in {"argument": described.get("options"), "return value": returned}.items():
+            for name, option in (options or {}).items():
+                for promise in promises_about(f"{path.stem}: the {kind} {name}", option):
+                    yield path.stem, promise
 
 
 def artifacts(root):
-    return [name for key, value in yaml_pairs(root) if key.split(".")[-1] == "set_stats" for name in value["data"]]
+    for key, value in yaml_pairs(root):
+        if key.split(".")[-1] == "set_stats":
+            yield from ((name, name) for name in value["data"])
 
 
 def make_targets(root):
-    """Those that `make help` lists."""
-    return re.findall(r"^([a-z-]+):.*## ", (root / "Makefile").read_text(), re.MULTILINE)
+    targets = re.findall(r"^([a-z-]+):", (root / "Makefile").read_text(), re.MULTILINE)
+    return [(f"make {target}", target) for target in targets]
+
+
+READERS = [settings, awx_variables, profiles, roles, tags, playbooks, lookups, modules, artifacts, make_targets]
+NOT_YET_SHOWN = {"0.1.0": (tags, lookups)}
+
+
+def promised(reader, version):
+    root = released.tree(version)
+    manual = manual_of(root)
+    return {promise for words, promise in reader(root) if is_shown(words, manual)}
 
 
 @pytest.mark.parametrize("version", released.COMMITS)
-@pytest.mark.parametrize(
-    "names", [settings, role_defaults, awx_variables, profiles, roles, playbooks, modules, artifacts, make_targets]
-)
-def test_a_released_name_is_kept(names, version):
-    promised = set(names(released.tree(version)))
-    assert promised, "The reader finds nothing in this release, so it would miss any loss."
-    assert sorted(promised - set(names(PROJECT)) - KEPT_BY_THE_PLAN) == []
+@pytest.mark.parametrize("reader", READERS)
+def test_what_a_released_manual_shows_is_kept(reader, version):
+    promises = promised(reader, version)
+    has_such_names = reader not in NOT_YET_SHOWN.get(version, ())
+    assert bool(promises) == has_such_names, "A reader that finds nothing would miss any loss."
+    assert sorted(promises - {promise for _words, promise in reader(PROJECT)}) == []
+
+
+@pytest.mark.parametrize("version", released.COMMITS)
+def test_what_a_manual_does_not_show_is_free_to_change(version):
+    assert {"site.yml", "playbooks/site.yml"} <= promised(playbooks, version)
+    assert "playbooks/_switch.yml" not in promised(playbooks, version)
+    assert {"demo", "test"} <= promised(make_targets, version)
+    assert {"docs", "integration"}.isdisjoint(promised(make_targets, version))
