@@ -89,15 +89,22 @@ def test_what_is_refused_is_refused_by_all_of_its_names(options):
     def refused(flag):
         return bool(problems(parse([flag, "1"]), {}, False))
 
-    for option in distinct(options):
+    def plain_names(option):
+        return [name for name in option.names if not re.match("--?no-", name)]
+
+    guarded = [option for option in distinct(options) if any(map(refused, plain_names(option)))]
+    assert {"--model", "--port", "--api-key", "--path"} <= {name for option in guarded for name in option.names}
+    for option in guarded:
         variables = re.findall(r"env: (LLAMA_\w+)", option.description)
-        if refused(option.names[0]):
-            assert all(refused(name) for name in option.names if not re.match("--?no-", name)), option.names
-            assert all(problems({}, {variable: "1"}, False) for variable in variables), variables
+        assert all(map(refused, plain_names(option))), option.names
+        assert all(problems({}, {variable: "1"}, False) for variable in variables), variables
 
 
 def test_no_name_and_no_boolean_turns_on_a_refused_switch(options):
-    for flag in [name for name, option in options.items() if not option.placeholder]:
+    switches = [name for name, option in options.items() if not option.placeholder]
+    assert "--no-webui" in switches
+    assert problems(parse({"--no-webui": True}), {}, False)
+    for flag in switches:
         for value in (True, False):
             flags = parse({flag: value})
             if not problems(flags, {}, False):
