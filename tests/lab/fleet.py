@@ -207,7 +207,7 @@ class Node:
             f"file = pathlib.Path('{path}').resolve(); m = s.manifest(file.parent)\n"
             "data = bytearray(file.read_bytes()); data[-1] ^= 1\n"
             "file.unlink(); file.write_bytes(data); file.chmod(m['files'][file.name]['mode'])\n"
-            "m['files'][file.name]['stamp'] = s.stamp(file); s._save(file.parent, m)"
+            "m['files'][file.name]['stamp'] = s.stamp(file); s.save_manifest(file.parent, m)"
         )
         self.sh(f"python3 -c {shlex.quote(script)}")
 

@@ -112,7 +112,9 @@ class World:
 
     def served(self):
         """Pairs of a model and a key."""
-        return {(x.spec["alias"], key) for node in self.servers.values() for x in node.values() for key in x.keys}
+        return {
+            (x.spec["model"]["alias"], key) for node in self.servers.values() for x in node.values() for key in x.keys
+        }
 
     def models(self):
         return {model for model, _key in self.served()}
@@ -123,7 +125,7 @@ class World:
         return {
             (route["model"], key)
             for route in routes
-            if (server := self._at(route)) and server.spec["alias"] == route["model"]
+            if (server := self._at(route)) and server.spec["model"]["alias"] == route["model"]
             for key in server.keys
             if key_tag(key) in accepted_keys(routes)
         }
@@ -223,6 +225,6 @@ class World:
         for route in (each for each in [*self.gateway.state["routes"], *listed] if each["node"] in run.left_out):
             server, keys = self._at(route), run.wishes[route["node"]]["llama_api_key"]
             accepted = [key in server.keys for key in keys] if server else []
-            sightings[route["server"]] = {"page": server and sign(server.spec["alias"]), "accepted": accepted}
+            sightings[route["server"]] = {"page": server and sign(server.spec["model"]["alias"]), "accepted": accepted}
         state = {**self.gateway.state, "sightings": sightings}
         return dataclasses.replace(self.gateway, state=state, listed=listed, only_routes=run.rollback)

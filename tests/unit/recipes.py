@@ -24,6 +24,7 @@ def _header(architecture, size, vocab_size, metadata, embeddings, output=None):
         "input_bytes": int((table + per_layer_tables) * embeddings),
         "output_bytes": int(table * (output or embeddings)),
         "tied_output": output is None,
+        "block_tensors": {},
         "min_size": size,
     }
 

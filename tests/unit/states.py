@@ -6,6 +6,7 @@ import hashlib
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base import layout
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.keys import key_tag
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.recipe import engine_name
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.spec import models_of
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._releases.health import NO_RELEASE
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._fleet.plan import Fleet, plan_fleet
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan import node_files
@@ -33,6 +34,7 @@ HEADER = {
     "input_bytes": 323 * 10**6,
     "output_bytes": 323 * 10**6,
     "tied_output": True,
+    "block_tensors": {},
     "min_size": 2 * 10**9,
 }
 
@@ -129,16 +131,15 @@ def serving(variables=None, board="cpu", found=None, gated=False, sides=None):
     )
     for order in planned.work["releases"]:
         name, spec = order["instance"], order["spec"]
+        alias = models_of(spec)[0]["alias"]
         state["engines"][engine_name(spec["engine"])] = True
         state["models"].update({file["sha256"]: True for file in spec["files"]})
         release = {"name": "r1", "spec": spec, "pin": order["pin"], "pin_outdated": False, "memory": order["memory"]}
         release |= {"untouched": True, "stale": False, "other_secrets": [], "locks_out": False, "certificate": ""}
         release |= {"key_tags": planned.instances[name].wanted.key_tags, "agent": agents()["shared"]}
         release["side_pins"] = list(order["side_pins"].values())
-        release["command"] = ["llama-server", "--alias", spec["alias"]]
-        state["instances"][name].update(
-            release=release, probe=probe(spec["alias"]), trouble=None, enabled=True, active=True
-        )
+        release["command"] = ["llama-server", "--alias", alias]
+        state["instances"][name].update(release=release, probe=probe(alias), trouble=None, enabled=True, active=True)
     return state
 
 

@@ -85,4 +85,4 @@ def test_a_later_run_is_one_call_and_needs_no_network(fleet, node):
     assert (run.changed, node.start, lab.control.requests()) == (0, started, [])
     assert run.output.count("SSH: EXEC") == 1
     assert KEY not in run.output
-    assert json.loads(node.sh(f"cat {node.release}/manifest.json"))["format"] == 1
+    assert json.loads(node.sh(f"cat {node.release}/manifest.json"))["format"] == 2

@@ -122,8 +122,8 @@ def test_a_new_unit_file_gets_a_trial_too(fleet, node, stays_up, tmp_path):
 
 def test_a_newer_format_is_refused_and_not_rewritten(fleet, node, stays_up):
     manifest = f"{node.release}/manifest.json"
-    node.sh(f"""sed -i 's/"format": 1/"format": 2/' {manifest}""")
+    node.sh(f"""sed -i 's/"format": 2/"format": 3/' {manifest}""")
     with stays_up(node):
         for playbook in ("site.yml", "uninstall.yml"):
             fleet.run(node.name, playbook=playbook).failed("newer llamafleet.llamacpp", "Upgrade the collection")
-    node.sh(f"""grep -q '"format": 2' {manifest} && sed -i 's/"format": 2/"format": 1/' {manifest}""")
+    node.sh(f"""grep -q '"format": 3' {manifest} && sed -i 's/"format": 3/"format": 2/' {manifest}""")

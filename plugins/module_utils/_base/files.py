@@ -14,7 +14,7 @@ from typing import Any, Iterator, Mapping
 from . import layout
 from .errors import FleetError
 
-FORMAT = 1
+FORMAT = 1  # of every kind of file that names no other
 
 
 def digest(value: object, length: int = 12) -> str:
@@ -50,11 +50,11 @@ def write(path: Path, text: str, mode: int = 0o644) -> None:
     sync(path.parent)
 
 
-def save(path: Path, document: Mapping[str, object], mode: int = 0o644) -> None:
-    write(path, json.dumps({**document, "format": FORMAT}, indent=1), mode)
+def save(path: Path, document: Mapping[str, object], mode: int = 0o644, format_number: int = FORMAT) -> None:
+    write(path, json.dumps({**document, "format": format_number}, indent=1), mode)
 
 
-def load(path: Path) -> Any:
+def load(path: Path, newest_format: int = FORMAT) -> Any:
     """What `save` wrote, or None if that is missing or damaged. The caller knows its type."""
     try:
         document = json.loads(path.read_bytes())
@@ -62,12 +62,21 @@ def load(path: Path) -> Any:
         return None
     if not isinstance(document, dict) or not isinstance(document.get("format"), int):
         return None
-    if document.pop("format") > FORMAT:
+    if document.pop("format") > newest_format:
         raise FleetError(
             f"{path} was written by a newer llamafleet.llamacpp than this one, and is left as it is. "
             "Upgrade the collection on the controller."
         )
     return document
+
+
+def copy(source: Path, path: Path) -> None:
+    """Replace a file whole, with the content and the mode of another."""
+    temporary = path.with_name(f".{path.name}.{os.getpid()}")
+    shutil.copy(source, temporary)
+    sync(temporary)
+    temporary.replace(path)
+    sync(path.parent)
 
 
 def link(path: Path, target: Path) -> None:

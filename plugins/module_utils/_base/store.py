@@ -44,8 +44,8 @@ def original_stamp(path: str) -> list[int] | None:
     return found[1:3] if found else None
 
 
-def manifest(entry: Path) -> Manifest | None:
-    document = files.load(entry / MANIFEST)
+def manifest(entry: Path, newest_format: int = files.FORMAT) -> Manifest | None:
+    document = files.load(entry / MANIFEST, newest_format)
     if document is None or document.pop("checksum", None) != files.digest(document):
         return None
     return cast(Manifest, document)
@@ -61,8 +61,8 @@ def links(found: Manifest) -> list[tuple[str, str]]:
     return [(name, content[len(_LINK) :]) for name, content in contents.items() if content.startswith(_LINK)]
 
 
-def is_untouched(entry: Path) -> bool:
-    found = manifest(entry)
+def is_untouched(entry: Path, newest_format: int = files.FORMAT) -> bool:
+    found = manifest(entry, newest_format)
     return found is not None and all(stamp(entry / name) == file["stamp"] for name, file in found["files"].items())
 
 
@@ -79,13 +79,13 @@ def verify(entry: Path) -> bool:
     for name, file in found["files"].items():
         if _content(entry / name) != file["content"]:
             file["stamp"] = []  # a failing disk changes no stamp, and the entry must not pass as untouched again
-            _save(entry, found)
+            save_manifest(entry, found)
             return False
     for name, file in found["files"].items():
         if stamp(entry / name) != file["stamp"] and not (entry / name).is_symlink():
             (entry / name).chmod(file["mode"])
         file["stamp"] = stamp(entry / name)
-    _save(entry, found)
+    save_manifest(entry, found)
     return True
 
 
@@ -109,7 +109,13 @@ def draft(entry: Path) -> Path:
 
 
 def publish(folder: Path, entry: Path, details: Mapping[str, object], checksums: dict[str, str] | None = None) -> None:
-    """Publish a draft as the entry. Files that are listed in `checksums` are not hashed again."""
+    """Publish a draft as the entry."""
+    save_manifest(folder, seal(folder, details, checksums))
+    put_in_place(folder, entry)
+
+
+def seal(folder: Path, details: Mapping[str, object], checksums: dict[str, str] | None = None) -> dict[str, object]:
+    """Flush a draft, and return its manifest. Files that are listed in `checksums` are not hashed again."""
     listed = {}
     for path in sorted(folder.rglob("*")):
         name = str(path.relative_to(folder))
@@ -119,7 +125,10 @@ def publish(folder: Path, entry: Path, details: Mapping[str, object], checksums:
             content = (checksums or {}).get(name) or _content(path)
             listed[name] = {"content": content, "mode": path.lstat().st_mode & 0o777, "stamp": stamp(path)}
     # The edition tells a repaired entry from the damaged one that a running server may still hold open.
-    _save(folder, {**details, "files": listed, "edition": uuid.uuid4().hex})
+    return {**details, "files": listed, "edition": uuid.uuid4().hex}
+
+
+def put_in_place(folder: Path, entry: Path) -> None:
     replaced = set_aside(entry)
     folder.rename(entry)
     files.sync(entry.parent)
@@ -135,8 +144,8 @@ def set_aside(entry: Path) -> Path:
     return replaced
 
 
-def _save(entry: Path, document: Mapping[str, object]) -> None:
-    files.save(entry / MANIFEST, {**document, "checksum": files.digest(document)})
+def save_manifest(entry: Path, document: Mapping[str, object], format_number: int = files.FORMAT) -> None:
+    files.save(entry / MANIFEST, {**document, "checksum": files.digest(document)}, format_number=format_number)
 
 
 def _content(path: Path) -> str | None:

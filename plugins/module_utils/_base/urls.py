@@ -14,6 +14,11 @@ def is_http_url(url: str) -> bool:
         return False
 
 
+def host_in_url(host: str) -> str:
+    """An IPv6 address needs brackets before a port."""
+    return f"[{host}]" if ":" in host else host
+
+
 def redact(url: str) -> str:
     """The URL without its user, password, query and fragment."""
     if not is_http_url(url):

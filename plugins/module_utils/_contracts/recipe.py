@@ -71,7 +71,7 @@ class EngineDetails(TypedDict, total=False):
 
     recipe: Recipe
     version: str
-    origin: str  # what a lock would have for it. Older manifests tell only by their commit or image
+    origin: str  # what the lock had for it, if there was one
     # A native engine
     executable: str
     libraries: list[str]
@@ -89,6 +89,11 @@ class EngineDetails(TypedDict, total=False):
 def engine_name(recipe: Recipe) -> str:
     label = re.sub(r"[^\w.]+", "-", f"{recipe['kind']} {recipe.get('version', '')}")[:30].strip("-")
     return f"{label}-{digest(recipe)}"
+
+
+def origin_of(details: EngineDetails) -> str | None:
+    """What a lock would have for this engine."""
+    return details.get("origin") or details.get("commit") or details.get("image", "").rpartition("@")[2] or None
 
 
 def without_logins(text: str) -> str:

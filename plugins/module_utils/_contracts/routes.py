@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any, TypedDict, cast
+from typing import TypedDict
 
 from .._base import layout
 from .._base.files import digest
@@ -106,17 +106,6 @@ class GatewayRequest(TypedDict, total=False):
     outside: list[str]  # the nodes that are not in the run
     listed: list[Route]  # the inventory's routes to those, without keys
     prove: GatewayProof
-
-
-def read_routes(stored: Any) -> list[Route]:
-    """The routes of routes.json. An older one has only the gateway's keys, which then stand for each server's."""
-    if not stored:
-        return []
-    older = {"key_tags": stored["key_tags"], "anonymous": not stored["key_tags"]}
-    older.update(other_names=[], kind="completion", resting=False, external=False, on_demand=False, context=0)
-    older.update(pending=False)
-    routes = [{**older, **route} for route in stored["routes"]]
-    return [cast(Route, {"key_names": [""] * len(x["key_tags"]), "keyless": not x["key_tags"], **x}) for x in routes]
 
 
 def script_path(checksum: str) -> Path:

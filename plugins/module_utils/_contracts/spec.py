@@ -5,8 +5,11 @@ from __future__ import annotations
 from typing import Any, Dict, List, Literal, Mapping, Tuple, TypedDict, Union, cast
 
 from .._base.files import digest
+from .._base.store import Manifest
 from .model import Pin
 from .recipe import Recipe
+
+RELEASE_FORMAT = 2  # of a release's manifest
 
 # These add up when they are given again, and take no comma-separated list.
 REPEATABLE = ("--logit-bias", "-l", "--dry-sequence-breaker")
@@ -31,14 +34,27 @@ class SpecFile(TypedDict):
     sha256: str | None  # unknown only in a plan, until the file has been fetched
 
 
-class OnDemand(TypedDict):
-    """What one model of a router has for itself."""
-
+class ModelSpec(TypedDict):
     alias: str
-    other_names: list[str]
+    other_names: list[str]  # llama-server answers to any name, and would sort these before the main one
     parallel: int
+    speculates_if_able: bool  # its --spec-type is the plan's idea, and is dropped for an old engine
+
+
+class OnDemand(ModelSpec):
+    """A router starts a server for each of its models."""
+
     flags: list[Flag]
     devices: list[str]
+
+
+class Model(OnDemand):
+    """One model of any server, with all that it runs with. `models_of` makes it, and it is never stored."""
+
+    engine: Recipe
+    files: list[SpecFile]
+    folder: str  # of its files, in the release
+    on_demand: bool
 
 
 class Worker(TypedDict):
@@ -59,38 +75,55 @@ class Head(TypedDict):
     address: str  # the only one that may connect
 
 
-class _OnlyWhereSet(TypedDict, total=False):
-    other_names: list[str]  # llama-server answers to any name, and would sort these before the main one
-    hides_page: bool  # behind a gateway, where --no-webui would hide the gate too
-    models: list[OnDemand]  # it is a router. Its own flags are then those of no model
-    folder: str  # only in what `models_of` makes of a router
-    sleeps: bool  # by llama_idle_timeout, which promises more than the flag in llama_args
-    speculates_if_able: list[str]  # the models whose --spec-type is the plan's idea, and is dropped for an old engine
-    workers: list[Worker]
-    head: Head  # it is a worker, and has no file
+class _Process(TypedDict):
+    data_dir: str
+    engine: Recipe
+    flags: list[Flag]  # of the process that the unit starts
+    environment: dict[str, str]
+    devices: list[str]
+    shared_memory: bool
 
 
-class Spec(_OnlyWhereSet):
-    """A release's name is a digest of these keys and values. A change to any key restarts every fleet."""
+class WorkerTemplate(_Process):
+    """What a node would run as a worker, for any head."""
 
-    alias: str
+    kind: Literal["worker"]
+
+
+class WorkerSpec(WorkerTemplate):
+    host: str
+    port: int
+    head: Head
+
+
+class ServerFields(_Process):
     host: str
     port: int
     keyed: bool
     tls: bool
-    parallel: int
     gated: bool  # whether it serves the health page that a gateway checks
-    data_dir: str
-    engine: Recipe
-    files: list[SpecFile]
-    flags: list[Flag]
-    environment: dict[str, str]
+    hides_page: bool  # behind a gateway, where --no-webui would hide the gate too
+    sleeps: bool  # by llama_idle_timeout, which promises more than the flag in llama_args
+    files: list[SpecFile]  # of all its models
+    workers: list[Worker]
     docker_flags: list[str]
-    devices: list[str]
-    shared_memory: bool
     start_timeout: int
     stall_timeout: int
     drain_timeout: int
+
+
+class OneModelSpec(ServerFields):
+    kind: Literal["server"]
+    model: ModelSpec
+
+
+class RouterSpec(ServerFields):
+    kind: Literal["router"]
+    models: list[OnDemand]
+
+
+ServerSpec = Union[OneModelSpec, RouterSpec]
+Spec = Union[OneModelSpec, RouterSpec, WorkerSpec]
 
 
 class Secrets(TypedDict):
@@ -109,7 +142,7 @@ class PlannedMemory(TypedDict):
 
 class _OnlyWithFiles(TypedDict, total=False):
     pin: Pin  # a worker has none
-    side_pins: dict[str, Pin]  # by their place in the release. Older notes have none
+    side_pins: dict[str, Pin]  # by their place in the release
 
 
 class ReleaseNotes(_OnlyWithFiles):
@@ -125,12 +158,28 @@ class ReleaseDetails(ReleaseNotes):
     arguments: list[str]  # as its engine spells them
 
 
+class ReleaseManifest(ReleaseDetails, Manifest):
+    pass
+
+
 def read_spec(stored: Mapping[str, Any]) -> Spec:
-    """Every spec that comes from JSON passes through here. Keys that an older spec lacks are filled in."""
-    flags = list(map(tuple, stored["flags"]))
-    older = {"parallel": int(dict(flags).get("--parallel", 1)), "gated": False}
-    models = [{**each, "flags": list(map(tuple, each["flags"]))} for each in stored.get("models", [])]
-    return cast(Spec, {**older, **stored, "flags": flags, **({"models": models} if models else {})})
+    """Every spec that comes from JSON passes through here, as JSON turns each flag's tuple into a list."""
+    spec = _with_tuples(stored)
+    if spec["kind"] == "router":
+        spec["models"] = [_with_tuples(model) for model in spec["models"]]
+    return cast(Spec, spec)
+
+
+def _with_tuples(stored: Mapping[str, Any]) -> dict[str, Any]:
+    return {**stored, "flags": [tuple(flag) for flag in stored["flags"]]}
+
+
+def is_router(spec: Spec) -> bool:
+    return spec["kind"] == "router"
+
+
+def stored_files(spec: Spec) -> list[SpecFile]:
+    return [] if spec["kind"] == "worker" else spec["files"]
 
 
 def folder_of(index: int) -> str:
@@ -138,21 +187,25 @@ def folder_of(index: int) -> str:
     return f"{index + 1}/" if index else ""
 
 
-def models_of(spec: Spec) -> list[Spec]:
-    """Each model as if it had a server to itself."""
-    if "models" not in spec:
-        return [] if "head" in spec else [spec]
-    shared = {key: value for key, value in spec.items() if key != "models"}
-    found = []
-    for index, model in enumerate(spec["models"]):
-        folder = folder_of(index)
-        roles = [file["role"].rpartition("/") for file in spec["files"]]
-        files = [{**x, "role": role[2]} for x, role in zip(spec["files"], roles) if role[0] + role[1] == folder]
-        found.append(cast(Spec, {**shared, **model, "files": files, "folder": folder}))
-    return found
+def models_of(spec: Spec) -> list[Model]:
+    if spec["kind"] == "worker":
+        return []
+    if spec["kind"] == "server":
+        only: OnDemand = {**spec["model"], "flags": spec["flags"], "devices": spec["devices"]}
+        return [_model(spec, only, folder_of(0))]
+    return [_model(spec, model, folder_of(index)) for index, model in enumerate(spec["models"])]
 
 
-def context_of(model: Spec) -> int:
+def _model(spec: ServerSpec, model: OnDemand, folder: str) -> Model:
+    own_files: list[SpecFile] = []
+    for file in spec["files"]:
+        parent, slash, role = file["role"].rpartition("/")
+        if parent + slash == folder:
+            own_files.append({**file, "role": role})
+    return {**model, "engine": spec["engine"], "files": own_files, "folder": folder, "on_demand": is_router(spec)}
+
+
+def context_of(model: Model) -> int:
     return int(str(dict(model["flags"])["--ctx-size"])) // model["parallel"]
 
 
@@ -172,24 +225,30 @@ def files_of(pin: Pin, side_pins: Mapping[str, Pin]) -> list[SpecFile]:
     ]
 
 
-def returning_spec(current: Spec, previous: Spec) -> Spec:
+def returning_spec(current: ServerSpec, previous: ServerSpec) -> ServerSpec:
     """What a rollback runs: the previous spec, with today's keys, certificate and gateway."""
-    previous = with_gating(previous, current["gated"])
-    return {**previous, "keyed": current["keyed"] or previous["keyed"], "tls": current["tls"] or previous["tls"]}
+    spec = with_gating(previous, current["gated"])
+    spec["keyed"] = current["keyed"] or previous["keyed"]
+    spec["tls"] = current["tls"] or previous["tls"]
+    return spec
 
 
-def with_gating(spec: Spec, gated: bool) -> Spec:
+def with_gating(spec: ServerSpec, gated: bool) -> ServerSpec:
     """The gate is served in place of the web UI, which must therefore be on."""
-    flags = [each for each in spec["flags"] if not gated or each[0] != "--no-webui"]
-    changed: Spec = {**spec, "gated": gated, "flags": flags}
-    if flags != spec["flags"]:
+    changed = spec.copy()
+    changed["gated"] = gated
+    if gated and "--no-webui" in dict(spec["flags"]):
+        changed["flags"] = [(flag, value) for flag, value in spec["flags"] if flag != "--no-webui"]
         changed["hides_page"] = True
-    elif not gated and changed.pop("hides_page", False):
-        flags.append(("--no-webui", None))
+    elif not gated and spec["hides_page"]:
+        changed["flags"] = [*spec["flags"], ("--no-webui", None)]
+        changed["hides_page"] = False
     return changed
 
 
 def serves_alike(one: Spec, other: Spec) -> bool:
     """Whether they differ at most in being behind a gateway, which a rollback does not undo."""
+    if one["kind"] == "worker" or other["kind"] == "worker":
+        return one == other
     gated = one["gated"] or other["gated"]
     return {**with_gating(one, gated), "hides_page": False} == {**with_gating(other, gated), "hides_page": False}

@@ -8,7 +8,7 @@ from .hardware import Hardware
 from .keys import masked
 from .model import Pin
 from .probe import ProbeResult
-from .spec import PlannedMemory, ServerState, Spec, read_spec
+from .spec import PlannedMemory, ServerSpec, ServerState, WorkerSpec, models_of, read_spec
 from .tuning import TuningState, Wish
 
 
@@ -57,7 +57,7 @@ class Trouble(TypedDict):
 
 
 class ReleaseSummary(TypedDict):
-    spec: Spec
+    spec: ServerSpec
     memory: PlannedMemory
     other_secrets: list[str]  # those that differ from the settings, by their keys in Secrets
     key_tags: list[str]
@@ -95,7 +95,7 @@ class InstanceState(TypedDict):
 class WorkerState(TypedDict):
     """One of the workers that this node holds. Each release of a head has its own."""
 
-    spec: Spec | None  # unless it has never started
+    spec: WorkerSpec | None  # unless it has never started
     release: str
     memory: PlannedMemory
     runs: bool  # or is meant to
@@ -202,16 +202,12 @@ def full_disk(mount: str) -> str:
     return f"The disk {mount} is full. Free some space on it."
 
 
-def agent_name(checksum: str) -> str:
-    return f"agent-{checksum[:12]}"
-
-
 def public_facts(hardware: Hardware, instances: Mapping[str, InstanceState]) -> dict[str, object]:
     """ansible_facts.llama_node."""
     described = {
         name: {
             "release": found["release"]["name"],
-            "model": found["release"]["spec"]["alias"],
+            "model": models_of(found["release"]["spec"])[0]["alias"],
             "port": found["release"]["spec"]["port"],
             "state": found["state"],
             "answering": found["probe"] is not None,

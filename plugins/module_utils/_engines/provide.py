@@ -10,7 +10,7 @@ from .._base import files, store
 from .._base.errors import FleetError
 from .._base.layout import DataDir
 from .._contracts.jobs import EngineAccess, EngineOrder, JobSecrets, Outcome, Report, SupplyRequest
-from .._contracts.recipe import EngineDetails, engine_name
+from .._contracts.recipe import EngineDetails, engine_name, origin_of
 from .._system import launch
 from .._system.jobs import paused_units
 from .._transfer.archive import fetch_engine, unpack
@@ -61,7 +61,7 @@ def _provide_native(
         if neighbour:
             details = {**neighbour.copy_entry(entry.name, folder, report), **details, "taken_from": neighbour.name}
             details.update(_find_server(folder))
-            if locked and (details.get("origin") or details.get("commit") or locked) != locked:
+            if locked and origin_of(details) not in (locked, None):
                 raise FleetError("Its llama.cpp is not the one in the lock file.")
         elif "bundled" in order:
             unpack(data.handed_in(order["bundled"]), folder, "llama_bundle")

@@ -42,12 +42,7 @@ BLOCKS = {
 # fmt: on
 
 
-class _NotInOlderPins(TypedDict, total=False):
-    # A tensor's name within a block -> "block:KiB" for each block. Text, as Ansible is slow with long lists.
-    block_tensors: dict[str, str]
-
-
-class Header(_NotInOlderPins):
+class Header(TypedDict):
     architecture: str  # empty in the later parts of a split model
     name: str
     metadata: dict[str, Any]  # the architecture's keys without their prefix: scalars and per-layer arrays
@@ -59,6 +54,8 @@ class Header(_NotInOlderPins):
     output_bytes: int  # of the matrix that makes the logits
     tied_output: bool  # whether that matrix is the table of token embeddings
     min_size: int  # where the last tensor ends
+    # A tensor's name within a block -> "block:KiB" for each block. Text, as Ansible is slow with long lists.
+    block_tensors: dict[str, str] | None  # None until the file is there to read, as before a conversion
 
 
 class Gguf(NamedTuple):
@@ -168,15 +165,16 @@ def _by_name_in_block(tensors: dict[str, int]) -> dict[str, str]:
 
 def block_tensors(header: Header) -> Iterator[tuple[int, str, int]]:
     """The block, the full name and the bytes of each large tensor that is in a block."""
-    for name, sizes in header.get("block_tensors", {}).items():
+    for name, sizes in (header["block_tensors"] or {}).items():
         for block, kibibytes in (each.split(":") for each in sizes.split()):
             yield int(block), f"blk.{block}.{name}", int(kibibytes) * 1024
 
 
 def joined(parts: Sequence[Header]) -> Header:
     """The header of a model that is split into these parts."""
-    names = dict.fromkeys(name for part in parts for name in part["block_tensors"])
-    sizes = {name: " ".join(filter(None, (part["block_tensors"].get(name) for part in parts))) for name in names}
+    tables = [part["block_tensors"] or {} for part in parts]
+    names = dict.fromkeys(name for table in tables for name in table)
+    sizes = {name: " ".join(table[name] for table in tables if name in table) for name in names}
     return {**parts[0], "tensor_bytes": sum(part["tensor_bytes"] for part in parts), "block_tensors": sizes}
 
 

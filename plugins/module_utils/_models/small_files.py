@@ -29,6 +29,7 @@ NO_HEADER = Header(
     output_bytes=0,
     tied_output=False,
     min_size=0,
+    block_tensors=None,
 )
 
 

@@ -9,14 +9,12 @@ import sys
 import traceback
 from typing import Any
 
+from .._base import files
 from .._base.errors import FleetError
 from .._base.layout import Instance
+from .._contracts.agents import HOOKS
 
 # Imported on demand: a zip holds no bytecode, and a small board should not compile all of it for each hook.
-HOOKS = {
-    **{name: ("_releases.hooks", name) for name in ("pick", "serve", "commit", "drain", "clean")},
-    "watch": ("_releases.watchdog", "watch"),
-}
 CHORES = {
     "tune": ("_operations.tuning", "tune_at_boot"),
     "recover": ("_releases.switch", "recover"),
@@ -52,7 +50,7 @@ def main() -> None:
 
 def _run(verb: str, name: str) -> None:
     if verb in HOOKS and name:
-        _function(*HOOKS[verb])(Instance(name))
+        _function(HOOKS[verb], verb)(Instance(name))
     elif verb in CHORES:
         _function(*CHORES[verb])()
     elif verb == "job":
@@ -77,8 +75,10 @@ def _read() -> None:
 
 def _check() -> None:
     """Load everything, and run the hooks that a trial does not. No instance has this name, so nothing changes."""
-    for each in [*HOOKS.values(), *CHORES.values(), *JOBS.values()]:
-        _function(*each)
+    for hook, module in HOOKS.items():
+        _function(module, hook)
+    for module, name in [*CHORES.values(), *JOBS.values()]:
+        _function(module, name)
     os.environ.update(MAINPID="0", SERVICE_RESULT="success")
     for hook in ("drain", "clean", "watch"):
         _run(hook, "_check")
@@ -94,6 +94,8 @@ def _share() -> None:
             for chore in chores:
                 _run(chore, "")
     _function("_releases.agents", "become_shared")()
+    with files.lock("switch"):
+        _function("_releases.agents", "remove_unused")()
 
 
 def _function(module: str, name: str) -> Any:

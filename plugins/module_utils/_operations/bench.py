@@ -14,11 +14,11 @@ from .._base.sizes import GIB
 from .._contracts.bench import BenchResult, Measurement, Sample, Setup, figures_of
 from .._contracts.hardware import JETSONS, Hardware
 from .._contracts.jobs import JobSecrets
-from .._contracts.spec import Spec
+from .._contracts.spec import Model
 from .._hardware.detect import read_hardware
 from .._releases import maintenance
-from .._releases.health import PROBE_SECONDS
 from .._releases.release import Release
+from .._releases.trial import PROBE_SECONDS
 from .._server import prompts
 from .._server.client import Deadline, ProbeError, Server, dig
 from .._server.probe import probe
@@ -49,23 +49,23 @@ def bench_node(request: object, secrets: JobSecrets) -> dict[str, BenchResult]:
             results[instance.name] = {"problem": "It has no release. Run site.yml."}
         else:
             for model in release.served:
-                name = f"{instance.name}/{model['alias']}" if "folder" in model else instance.name
+                name = f"{instance.name}/{model['alias']}" if model["on_demand"] else instance.name
                 results[name] = _bench_model(instance, release, model, hardware)
     return results
 
 
-def _bench_model(instance: Instance, release: Release, spec: Spec, hardware: Hardware) -> BenchResult:
-    model = spec["alias"]
+def _bench_model(instance: Instance, release: Release, model: Model, hardware: Hardware) -> BenchResult:
+    alias = model["alias"]
     if maintenance.state_of(instance) == "stopped":
-        return {"model": model, "problem": "It is stopped, as llama_state asks."}
+        return {"model": alias, "problem": "It is stopped, as llama_state asks."}
     try:
-        measurement = measure(release.server(), release.model_path(spec), model if "folder" in spec else None)
+        measurement = measure(release.server(), release.model_path(model), alias if model["on_demand"] else None)
     except FleetError as error:
-        return {"model": model, "problem": release.without_secrets(str(error))}
-    return {"model": model, "setup": setup_of(hardware, spec), "measurement": measurement}
+        return {"model": alias, "problem": release.without_secrets(str(error))}
+    return {"model": alias, "setup": setup_of(hardware, model), "measurement": measurement}
 
 
-def setup_of(hardware: Hardware, spec: Spec) -> Setup:
+def setup_of(hardware: Hardware, model: Model) -> Setup:
     """What makes instances comparable. It ignores the power mode and governor, so a wrong one shows as slow."""
     jetson = hardware["board"]["family"] in JETSONS
     return {
@@ -75,9 +75,9 @@ def setup_of(hardware: Hardware, spec: Spec) -> Setup:
         "cores": None if jetson else hardware["cpu"]["cores"],
         "memory_gib": _nominal_gib(hardware["memory"]["total"]) if jetson else None,
         "gpus": [gpu["name"] for gpu in hardware["gpus"]],
-        "model_sha256": [file["sha256"] for file in spec["files"] if file["role"] == "model"],
-        "engine": {"kind": spec["engine"]["kind"], "version": spec["engine"].get("version")},
-        "flags": {flag: value for flag, value in spec["flags"] if _SPEED_FLAGS.fullmatch(flag)},
+        "model_sha256": [file["sha256"] for file in model["files"] if file["role"] == "model"],
+        "engine": {"kind": model["engine"]["kind"], "version": model["engine"].get("version")},
+        "flags": {flag: value for flag, value in model["flags"] if _SPEED_FLAGS.fullmatch(flag)},
     }
 
 

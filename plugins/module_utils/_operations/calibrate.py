@@ -18,10 +18,11 @@ from .._base.errors import FleetError
 from .._base.layout import Instance
 from .._contracts.calibration import CalibrationRequest, Changes, Finding, Speeds, Subject
 from .._contracts.jobs import JobSecrets, Outcome, Report
-from .._contracts.spec import Spec, context_of
+from .._contracts.spec import Model, context_of
 from .._releases import command_line, health, sense
 from .._releases.hooks import prepare_gpu
 from .._releases.release import Release
+from .._releases.trial import PROBE_SECONDS
 from .._server.client import Deadline, Server
 from .._server.probe import probe, wait_until_loaded
 from .._server.speed import Workload, speed
@@ -75,9 +76,9 @@ def _calibrate(
 class Bench:
     """One server at a time, as there may be memory for no more."""
 
-    def __init__(self, instance: Instance, release: Release, model: Spec, deadline: Deadline) -> None:
+    def __init__(self, instance: Instance, release: Release, model: Model, deadline: Deadline) -> None:
         self._instance, self._release, self._model, self._deadline = instance, release, model, deadline
-        self._options = command_line.options_of(release.spec, release.secrets())
+        self._options = command_line.options_of(release.server_spec, release.secrets())
         self._running: tuple[Changes, subprocess.Popen[bytes], Server] | None = None
         self._load: Workload | None = None
 
@@ -87,7 +88,7 @@ class Bench:
         return {kind: speed(server, kind, seed, self._load, self._deadline) for kind in kinds}
 
     def prove(self, changes: Changes) -> None:
-        result = probe(self._server(changes), timeout=health.PROBE_SECONDS)
+        result = probe(self._server(changes), timeout=PROBE_SECONDS)
         if result["sensible"] is False and sense.had_it(self._release, self._model):
             raise sense.loss(result)
 

@@ -14,6 +14,7 @@ from .._base import files
 from .._base.errors import FleetError
 from .._base.layout import Instance
 from .._base.tls import first_certificate
+from .._base.urls import host_in_url
 from .._contracts.jobs import JobSecrets
 from .._contracts.routes import (
     CERTIFICATE,
@@ -33,11 +34,11 @@ from .._contracts.routes import (
     Listener,
     Route,
     Sighting,
-    read_routes,
     with_masked_keys,
 )
 from .._hardware.capacity import read_memory
 from .._hardware.sysfs import read_text
+from .._migration import format_1
 from .._releases import agents
 from .._server.client import Deadline, Reply, Server
 from .._system import disks, ports, services
@@ -128,7 +129,7 @@ def _sightings(request: GatewayRequest, keys: dict[str, list[str]]) -> dict[str,
 
 
 def _sight(route: Route, keys: list[str]) -> Sighting:
-    host = f"[{route['address']}]" if ":" in route["address"] else route["address"]
+    host = host_in_url(route["address"])
 
     def get(path: str, key: str | None = None) -> Reply:
         url = f"{'https' if route['tls'] else 'http'}://{host}:{route['port']}"
@@ -160,7 +161,7 @@ def _addresses(route: Route) -> list[object]:
 
 
 def _routes() -> list[Route]:
-    return read_routes(files.load(ROUTES))
+    return format_1.read_routes(files.load(ROUTES) or {})
 
 
 def _listener() -> Listener | None:

@@ -6,6 +6,7 @@ import grp
 import pwd
 import re
 from pathlib import Path
+from typing import Iterable
 
 from .._base import files, layout, store
 from .._base.errors import FleetError
@@ -15,7 +16,8 @@ from .._contracts.hardware import Hardware
 from .._contracts.jobs import JobSecrets
 from .._contracts.keys import key_tag, masked
 from .._contracts.model import Pin, stored_pins
-from .._contracts.recipe import engine_details
+from .._contracts.recipe import engine_details, origin_of
+from .._contracts.spec import RELEASE_FORMAT
 from .._contracts.state import (
     NO_DOCKER,
     EngineFacts,
@@ -28,6 +30,7 @@ from .._contracts.state import (
 )
 from .._engines.existing import fingerprint, quantizer_of, worker_of
 from .._hardware.detect import read_hardware
+from .._migration import format_1
 from .._releases import agents, health, maintenance
 from .._releases.release import Release
 from .._system import disks, docker, ports, services, sockets
@@ -63,7 +66,7 @@ def read_state(request: ReadRequest, secrets: JobSecrets) -> NodeState:
         "engine_facts": {entry.name: _engine_facts(entry) for entry in data.engines.glob("[!.]*")},
         "models": store.survey(data.models),
         "reserved": [path.name for path in layout.RESERVED.glob("[!.]*")],
-        "pins": [pin for pin in stored_pins().values() if pin and not _is_outdated(pin)],
+        "pins": _usable(stored_pins().values(), request["data_dir"]),
         "instances": instances,
         "workers": {instance.name: _read_worker(instance) for instance in Instance.all() if instance.is_worker},
         "links": {node: sockets.link_to(address) for node, address in request["workers"].items()},
@@ -94,7 +97,7 @@ def read_instance(instance: Instance, secrets: JobSecrets) -> InstanceState:
     def summary(release: Release, link: str) -> ReleaseSummary:
         own, mask = release.secrets(), secrets.get("mask")
         return {
-            "spec": release.spec,
+            "spec": release.server_spec,
             "memory": release.manifest["memory"],
             "other_secrets": [name for name, value in own.items() if wanted and value != wanted.get(name)],
             "key_tags": masked(map(key_tag, own["keys"]), f"{mask} {instance.name} {link}") if mask else [],
@@ -122,13 +125,13 @@ def read_instance(instance: Instance, secrets: JobSecrets) -> InstanceState:
         found["release"] = {
             **summary(release, "release"),
             "name": release.name,
-            "pin": release.manifest["pin"],
+            "pin": format_1.read_pin(release.manifest["pin"], release.spec["data_dir"]),
             "pin_outdated": _is_outdated(release.manifest["pin"]),
-            "side_pins": [x for x in release.manifest.get("side_pins", {}).values() if not _is_outdated(x)],
+            "side_pins": _usable(release.manifest["side_pins"].values(), release.spec["data_dir"]),
             "command": [release.without_secrets(word) for word in release.command_line()],
             "certificate": first_certificate(release.secrets()["tls_cert"]),
             "agent": agent.name if agent else None,
-            "untouched": store.is_untouched(release.path),
+            "untouched": store.is_untouched(release.path, RELEASE_FORMAT),
             "stale": health.is_stale(instance, release),
             "locks_out": bool(keys and wanted and wanted["keys"] and keys.isdisjoint(wanted["keys"])),
         }
@@ -139,7 +142,7 @@ def _read_worker(instance: Instance) -> WorkerState:
     release, unit = Release.at(instance.current), services.supervisor.status(instance.unit)
     trouble = health.examine(instance, release, unit)["trouble"] if release else health.NO_RELEASE
     return {
-        "spec": release.spec if release else None,
+        "spec": release.spec if release and release.spec["kind"] == "worker" else None,
         "release": release.name if release else "",
         "memory": release.manifest["memory"] if release else {"main": 0, "gpu": 0},
         "runs": release is not None and maintenance.state_of(instance) != "stopped",
@@ -160,13 +163,16 @@ def _answer(query: InstanceQuery, found: InstanceState) -> None:
 
 def _engine_facts(engine: Path) -> EngineFacts:
     details = engine_details(engine)
-    origin = details.get("origin") or details.get("commit") or details.get("image", "").rpartition("@")[2] or None
     return EngineFacts(
-        origin=origin,
+        origin=origin_of(details),
         archive=details.get("archive"),
         quantizes=bool(quantizer_of(engine)),
         lends=bool(worker_of(engine)),
     )
+
+
+def _usable(pins: Iterable[Pin | None], data_dir: str) -> list[Pin]:
+    return [format_1.read_pin(pin, data_dir) for pin in pins if pin and not _is_outdated(pin)]
 
 
 def _is_outdated(pin: Pin) -> bool:

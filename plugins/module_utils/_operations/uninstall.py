@@ -61,8 +61,8 @@ def uninstall(request: UninstallRequest, secrets: JobSecrets) -> Removal:
 def _heads() -> Iterator[str]:
     """A worker that is stopped is kept only for a rollback."""
     for instance in Instance.all():
-        release = Release.at(instance.current) if instance.is_worker else None
-        if release and maintenance.state_of(instance) != "stopped":
+        release = Release.at(instance.current)
+        if release and release.spec["kind"] == "worker" and maintenance.state_of(instance) != "stopped":
             yield release.spec["head"]["node"]
 
 

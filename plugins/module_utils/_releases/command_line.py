@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import re
 from pathlib import Path
@@ -14,14 +15,15 @@ from .._base.known_failures import Trait
 from .._base.layout import Instance
 from .._contracts import preset
 from .._contracts.model import SIDE_FLAGS
-from .._contracts.spec import Flag, FlagValue, Secrets, Spec, models_of
+from .._contracts.spec import Flag, FlagValue, Model, Secrets, ServerSpec, Spec, is_router, models_of
 from .._contracts.state import lacks_rpc
 from .._engines.existing import worker_of
 from .._server.flags import Option, parse_help, spell
 from .._server.preset import section
 from .._system import launch
 from .._system.process import last_lines
-from .release import engine_manifest, entries_of, traits_of, without_secrets
+from .release import engine_manifest, entries_of, without_secrets
+from .traits import traits_of
 
 PRESET = "models.ini"
 _IS_RECENT = "--models-memory-margin"  # came with the router that lets an answer finish, and sleeps when watched
@@ -35,20 +37,18 @@ class CommandLine(NamedTuple):
 
 
 def spelt(instance: Instance, path: Path, spec: Spec, secrets: Secrets) -> CommandLine:
-    if "head" in spec:
+    if spec["kind"] == "worker":
         _require_worker(spec)
         return CommandLine([str(word) for flag in spec["flags"] for word in flag], {}, {})
-    options, is_router = options_of(spec, secrets), "models" in spec
-    flags: list[Flag] = [("--models-preset", str(path / PRESET))] if is_router else _model_files(path, spec)
-    if secrets["keys"]:
-        flags.append(("--api-key-file", str(path / "keys")))
-    if spec["tls"]:
-        flags += [("--ssl-cert-file", str(path / "tls.crt")), ("--ssl-key-file", str(path / "tls.key"))]
-    if spec["gated"]:
-        flags.append(("--path", str(instance.gate)))
-    with _about(spec["alias"]):
-        line = CommandLine(spell([*flags, *_with_side_files(path, _as_able(spec, options))], options), {}, {})
-    for model in models_of(spec) if is_router else []:
+    options, models = options_of(spec, secrets), models_of(spec)
+    access = _access_flags(instance, path, spec, secrets)
+    if spec["kind"] == "server":
+        flags = [*_model_files(path, models[0]), *access, *_with_side_files(path, _as_able(models[0], options))]
+        with _about(_name_of(spec)):
+            return CommandLine(spell(flags, options), {}, {})
+    with _about(_name_of(spec)):
+        line = CommandLine(spell([("--models-preset", str(path / PRESET)), *access, *spec["flags"]], options), {}, {})
+    for model in models:
         flags = [*_model_files(path, model), *_long_texts_as_files(path, _as_able(model, options), line.texts)]
         with _about(model["alias"]):
             arguments = line.of_models[model["alias"]] = spell(flags, options)
@@ -57,11 +57,24 @@ def spelt(instance: Instance, path: Path, spec: Spec, secrets: Secrets) -> Comma
     return line
 
 
+def _access_flags(instance: Instance, path: Path, spec: ServerSpec, secrets: Secrets) -> list[Flag]:
+    flags: list[Flag] = []
+    if secrets["keys"]:
+        flags.append(("--api-key-file", str(path / "keys")))
+    if spec["tls"]:
+        flags += [("--ssl-cert-file", str(path / "tls.crt")), ("--ssl-key-file", str(path / "tls.key"))]
+    if spec["gated"]:
+        flags.append(("--path", str(instance.gate)))
+    return flags
+
+
 def check(line: CommandLine, spec: Spec, secrets: Secrets, command: Callable[[list[str]], launch.Command]) -> None:
     """With --help last, the server parses all of its command line, looks for its devices and loads nothing."""
-    for alias, arguments in [] if "head" in spec else [*line.of_models.items(), (spec["alias"], line.arguments)]:
+    if spec["kind"] == "worker":
+        return
+    for name, arguments in [*line.of_models.items(), (_name_of(spec), line.arguments)]:
         result = command([*without_workers(arguments), "--help"]).attempt()
-        with _about(alias):
+        with _about(name):
             if "RPC not supported" in result.stdout:
                 raise FleetError(lacks_rpc("This llama-server"))
             if result.returncode:
@@ -70,18 +83,22 @@ def check(line: CommandLine, spec: Spec, secrets: Secrets, command: Callable[[li
 
 def check_unwritten(spec: Spec, secrets: Secrets) -> None:
     """For a release whose files may not be there yet."""
-    if "head" in spec:
-        return _require_worker(spec)
+    if spec["kind"] == "worker":
+        _require_worker(spec)
+        return
     options, lines = options_of(spec, secrets), {}
-    for model in (_as_able(each, options) for each in models_of(spec)):
+    for model in models_of(spec):
+        flags = [(flag, value) for flag, value in _as_able(model, options)["flags"] if not _names_files(flag, model)]
         with _about(model["alias"]):
-            lines[model["alias"]] = spell([x for x in model["flags"] if not _names_side_files(x[0], model)], options)
-    line = CommandLine(spell(spec["flags"], options), lines, {}) if "models" in spec else None
-    line = line or CommandLine(lines[spec["alias"]], {}, {})
-    return check(line, spec, secrets, lambda arguments: _engine_command(spec, arguments, secrets))
+            lines[model["alias"]] = spell(flags, options)
+    if spec["kind"] == "router":
+        line = CommandLine(spell(spec["flags"], options), lines, {})
+    else:
+        line = CommandLine(lines[spec["model"]["alias"]], {}, {})
+    check(line, spec, secrets, functools.partial(_engine_command, spec, secrets=secrets))
 
 
-def alone(path: Path, model: Spec, options: dict[str, Option]) -> list[str]:
+def alone(path: Path, model: Model, options: dict[str, Option]) -> list[str]:
     """A model's own arguments, with no key, certificate or gate."""
     return spell([*_model_files(path, model), *_with_side_files(path, _as_able(model, options))], options)
 
@@ -106,52 +123,54 @@ def _about(alias: str) -> Iterator[None]:
         raise FleetError(f"{alias}: {error}") from None
 
 
+def _name_of(spec: ServerSpec) -> str:
+    return ", ".join(model["alias"] for model in models_of(spec))
+
+
 def _require_worker(spec: Spec) -> None:
     if not worker_of(entries_of(spec)[0]):
         raise FleetError(lacks_rpc("This node's engine"))
 
 
-def options_of(spec: Spec, secrets: Secrets) -> dict[str, Option]:
+def options_of(spec: ServerSpec, secrets: Secrets) -> dict[str, Option]:
     usage = _engine_command(spec, ["--help"], secrets).attempt()
-    with _about(spec["alias"]):
+    with _about(_name_of(spec)):
         if usage.returncode:
             raise _refusal(usage.stdout, traits_of(spec, secrets["environment"]))
         options = parse_help(usage.stdout)
-        if "workers" in spec and "--rpc" not in options:
+        if spec["workers"] and "--rpc" not in options:
             raise FleetError(lacks_rpc("This llama-server"))
-    if _IS_RECENT not in options and ("models" in spec or spec.get("sleeps")):
-        raise FleetError(preset.too_old("llama_models" if "models" in spec else "llama_idle_timeout"))
+    if _IS_RECENT not in options and (is_router(spec) or spec["sleeps"]):
+        raise FleetError(preset.too_old("llama_models" if is_router(spec) else "llama_idle_timeout"))
     return options
 
 
-def _as_able(model: Spec, options: dict[str, Option]) -> Spec:
+def _as_able(model: Model, options: dict[str, Option]) -> Model:
     kind = str(dict(model["flags"]).get("--spec-type"))
     is_known = "--spec-type" in options and kind in options["--spec-type"].description
     # Older builds that know multi-token prediction have it for fewer architectures.
-    if model["alias"] not in model.get("speculates_if_able", []) or (
-        is_known and (kind != "draft-mtp" or _IS_RECENT in options)
-    ):
+    if not model["speculates_if_able"] or (is_known and (kind != "draft-mtp" or _IS_RECENT in options)):
         return model
     return {**model, "flags": [each for each in model["flags"] if not each[0].startswith("--spec-")]}
 
 
-def _paths(path: Path, model: Spec) -> dict[str, str]:
+def _paths(path: Path, model: Model) -> dict[str, str]:
     """Of each role's first file."""
-    folder = path / model.get("folder", "")
+    folder = path / model["folder"]
     return {file["role"]: str(folder / file["role"] / file["name"]) for file in reversed(model["files"])}
 
 
-def _model_files(path: Path, model: Spec) -> list[Flag]:
+def _model_files(path: Path, model: Model) -> list[Flag]:
     paths = _paths(path, model)
     return [(f"--{role}", paths[role]) for role in ("model", "mmproj") if role in paths]
 
 
-def _with_side_files(path: Path, model: Spec) -> list[Flag]:
+def _with_side_files(path: Path, model: Model) -> list[Flag]:
     paths = _paths(path, model)
-    return [(x, _located(value, paths) if _names_side_files(x, model) else value) for x, value in model["flags"]]
+    return [(x, _located(value, paths) if _names_files(x, model) else value) for x, value in model["flags"]]
 
 
-def _long_texts_as_files(path: Path, model: Spec, texts: dict[str, str]) -> Iterator[Flag]:
+def _long_texts_as_files(path: Path, model: Model, texts: dict[str, str]) -> Iterator[Flag]:
     for flag, value in _with_side_files(path, model):
         text = json.dumps(value) if isinstance(value, dict) else str(value)
         if flag in preset.FILE_FLAGS and not preset.is_carried(text):
@@ -162,9 +181,9 @@ def _long_texts_as_files(path: Path, model: Spec, texts: dict[str, str]) -> Iter
             yield flag, value
 
 
-def _names_side_files(flag: str, spec: Spec) -> bool:
-    """In an older spec, such a flag holds the path of the user's own file."""
-    return flag in SIDE_FLAGS and any(file["role"] == flag[2:] for file in spec["files"])
+def _names_files(flag: str, model: Model) -> bool:
+    """Whether its value names files of the release, whose role is then the flag's name."""
+    return flag in SIDE_FLAGS and any(file["role"] == flag[2:] for file in model["files"])
 
 
 def _located(roles: FlagValue, paths: dict[str, str]) -> str:
@@ -172,7 +191,7 @@ def _located(roles: FlagValue, paths: dict[str, str]) -> str:
     return re.sub("(?<![^,])[^,:]+", lambda role: paths[role[0]], str(roles))
 
 
-def _engine_command(spec: Spec, arguments: list[str], secrets: Secrets) -> launch.Command:
+def _engine_command(spec: ServerSpec, arguments: list[str], secrets: Secrets) -> launch.Command:
     engine, mounts = entries_of(spec)[0], [each for each in arguments if each.startswith("/") and Path(each).exists()]
     environment = {**spec["environment"], **secrets["environment"]}
     return launch.command(engine, engine_manifest(engine), arguments, environment, spec["docker_flags"], mounts)

@@ -9,7 +9,7 @@ from .._base.diagnosis import account_of
 from .._base.errors import FleetError
 from .._base.layout import Instance
 from .._contracts.probe import ProbeResult
-from .._contracts.spec import Spec
+from .._contracts.spec import Model, is_router
 from .._contracts.state import Trouble, not_mounted
 from .._server.client import ProbeError
 from .._server.probe import probe
@@ -18,8 +18,9 @@ from .._system.jobs import Job
 from .._system.supervisor import ServiceStatus
 from . import records, router, sense, workers
 from .release import Release
+from .traits import traits_of
+from .trial import PROBE_SECONDS, pools
 
-PROBE_SECONDS = 120  # a large model on a small CPU is slow, not hung
 NO_RELEASE = Trouble(kind="no_release", message="It has no release.")
 
 
@@ -34,11 +35,11 @@ def examine(instance: Instance, release: Release, unit: ServiceStatus) -> Health
     if not unit.is_active:
         return Health(probe=None, trouble=_why_down(instance, release, unit))
     try:
-        if "head" in release.spec:
+        if release.spec["kind"] == "worker":
             return Health(probe=workers.examine(release.spec, unit.process), trouble=None)
         if lost := workers.lost(release.spec):
             raise FleetError(f"It has lost its worker on {' and '.join(each['node'] for each in lost)}.")
-        ask = _ask_router if "models" in release.spec else ask_model
+        ask = _ask_router if is_router(release.spec) else ask_model
         return Health(
             probe=router.together(release, {x["alias"]: ask(release, x) for x in release.served}), trouble=None
         )
@@ -46,7 +47,7 @@ def examine(instance: Instance, release: Release, unit: ServiceStatus) -> Health
         return Health(probe=None, trouble=Trouble(kind="probe_failed", message=str(error)))
 
 
-def ask_model(release: Release, model: Spec) -> ProbeResult:
+def ask_model(release: Release, model: Model) -> ProbeResult:
     """It leaves alone one that sleeps."""
     result = probe(
         release.server(),
@@ -62,11 +63,7 @@ def ask_model(release: Release, model: Spec) -> ProbeResult:
     return result
 
 
-def pools(model: Spec) -> bool:
-    return dict(model["flags"]).get("--pooling") != "none"
-
-
-def _ask_router(release: Release, model: Spec, tries: int = 3) -> ProbeResult:
+def _ask_router(release: Release, model: Model, tries: int = 3) -> ProbeResult:
     status = router.statuses(release)[model["alias"]]
     try:
         if status == "loaded":
@@ -85,9 +82,8 @@ def is_stale(instance: Instance, release: Release) -> bool:
 
 
 def failure_of(instance: Instance, release: Release, invocation: str) -> str:
-    return account_of(
-        release.without_secrets(services.supervisor.log_of_start(invocation)), instance.unit, release.traits()
-    )
+    log = release.without_secrets(services.supervisor.log_of_start(invocation))
+    return account_of(log, instance.unit, traits_of(release.spec, release.secrets()["environment"]))
 
 
 def _why_down(instance: Instance, release: Release, unit: ServiceStatus) -> Trouble:
@@ -112,7 +108,8 @@ def failures(instance: Instance) -> int:
 
 def wait_until_started(instance: Instance, release: Release) -> bool:
     """Return whether the unit is active, after waiting until it is active or has failed to start."""
-    deadline = time.monotonic() + release.spec["start_timeout"] + 30
+    seconds = workers.START_SECONDS if release.spec["kind"] == "worker" else release.spec["start_timeout"]
+    deadline = time.monotonic() + seconds + 30
     while not services.supervisor.is_active(instance.unit):
         if time.monotonic() > deadline or failures(instance) > 1:
             return False

@@ -13,10 +13,11 @@ import signal
 import time
 from pathlib import Path
 
-from .._base import files, layout
+from .._base import files
 from .._base.errors import FleetError
 from .._base.layout import Instance
 from .._contracts.probe import probes_by_model
+from .._migration import format_1
 from .._system import disks, docker, nvidia, services
 from .._system.process import is_running
 from . import agents, gate, maintenance, page, records, sense, trial, workers
@@ -77,11 +78,12 @@ def commit(instance: Instance) -> None:
     maintenance.set_gate(instance, release)
     services.log(f"release {release.name} answers")
     # The links come last. An agent that crashed after them would be the one to fall back on.
-    agent = agents.running()
+    if format_1.has_old_shared_agent():
+        agents.become_shared()
     if current and not current.runs_as(release):  # a rotation of keys does not change `previous`
         files.link(instance.previous, current.path)
-    if agent.parent == layout.AGENTS.resolve() and agents.agent_of(release) != agent:
-        files.link(release.agent_link, agent)
+    if on_trial:
+        files.link(release.agent_link, agents.running())
     if files.target_of(instance.current) != release.path:
         files.link(instance.current, release.path)
 

@@ -32,7 +32,8 @@ _NAMES_FILES = (".html", ".js", ".mjs", ".css", ".webmanifest")
 def provide(instance: Instance, release: Release) -> None:
     """Once for each engine and boot. A server starts without its page if that fails."""
     engine = store.manifest(release.engine)
-    edition = engine["edition"] if engine and release.spec["gated"] and not release.spec.get("hides_page") else None
+    has_page = release.is_behind_gateway and not release.server_spec["hides_page"]
+    edition = engine["edition"] if engine and has_page else None
     record = instance.run / "page.json"
     if (files.load(record) or {}).get("edition") == edition:
         return

@@ -49,10 +49,7 @@ def prune(leaving: list[Instance]) -> None:
     for path, pin in stored_pins().items():
         if not pin or not all(file["sha256"] in names | spared for file in pin["resolution"]["files"]):
             path.unlink()
-    in_service = {agents.running(), *map(agents.agent_of, kept), *(each.agent.resolve() for each in Instance.all())}
-    for path in layout.AGENTS.glob("agent-*"):
-        if path.resolve() not in in_service:
-            path.unlink()
+    agents.remove_unused()
 
 
 def data_dirs() -> list[DataDir]:

@@ -21,10 +21,7 @@ _Name = Literal["start", "trial", "exit"]
 
 
 def read(instance: Instance, topic: _Name) -> Record:
-    record = files.load(instance.run / f"{topic}.json") or {}
-    if "probe" in record:  # after a rollback, the agent of an earlier version may have written it
-        record["probe"] = {"sensible": None, "sense_answer": "", **record["probe"]}
-    return cast(Record, record)
+    return cast(Record, files.load(instance.run / f"{topic}.json") or {})
 
 
 def write(instance: Instance, topic: _Name, record: Record) -> None:

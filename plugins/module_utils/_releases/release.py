@@ -5,23 +5,27 @@ from __future__ import annotations
 import json
 import os
 from pathlib import Path
-from typing import cast
 
 from .._base import files, store
 from .._base.errors import FleetError
-from .._base.known_failures import Trait
 from .._base.layout import DataDir
+from .._base.urls import host_in_url
 from .._contracts.recipe import EngineDetails, engine_details, engine_name
 from .._contracts.spec import (
-    PLANNED_FLAGS,
-    ReleaseDetails,
+    RELEASE_FORMAT,
+    Model,
+    ReleaseManifest,
     Secrets,
+    ServerSpec,
     Spec,
+    is_router,
     models_of,
     read_spec,
     serves_alike,
+    stored_files,
 )
 from .._engines.existing import worker_of
+from .._migration import format_1
 from .._server.client import Server
 from .._system import launch
 
@@ -30,7 +34,7 @@ _NO_DOWNLOADS = {"MODEL_ENDPOINT": "http://127.0.0.1:1/", "LLAMA_CACHE": "/nonex
 
 
 class Release:
-    def __init__(self, path: Path, manifest: ReleaseDetails) -> None:
+    def __init__(self, path: Path, manifest: ReleaseManifest) -> None:
         self.path = path
         self.name = path.name
         self.manifest = manifest
@@ -43,8 +47,18 @@ class Release:
     def at(path: Path) -> Release | None:
         """The release in a folder, or behind a link."""
         path = files.target_of(path) or path
-        manifest = store.manifest(path)
-        return Release(path, cast(ReleaseDetails, manifest)) if manifest else None
+        manifest = store.manifest(path, RELEASE_FORMAT)
+        return Release(path, format_1.read_release(manifest)) if manifest else None
+
+    @property
+    def server_spec(self) -> ServerSpec:
+        if self.spec["kind"] == "worker":
+            raise TypeError(f"{self.path} is the release of a worker.")
+        return self.spec
+
+    @property
+    def is_behind_gateway(self) -> bool:
+        return self.spec["kind"] != "worker" and self.spec["gated"]
 
     def secrets(self) -> Secrets:
         def read(name: str) -> str:
@@ -60,20 +74,20 @@ class Release:
 
     def server(self) -> Server:
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.spec["host"], self.spec["host"])
-        address = f"[{host}]" if ":" in host else host
-        url = f"{'https' if self.spec['tls'] else 'http'}://{address}:{self.spec['port']}"
+        url = f"{'https' if self.server_spec['tls'] else 'http'}://{host_in_url(host)}:{self.spec['port']}"
         # The certificate names the node as clients know it, not as it is reached from here.
         return Server(url, next(iter(self.secrets()["keys"]), None), validate_certs=False)
 
-    def model_path(self, model: Spec) -> str:
-        return str(self.path / model.get("folder", "") / "model" / model["files"][0]["name"])
+    def model_path(self, model: Model) -> str:
+        return str(self.path / model["folder"] / "model" / model["files"][0]["name"])
 
     def runs_as(self, other: Release) -> bool:
         """Whether the two differ in nothing but keys, certificates and being behind a gateway."""
         return serves_alike(self.spec, other.spec) and self.secrets()["environment"] == other.secrets()["environment"]
 
     def editions(self) -> list[str | None]:
-        return [each and each["edition"] for each in map(store.manifest, [self.path, self.engine, *self.models])]
+        manifests = [store.manifest(self.path, RELEASE_FORMAT), *map(store.manifest, [self.engine, *self.models])]
+        return [manifest["edition"] if manifest else None for manifest in manifests]
 
     def command(
         self, arguments: list[str] | None = None, container: str | None = None, key: str = ""
@@ -83,22 +97,23 @@ class Release:
         words = [*arguments, *(value for model in self.served for _flag, value in model["flags"])]
         own_files = [x for x in words if isinstance(x, str) and x.startswith("/") and not x.startswith(str(self.path))]
         environment = {**self.spec["environment"], **secrets["environment"]}
-        if "models" in self.spec:
+        if is_router(self.spec):
             # A router does not pass --api-key-file on to the servers that it starts. The variable is a CSV record.
             keys = ",".join('"{}"'.format(key.replace('"', '""')) for key in secrets["keys"])
             environment.update({**_NO_DOWNLOADS, **({"LLAMA_API_KEY": keys} if keys else {})})
+        docker_flags = [] if self.spec["kind"] == "worker" else self.spec["docker_flags"]
         return launch.command(
             self.engine,
             self._program(),
             arguments,
             {**environment, "LLAMA_API_KEY": key} if key else environment,
-            [*self.spec["docker_flags"], *([f"--name={container}"] if container else [])],
+            [*docker_flags, *([f"--name={container}"] if container else [])],
             [*map(str, [self.path, *self.models]), *filter(os.path.exists, own_files)],
         )
 
     def _program(self) -> EngineDetails:
         manifest = engine_manifest(self.engine)
-        return {**manifest, "executable": str(worker_of(self.engine))} if "head" in self.spec else manifest
+        return {**manifest, "executable": str(worker_of(self.engine))} if self.spec["kind"] == "worker" else manifest
 
     def without_model(self, port: int, key: str, container: str) -> launch.Command:
         """Its engine on loopback, where it serves only its chat page."""
@@ -109,7 +124,7 @@ class Release:
             engine_manifest(self.engine),
             ["--host", "127.0.0.1", "--port", str(port)],
             {**environment, "LLAMA_API_KEY": key},
-            [*self.spec["docker_flags"], f"--name={container}"],
+            [*self.server_spec["docker_flags"], f"--name={container}"],
         )
 
     def command_line(self) -> list[str]:
@@ -117,16 +132,14 @@ class Release:
         program = self._program().get("executable") if engine_details(self.engine) else None
         return [str(self.engine / program) if program else "llama-server", *self.manifest["arguments"]]
 
-    def traits(self) -> list[Trait]:
-        return traits_of(self.spec, self.secrets()["environment"])
-
     def without_secrets(self, text: str) -> str:
         return without_secrets(text, self.secrets())
 
 
 def entries_of(spec: Spec) -> tuple[Path, list[Path]]:
     data = DataDir(spec["data_dir"])
-    return data.engines / engine_name(spec["engine"]), [data.models / str(file["sha256"]) for file in spec["files"]]
+    models = [data.models / str(file["sha256"]) for file in stored_files(spec)]
+    return data.engines / engine_name(spec["engine"]), models
 
 
 def engine_manifest(engine: Path) -> EngineDetails:
@@ -140,21 +153,3 @@ def without_secrets(text: str, secrets: Secrets) -> str:
     for secret in [*secrets["keys"], *(value for value in secrets["environment"].values() if len(value) >= 12)]:
         text = text.replace(secret, "****") if secret else text
     return text
-
-
-def traits_of(spec: Spec, environment: dict[str, str]) -> list[Trait]:
-    kinds, docker = {device.rstrip("0123456789") for device in spec["devices"]}, spec["engine"]["kind"] == "image"
-    jetson = "CUDA" in kinds and Path("/etc/nv_tegra_release").exists()
-    holds: dict[Trait, object] = {
-        "gpu": kinds - {"RPC"},
-        "nvidia": "CUDA" in kinds,
-        "jetson": jetson,
-        "amd": kinds & {"ROCm", "Vulkan"} and Path("/sys/module/amdgpu").exists(),
-        "docker": docker,
-        "jetson_image": jetson and docker,
-        "archive": spec["engine"]["kind"] == "archive",
-        "existing": spec["engine"]["kind"] == "existing",
-        "args": {flag for model in models_of(spec) for flag, _value in model["flags"]} - PLANNED_FLAGS,
-        "env": environment,
-    }
-    return [trait for trait, true in holds.items() if true]

@@ -7,7 +7,7 @@ from typing import Any
 
 from .._contracts.preset import section_of
 from .._contracts.probe import ProbeResult, blank_probe
-from .._contracts.spec import Spec, context_of
+from .._contracts.spec import Model, context_of, is_router
 from .._server.client import Activity, Deadline, ProbeError, Server, dig, dig_list
 from .._server.probe import STATUS_LIMIT, devices_of
 from .release import Release
@@ -25,7 +25,7 @@ def statuses(release: Release, seconds: float = STATUS_LIMIT) -> dict[str, str]:
 def activities(release: Release, seconds: float) -> dict[str, Activity | None]:
     """What each model of any server is doing. None for one that does not tell in time."""
     server = release.server()
-    if "models" not in release.spec:
+    if not is_router(release.spec):
         return {model["alias"]: server.activity(seconds) for model in release.served}
     try:
         found = statuses(release, seconds)
@@ -37,7 +37,7 @@ def activities(release: Release, seconds: float) -> dict[str, Activity | None]:
     }
 
 
-def resting(release: Release, model: Spec, status: str) -> ProbeResult:
+def resting(release: Release, model: Model, status: str) -> ProbeResult:
     """What is known of a model that cannot be asked."""
     result = blank_probe(release.server().url, model["alias"])
     result.update({"context": context_of(model), "slots": model["parallel"], "status": status})
@@ -46,14 +46,14 @@ def resting(release: Release, model: Spec, status: str) -> ProbeResult:
 
 
 def together(release: Release, results: dict[str, ProbeResult]) -> ProbeResult:
-    first = results[release.spec["alias"]]
-    if "models" not in release.spec:
+    first = results[release.served[0]["alias"]]
+    if not is_router(release.spec):
         return first
     build = next((each["build"] for each in results.values() if each["build"]), "")
     return {**first, "build": build, "models_on_demand": {x["alias"]: results[x["alias"]] for x in release.served}}
 
 
-def with_own_server(release: Release, model: Spec, result: ProbeResult) -> ProbeResult:
+def with_own_server(release: Release, model: Model, result: ProbeResult) -> ProbeResult:
     """A loaded model's server listens on loopback, where it must ask for the key too. Only it tells its devices."""
     with contextlib.suppress(ProbeError, ValueError):  # a client's model has taken its place
         arguments, deadline = dig_list(_listed(release)[model["alias"]], "args"), Deadline(STATUS_LIMIT)

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from .._base import files
 from .._contracts.probe import ProbeResult
-from .._contracts.spec import Spec
+from .._contracts.spec import Model
 from .._server.client import ProbeError
 from .release import Release
 
 
-def note(release: Release, model: Spec) -> None:
+def note(release: Release, model: Model) -> None:
     if not had_it(release, model):
         files.write(_mark(release, model), "")
 
@@ -22,11 +22,11 @@ def forget(release: Release) -> None:
         files.remove(_mark(release, model))
 
 
-def had_it(release: Release, model: Spec) -> bool:
+def had_it(release: Release, model: Model) -> bool:
     return _mark(release, model).exists()
 
 
-def is_required(model: Spec, current: Release | None) -> bool:
+def is_required(model: Model, current: Release | None) -> bool:
     return current is not None and any(had_it(current, x) and _task(x) == _task(model) for x in current.served)
 
 
@@ -36,12 +36,12 @@ def loss(result: ProbeResult) -> ProbeError:
     )
 
 
-def _task(model: Spec) -> list[object]:
+def _task(model: Model) -> list[object]:
     weights = [file["sha256"] for file in model["files"] if file["role"] == "model"]
     flags = dict(model["flags"])
     is_constrained = any(re.fullmatch(r"--?(grammar|json-schema|j)(-file)?", flag) for flag in flags)
     return [weights, flags.get("--embeddings", False), is_constrained]
 
 
-def _mark(release: Release, model: Spec) -> Path:
-    return release.path / model.get("folder", "") / "sensible"
+def _mark(release: Release, model: Model) -> Path:
+    return release.path / model["folder"] / "sensible"

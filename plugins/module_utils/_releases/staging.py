@@ -14,6 +14,7 @@ from .._contracts.jobs import JobSecrets, Outcome, ReleaseOrder, ReleaseRequest,
 from .._contracts.model import Pin, checksums_of
 from .._contracts.recipe import engine_details
 from .._contracts.spec import (
+    RELEASE_FORMAT,
     ReleaseDetails,
     ReleaseNotes,
     Secrets,
@@ -22,7 +23,9 @@ from .._contracts.spec import (
     read_spec,
     release_name,
     returning_spec,
+    stored_files,
 )
+from .._migration import format_1
 from .._system import disks
 from .._system.process import account_ids
 from . import agents, command_line, workers
@@ -46,12 +49,16 @@ def write_releases(request: ReleaseRequest, secrets: JobSecrets, report: Report)
 def write(instance: Instance, spec: Spec, secrets: Secrets, notes: ReleaseNotes) -> tuple[Release, bool]:
     """Return the release, checked against its engine, and whether it had to be written."""
     path = instance.releases / release_name(spec, secrets)
-    line, is_new = command_line.spelt(instance, path, spec, secrets), not store.is_untouched(path)
+    line, is_new = command_line.spelt(instance, path, spec, secrets), not store.is_untouched(path, RELEASE_FORMAT)
     if is_new:
         folder = store.draft(path)
         try:
             _fill(folder, spec, secrets, line.texts)
-            store.publish(folder, path, ReleaseDetails(**notes, spec=spec, arguments=line.arguments))
+            details = ReleaseDetails(**notes, spec=spec, arguments=line.arguments)
+            store.save_manifest(folder, store.seal(folder, details), RELEASE_FORMAT)
+            if agent := files.target_of(path / "agent"):  # it is repaired, and may be needed before its trial
+                files.link(folder / "agent", agent)
+            store.put_in_place(folder, path)
         finally:
             files.remove(folder)
     release = Release.at(path)
@@ -64,7 +71,7 @@ def write(instance: Instance, spec: Spec, secrets: Secrets, notes: ReleaseNotes)
 def _fill(folder: Path, spec: Spec, secrets: Secrets, texts: dict[str, str]) -> None:
     engine, models = entries_of(spec)
     files.link(folder / "engine", engine)
-    for file, entry in zip(spec["files"], models):
+    for file, entry in zip(stored_files(spec), models):
         # The server finds the parts of a split model by their names.
         files.link(folder / file["role"] / file["name"], entry / "data.gguf")
     files.write(folder / "environment.json", json.dumps(secrets["environment"]), 0o600)
@@ -77,21 +84,21 @@ def _fill(folder: Path, spec: Spec, secrets: Secrets, texts: dict[str, str]) -> 
     # The manifest's checksums would let any user test guesses at a key.
     os.chown(folder, 0, group)
     folder.chmod(0o750)
-    if spec["tls"] and not is_pair(folder / "tls.crt", folder / "tls.key"):
+    if secrets["tls_cert"] and not is_pair(folder / "tls.crt", folder / "tls.key"):
         raise FleetError(NOT_A_PAIR)
 
 
 def _secrets_of(order: ReleaseOrder, secrets: JobSecrets) -> Secrets:
-    return secrets["releases"][layout.WORKER_PREFIX if "head" in order["spec"] else order["instance"]]
+    return secrets["releases"][layout.WORKER_PREFIX if order["spec"]["kind"] == "worker" else order["instance"]]
 
 
 def _write_new(order: ReleaseOrder, secrets: Secrets, report: Report) -> tuple[Release, bool]:
     instance, spec, notes = Instance(order["instance"]), read_spec(order["spec"]), ReleaseNotes(memory=order["memory"])
-    if "head" in spec:
+    if spec["kind"] == "worker":
         workers.write_fence(instance, spec["head"])
     else:
-        notes["pin"] = _completed(order["pin"])
-        notes["side_pins"] = {place: _completed(each) for place, each in order["side_pins"].items()}
+        notes["pin"] = _completed(order["pin"], spec)
+        notes["side_pins"] = {place: _completed(pin, spec) for place, pin in order["side_pins"].items()}
         spec["files"] = files_of(notes["pin"], notes["side_pins"])
     disks.remember_mount(spec["data_dir"])
     report(f"checking the command line of {instance.name}")
@@ -115,19 +122,25 @@ def _write_previous(instance: Instance, report: Report) -> tuple[Release, bool]:
     kept["keys"] = today["keys"] or kept["keys"]  # a server that had keys is never rolled back to having none
     if today["tls_cert"]:
         kept["tls_cert"], kept["tls_key"] = today["tls_cert"], today["tls_key"]
-    known = previous.manifest
-    notes = ReleaseNotes(pin=known["pin"], side_pins=known.get("side_pins", {}), memory=known["memory"])
+    known, spec = previous.manifest, returning_spec(current.server_spec, previous.server_spec)
+    notes = ReleaseNotes(
+        pin=format_1.read_pin(known["pin"], spec["data_dir"]),
+        side_pins={place: format_1.read_pin(pin, spec["data_dir"]) for place, pin in known["side_pins"].items()},
+        memory=known["memory"],
+    )
     with files.lock(f"release-{instance.name}"):
         agent = agents.agent_of(previous)
-        release, changed = write(instance, returning_spec(current.spec, previous.spec), kept, notes)
-        if agent:
+        release, changed = write(instance, spec, kept, notes)
+        if agent and not format_1.is_old_agent(agent):
             files.link(release.agent_link, agent)
     return release, changed
 
 
-def _completed(pin: Pin) -> Pin:
+def _completed(pin: Pin, spec: Spec) -> Pin:
     """The model job has recorded what was not known in advance: checksums, a header, and the originals' stamps."""
     fetched: Pin | None = files.load(layout.pin_file(pin["name"]))
+    if fetched:
+        fetched = format_1.read_pin(fetched, spec["data_dir"])
     if all(checksums_of(pin)):
         return fetched if fetched and checksums_of(fetched) == checksums_of(pin) else pin
     if fetched is None:

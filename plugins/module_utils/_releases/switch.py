@@ -17,6 +17,7 @@ from .._contracts.jobs import JobSecrets, Outcome, ProofRequest, Report, SettleR
 from .._contracts.probe import ProbeResult
 from .._contracts.spec import ServerState
 from .._contracts.state import port_refusal
+from .._migration import format_1
 from .._system import ports, services
 from .._system.supervisor import ServiceStatus
 from . import agents, health, maintenance, records, sense, undo
@@ -26,7 +27,7 @@ from .release import Release
 def switch_instances(request: SwitchRequest, secrets: JobSecrets, report: Report) -> Outcome:
     with files.lock("switch"):
         os.sync()  # the next boot may need what Ansible and Docker have written: the agent, units and images
-        agents.adopt_shared()
+        format_1.link_agents()
         staged = {name: _staged(Instance(name), release) for name, release in request["releases"].items()}
         before = {name: (Release.at(Instance(name).current), _status(name)) for name in staged}
         states = request.get("states", {})
@@ -162,8 +163,7 @@ def _already_serving(instance: Instance, release: Release, request: SwitchReques
 
 
 def _is_current(instance: Instance, release: Release, agent: Path) -> bool:
-    # A release that is rolled back under an older unit file may get no link.
-    return files.target_of(instance.current) == release.path and agents.agent_of(release) in (agent, None)
+    return files.target_of(instance.current) == release.path and agents.starts_like(release, agent)
 
 
 def _prove(instance: Instance, done: str) -> ProbeResult:

@@ -14,6 +14,7 @@ from typing import Iterable, TypedDict, cast
 from .._base import files, layout
 from .._base.layout import Instance
 from .._contracts.spec import ServerState
+from .._migration import format_1
 from .._system import services
 from . import maintenance, prune, records
 from .release import Release
@@ -106,6 +107,8 @@ def is_held_for(run: str) -> bool:
 def keep(prunes: bool = True) -> None:
     leaving = _notes()["leaving"]
     files.remove(_notes_file())
+    # Without pruning, the node's servers may still be to switch, and need their old agent until then.
+    format_1.finish(instance for instance in Instance.all() if prunes or instance.is_worker)
     if prunes:
         prune.prune([Instance(name) for name in leaving])
 
@@ -118,6 +121,7 @@ def restore(run: str | None = None) -> tuple[list[Instance], list[str]]:
     instances = [Instance(name) for name in notes["links"]]
     for instance in instances:  # all stop before any starts, as the old ones need their memory and ports
         _put_back(instance, notes["links"][instance.name])
+    format_1.restore_shared_agent()
     states = {name: state for name, state in notes["states"].items() if Instance(name).current.is_symlink()}
     for name, state in states.items():
         maintenance.enter(Instance(name), state)
@@ -151,8 +155,8 @@ def _put_back(instance: Instance, links: dict[str, str | None]) -> None:
     if before is None:
         prune.remove_instance(instance)
         return
-    started = {files.target_of(instance.active), files.target_of(instance.agent)} - {None}
-    if not started <= {Path(before), Path(links.get(f"{before}/agent") or layout.AGENT)}:
+    started = {os.readlink(link) for link in (instance.active, instance.agent) if link.is_symlink()}
+    if not started <= {before, links.get(f"{before}/agent")}:
         services.supervisor.stop(instance.unit)
         records.clear(instance, "start")
     for link, target in links.items():

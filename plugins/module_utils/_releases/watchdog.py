@@ -8,14 +8,14 @@ from typing import Iterator, TypedDict
 
 from .._base import files
 from .._base.layout import Instance
-from .._contracts.spec import Spec
+from .._contracts.spec import Model
 from .._server.client import Activity, ProbeError
 from .._server.probe import probe
 from .._system import services
 from .._system.supervisor import ServiceStatus
-from . import gate, maintenance, router, workers
-from .health import PROBE_SECONDS
+from . import router, workers
 from .release import Release
+from .trial import PROBE_SECONDS
 
 ANSWER_SECONDS = 10
 LOOK_SECONDS = 30  # as in the timer
@@ -34,8 +34,6 @@ def watch(instance: Instance) -> None:
     unit, release = services.supervisor.status(instance.unit), Release.at(instance.active)
     if not unit.is_active or release is None:
         return
-    if maintenance.state_of(instance) != "serving" and gate.is_open(instance):
-        gate.close_gate(instance)  # a rollback may bring back an agent that does not know llama_state
     faults = list(_faults(instance, release, unit))
     if faults and services.supervisor.status(instance.unit) == unit:  # and it is not draining
         _end(instance, *faults[0])
@@ -43,15 +41,17 @@ def watch(instance: Instance) -> None:
 
 def _faults(instance: Instance, release: Release, unit: ServiceStatus) -> Iterator[tuple[str, str]]:
     spec, process = release.spec, unit.process
-    if "head" in spec and workers.is_stuck(instance, spec, process):
-        yield "leaves its head waiting", "stuck"
+    if spec["kind"] == "worker":
+        if workers.is_stuck(instance, spec, process):
+            yield "leaves its head waiting", "stuck"
+        return
     workers.keep_alive(spec, process)
     for worker in workers.lost(spec):
         yield f"has lost its worker on {worker['node']}", "lost_worker"
         return
     activities = router.activities(release, min(ANSWER_SECONDS, spec["stall_timeout"]))
     for index, model in enumerate(release.served):
-        activity, notes = activities[model["alias"]], instance.run / f"watch{index or ''}.json"
+        activity, notes = activities[model["alias"]], instance.run / f"watch-{index}.json"
         seen = observe(files.load(notes), unit.invocation, activity, time.monotonic())
         # A probe would keep an idle server awake and cost it its cache, so it takes an error in the log.
         idle = activity and not activity["asleep"] and not activity["requests"]
@@ -74,7 +74,7 @@ def _has_logged_errors(invocation: str) -> bool:
     return bool(_REQUEST_FAILED.search(services.supervisor.recent_log(invocation, LOOK_SECONDS + ANSWER_SECONDS)))
 
 
-def _fails(release: Release, model: Spec) -> bool:
+def _fails(release: Release, model: Model) -> bool:
     try:
         probe(release.server(), model=model["alias"], timeout=PROBE_SECONDS, tokens=2, busy_ok=True, load=False)
     except ProbeError as error:
@@ -91,5 +91,5 @@ def observe(last: Observation | None, invocation: str, activity: Activity | None
         "invocation": invocation,
         "decoded": activity["decoded"] if activity else last["decoded"],
         "stalled_since": None if well else last["stalled_since"] or now,
-        "failed_probes": last.get("failed_probes", 0),
+        "failed_probes": last["failed_probes"],
     }

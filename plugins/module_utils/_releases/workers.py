@@ -15,7 +15,7 @@ from .._base import files
 from .._base.errors import FleetError
 from .._base.layout import Instance
 from .._contracts.probe import ProbeResult, blank_probe
-from .._contracts.spec import Head, Spec, Worker
+from .._contracts.spec import Head, ServerSpec, Worker, WorkerSpec
 from .._server.client import ProbeError
 from .._system import ports, services, sockets
 
@@ -39,7 +39,7 @@ def require_fence() -> None:
     raise ProbeError("unfenced", "This node does not enforce IPAddressDeny, so the worker was not started.")
 
 
-def wait_until_listening(spec: Spec, process: int, alive: Callable[[], bool]) -> ProbeResult:
+def wait_until_listening(spec: WorkerSpec, process: int, alive: Callable[[], bool]) -> ProbeResult:
     deadline = time.monotonic() + START_SECONDS
     while not _listens(spec, process):
         if not alive() or time.monotonic() > deadline:
@@ -48,15 +48,15 @@ def wait_until_listening(spec: Spec, process: int, alive: Callable[[], bool]) ->
     return examine(spec, process)
 
 
-def examine(spec: Spec, process: int) -> ProbeResult:
+def examine(spec: WorkerSpec, process: int) -> ProbeResult:
     if not _listens(spec, process):
         raise FleetError(f"It does not listen on {spec['host']}:{spec['port']}.")
     if _status(process)[:1] in (["T"], ["t"]):
         raise FleetError("Its process is frozen.")
-    return blank_probe(f"{spec['host']}:{spec['port']}", spec["alias"])
+    return blank_probe(f"{spec['host']}:{spec['port']}", "the worker")
 
 
-def is_stuck(instance: Instance, spec: Spec, process: int) -> bool:
+def is_stuck(instance: Instance, spec: WorkerSpec, process: int) -> bool:
     """Whether it is frozen, or has left its head waiting since the last look, as it does for an old connection."""
     waiting = sum(each.unread for each in ports.sockets() if each.local[1] == spec["port"])
     status, notes = _status(process), instance.run / "watch.json"
@@ -66,22 +66,22 @@ def is_stuck(instance: Instance, spec: Spec, process: int) -> bool:
     return (waiting > 0 or status[:1] in (["T"], ["t"])) and seen.items() <= last.items()
 
 
-def lost(spec: Spec) -> list[Worker]:
+def lost(spec: ServerSpec) -> list[Worker]:
     """A head never connects again, and learns of the loss only when it fails its next request."""
-    connected = {each.remote for each in ports.sockets() if each.is_established} if "workers" in spec else set()
-    return [each for each in spec.get("workers", []) if (each["address"], each["port"]) not in connected]
+    connected = {each.remote for each in ports.sockets() if each.is_established} if spec["workers"] else set()
+    return [each for each in spec["workers"] if (each["address"], each["port"]) not in connected]
 
 
-def keep_alive(spec: Spec, process: int) -> None:
+def keep_alive(spec: ServerSpec, process: int) -> None:
     """So that a connection ends when its worker has lost power. Asking for a token would cost a client its cache."""
-    ends = {(each["address"], each["port"]) for each in spec.get("workers", [])}
+    ends = {(each["address"], each["port"]) for each in spec["workers"]}
     for found in ports.sockets() if ends else []:
         if found.remote in ends and found.is_established and not found.is_kept_alive:
             with contextlib.suppress(OSError):  # it has just closed, or Linux is older than 5.6
                 sockets.keep_alive(process, found.inode)
 
 
-def _listens(spec: Spec, process: int) -> bool:
+def _listens(spec: WorkerSpec, process: int) -> bool:
     owner = ports.owner_of(spec["host"], spec["port"])
     return owner is not None and owner["pid"] == process
 

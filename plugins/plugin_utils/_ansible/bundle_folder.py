@@ -11,6 +11,7 @@ from typing import cast
 from ...module_utils._base import files
 from ...module_utils._base.errors import FleetError
 from ...module_utils._contracts.lock import BundleIndex
+from ...module_utils._migration import format_1
 from . import scratch
 
 
@@ -27,6 +28,7 @@ class Bundle:
             raise FleetError(
                 f"llama_bundle is {self.folder}, which has no usable index.json. Run bundle.yml to fill it."
             )
+        found["models"] = {name: format_1.read_resolution(model, self.path) for name, model in found["models"].items()}
         return cast(BundleIndex, found)
 
     def known(self) -> BundleIndex:

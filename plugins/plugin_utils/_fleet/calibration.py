@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ...module_utils._contracts.calibration import Candidate, Changes, Finding, Subject
 from ...module_utils._contracts.lock import Calibration
 from ...module_utils._contracts.model import Resolution
-from ...module_utils._contracts.spec import PlannedMemory, Spec, context_of
+from ...module_utils._contracts.spec import Model, PlannedMemory, context_of
 from .._memory.gateway import gateway_memory
 from .._memory.running import footprint_of, resolved_models
 from .._memory.sizing import beside_desktop, room_of
@@ -81,7 +81,7 @@ def _entries(name: str, node: Node, warnings: list[str]) -> Iterator[Entry]:
         if found["trouble"] and found["trouble"]["kind"] == "paused":
             warnings.append(f"{name}/{server.name} is not calibrated in this run. {found['trouble']['message']}")
             continue
-        if not release or not found["probe"] or "workers" in release["spec"]:
+        if not release or not found["probe"] or release["spec"]["workers"]:
             why = "is split over several nodes" if release and found["probe"] else "does not answer. Run site.yml"
             warnings.append(f"{name}/{server.name} is not calibrated, as it {why}.")
             continue
@@ -125,7 +125,7 @@ def _spare(node: Node, sharers: int) -> PlannedMemory:
     return {"main": max(room.spare_main, 0) // sharers, "gpu": max(room.gpu, 0) // sharers}
 
 
-def _candidates(model: Spec, resolution: Resolution, node: Node, on_card: bool) -> list[Candidate]:
+def _candidates(model: Model, resolution: Resolution, node: Node, on_card: bool) -> list[Candidate]:
     before = footprint_of(model, resolution)
 
     def candidate(changes: Changes, only_with: Changes) -> Candidate:
@@ -137,7 +137,7 @@ def _candidates(model: Spec, resolution: Resolution, node: Node, on_card: bool) 
     return [candidate(*each) for each in _changes(model, resolution, node.state["hardware"]["cpu"]["cores"])]
 
 
-def _changes(model: Spec, resolution: Resolution, cores: int) -> Iterator[tuple[Changes, Changes]]:
+def _changes(model: Model, resolution: Resolution, cores: int) -> Iterator[tuple[Changes, Changes]]:
     """The likeliest gains come first, as the time may run out."""
     flags, drafts = dict(model["flags"]), speed.can_draft(resolution["header"], model["engine"])
     uses_cpu = not model["devices"] or flags.get("--n-gpu-layers") != "all"

@@ -6,11 +6,12 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import cast
 
 from ...module_utils._base import layout
 from ...module_utils._base.sizes import human_size
 from ...module_utils._contracts.jobs import SwitchRequest
-from ...module_utils._contracts.spec import Head, Worker
+from ...module_utils._contracts.spec import Head, Worker, WorkerSpec
 from .._memory.sizing import Room, room_of
 from .._plan import node_files, staging
 from .._plan.outcome import Progress
@@ -202,7 +203,7 @@ def _fits_again(worker: Worker, node: Node, plan: NodePlan) -> bool:
 def _plan_worker(plan: NodePlan, node: Node, worker: Worker, head: InstancePlan, witness: str) -> None:
     name, state = worker["instance"], node.state
     found, order = state["workers"].get(name), head.worker_orders.get(worker["node"])
-    spec = (found and found["spec"]) or (order and order["spec"])
+    spec = (found and found["spec"]) or (order and cast(WorkerSpec, order["spec"]))
     is_well = bool(found and found["runs"] and found["enabled"] and not found["trouble"])
     if not spec or (is_well and not head.wanted) or not (order or head.wanted):
         return

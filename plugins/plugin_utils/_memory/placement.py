@@ -135,8 +135,8 @@ def kept_on_cpu(flags: Flags, header: Header) -> tuple[tuple[int, ...], list[str
     if not rules:
         return (), []
     given = list(dict.fromkeys(flag for flag, _pattern, _target in rules))
-    if "block_tensors" not in header:
-        return (), [f"{flag}, until llama_update_model=true looks up the model's tensors" for flag in given]
+    if header["block_tensors"] is None:
+        return (), given
     if any("[:" in pattern for _flag, pattern, _target in rules):  # C++ knows [[:digit:]], and Python does not
         return (), given
     try:

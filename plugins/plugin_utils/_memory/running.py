@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from ...module_utils._contracts.model import Resolution
-from ...module_utils._contracts.spec import Spec, context_of, models_of
+from ...module_utils._contracts.spec import Model, context_of, models_of
 from ...module_utils._contracts.state import ReleaseState
 from .footprint import Footprint, Load, footprint
 
 
-def resolved_models(release: ReleaseState) -> list[tuple[Spec, Resolution]]:
+def resolved_models(release: ReleaseState) -> list[tuple[Model, Resolution]]:
     """One whose original file has been replaced may be missing."""
     pins = {x["resolution"]["files"][0]["sha256"]: x["resolution"] for x in [release["pin"], *release["side_pins"]]}
     return [(x, pins[x["files"][0]["sha256"]]) for x in models_of(release["spec"]) if x["files"][0]["sha256"] in pins]
 
 
-def footprint_of(model: Spec, resolution: Resolution, changes: Mapping[str, str] | None = None) -> Footprint:
+def footprint_of(model: Model, resolution: Resolution, changes: Mapping[str, str] | None = None) -> Footprint:
     flags = {**dict(model["flags"]), **(changes or {})}
 
     def number(flag: str) -> int:

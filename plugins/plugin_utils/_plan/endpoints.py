@@ -5,7 +5,7 @@ from __future__ import annotations
 import ipaddress
 
 from ...module_utils._contracts.keys import key_tag
-from ...module_utils._contracts.spec import Spec, context_of, models_of
+from ...module_utils._contracts.spec import Model, ServerSpec, context_of, is_router, models_of
 from .._settings.server_flags import kind_of
 from .._settings.typed import ServerSettings
 from .result import Endpoint, InstancePlan, Node, Offered
@@ -20,33 +20,34 @@ def running_instances(node: Node) -> dict[str, InstancePlan]:
             if name in listed and listed[name].state == found["state"] == "stopped" and not node.mistakes:
                 endpoint = endpoint.stopped(list(map(key_tag, listed[name].api_key)))
             running[name] = InstancePlan(endpoint, found["probe"], release["command"])
-            running[name].earlier_workers = found["previous"]["spec"].get("workers", []) if found["previous"] else []
+            running[name].earlier_workers = found["previous"]["spec"]["workers"] if found["previous"] else []
     return running
 
 
-def endpoint_of(spec: Spec, key_tags: list[str], node: Node, instance: str) -> Endpoint:
+def endpoint_of(spec: ServerSpec, key_tags: list[str], node: Node, instance: str) -> Endpoint:
     allowed = any(server.allow_anonymous for server in node.settings.instances if server.name == instance)
     anonymous = not spec["keyed"] and (allowed or not ipaddress.ip_address(spec["host"]).is_loopback)
+    first = models_of(spec)[0]
     return Endpoint(
-        spec["alias"],
+        first["alias"],
         spec["host"],
         spec["port"],
         spec["tls"],
-        spec["parallel"],
+        first["parallel"],
         spec["gated"],
         spec["devices"],
         key_tags,
         kind_of(dict(spec["flags"])),
         anonymous,
-        spec.get("other_names", []),
+        first["other_names"],
         [pair for server in node.settings.instances for pair in _key_names(server)],
         node.state["instances"][instance]["state"],
-        models=[_offered(model) for model in models_of(spec)] if "models" in spec else [],
-        workers=spec.get("workers", []),
+        models=[_offered(model) for model in models_of(spec)] if is_router(spec) else [],
+        workers=spec["workers"],
     )
 
 
-def _offered(model: Spec) -> Offered:
+def _offered(model: Model) -> Offered:
     kind = kind_of(dict(model["flags"]))
     return Offered(model["alias"], model["other_names"], model["parallel"], model["devices"], kind, context_of(model))
 

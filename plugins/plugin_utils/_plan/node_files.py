@@ -5,57 +5,90 @@ from __future__ import annotations
 import functools
 import hashlib
 import io
+import re
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
 
 from ...module_utils._base import layout
-from ...module_utils._contracts.state import AgentState, NodeState, ReleaseState, agent_name
+from ...module_utils._base.files import digest
+from ...module_utils._contracts.agents import ENTRY_POINT, HOOKS, agent_name, heading, hook_code_of
+from ...module_utils._contracts.state import AgentState, NodeState, ReleaseState
 from .._settings.role_data import COLLECTION, UNITS
 from .result import AgentWork
 
 UNIT_PATHS = [str(layout.UNITS / name) for name in UNITS]
 
 
-@functools.cache
-def _zipped_sources() -> bytes:
+_RELATIVE_IMPORT = re.compile(rb"^ *from (\.+)([\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+
+
+def read_sources() -> dict[str, bytes]:
+    """The node's code, by path in module_utils."""
     folder = COLLECTION / "plugins/module_utils"
-    sources = {f"llamafleet/{path.relative_to(folder)}": path.read_bytes() for path in sorted(folder.rglob("*.py"))}
-    sources["llamafleet/__init__.py"] = b""
-    sources["__main__.py"] = b"from llamafleet._operations.agent import main\n\nmain()\n"
+    return {str(path.relative_to(folder)): path.read_bytes() for path in sorted(folder.rglob("*.py"))}
+
+
+def hook_sources(sources: Mapping[str, bytes]) -> list[str]:
+    """The files that the hooks and the watchdog import. A pattern finds them, as parsing would slow every run."""
+    waiting, found = [module.split(".") for module in (ENTRY_POINT, *HOOKS.values())], set()
+    while waiting:
+        module = waiting.pop()
+        path = "/".join(module) + ".py"
+        if path in found or path not in sources:
+            continue
+        found.add(path)
+        waiting.append([*module[:-1], "__init__"])
+        for dots, origin, names in _RELATIVE_IMPORT.findall(sources[path]):
+            base = module[: -len(dots)] + re.findall(r"\w+", origin.decode())
+            waiting.append(base)
+            waiting += [[*base, name] for name in re.findall(r"\w+", names.decode())]  # each may be a module
+    return sorted(found)
+
+
+def build_agent(python: str, sources: Mapping[str, bytes]) -> bytes:
+    members = {f"llamafleet/{path}": source for path, source in sources.items()}
+    members["llamafleet/__init__.py"] = b""
+    members["__main__.py"] = f"from llamafleet.{ENTRY_POINT} import main\n\nmain()\n".encode()
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w") as zipped:
-        for name, source in sources.items():
+        for name, source in members.items():
             # No date and no compression: every controller makes the same bytes.
             zipped.writestr(zipfile.ZipInfo(name), source)
-    return archive.getvalue()
-
-
-def agent(python: str) -> bytes:
-    return f"#!{python} -I\n".encode() + _zipped_sources()
+    checksums = {path: hashlib.sha256(sources[path]).hexdigest() for path in hook_sources(sources)}
+    return heading(python, digest([python, checksums])) + archive.getvalue()
 
 
 @functools.cache
-def _checksum(python: str) -> str:
-    return hashlib.sha256(agent(python)).hexdigest()
+def agent(python: str) -> bytes:
+    return build_agent(python, read_sources())
+
+
+@functools.cache
+def _name(python: str) -> str:
+    return agent_name(agent(python))
 
 
 # On a node with a Python in the usual place. Worked out once for the whole run: Ansible's workers inherit it.
-USUAL_CHECKSUM = _checksum("/usr/bin/python3")
-USUAL_AGENT = layout.AGENTS / agent_name(USUAL_CHECKSUM)
+USUAL_CHECKSUM = hashlib.sha256(agent("/usr/bin/python3")).hexdigest()
+USUAL_AGENT = layout.AGENTS / _name("/usr/bin/python3")
 
 
 def agent_path(agents: AgentState) -> Path:
     """Where this version of the agent belongs on the node."""
-    return layout.AGENTS / agent_name(_checksum(agents["python"]))
+    return layout.AGENTS / _name(agents["python"])
 
 
 def needs_new_agent(release: ReleaseState, agents: AgentState) -> bool:
     """Whether a server must restart for this version of the collection."""
-    return release["agent"] != agent_path(agents).name
+    own, new = release["agent"], agent_path(agents).name
+    if own == new:
+        return False  # if the file is damaged, it is copied again
+    return own is None or own not in agents["stored"] or hook_code_of(own) != hook_code_of(new)
 
 
 def share_work(agents: AgentState) -> AgentWork | None:
-    """What replaces the shared agent, once the new one has started every instance."""
+    """What replaces the shared agent, once every instance runs under the new hook code."""
     path = agent_path(agents)
     if agents["shared"] in (None, path.name):
         return None

@@ -11,7 +11,7 @@ from ...module_utils._contracts.jobs import ProofRequest, ReleaseOrder, SupplyRe
 from ...module_utils._contracts.lock import BundleIndex, Calibration, Lock
 from ...module_utils._contracts.model import Pin, Resolution
 from ...module_utils._contracts.probe import ProbeResult
-from ...module_utils._contracts.spec import Head, PlannedMemory, ServerState, Spec, Worker, folder_of
+from ...module_utils._contracts.spec import Head, PlannedMemory, ServerState, Worker, WorkerTemplate, folder_of
 from ...module_utils._contracts.state import NodeState
 from .._memory.sizing import Tenant
 from .._memory.split import Seat, Split
@@ -58,7 +58,7 @@ class Lender(NamedTuple):
 
     seats: list[Seat]
     server: ServerSettings
-    spec: Spec  # of its worker, apart from the addresses and the port
+    spec: WorkerTemplate
     ports: dict[str, int]  # of the workers that it holds
 
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
+from ...module_utils._base import layout
 from ...module_utils._contracts.spec import returning_spec
+from .._settings.role_data import UNITS
 from . import node_files, staging, switch
 from .endpoints import endpoint_of, running_instances
 from .result import InstancePlan, Node, NodePlan
@@ -44,6 +46,8 @@ def plan_rollback(node: Node, chosen: Collection[str] | None = None) -> NodePlan
     if plan.pending:
         plan.work["previous"] = plan.pending
         plan.switch().update({"rolling_back": True, "sensible": dict.fromkeys(plan.pending, False)})
+        if node_files.needs_trial(layout.UNIT_TEMPLATE, node.state):
+            plan.switch()["unit"] = UNITS[layout.UNIT_TEMPLATE]
         switch.plan_bystanders(plan, list(plan.instances))
         if agent := node_files.agent_work(node.state["agents"]):
             plan.work["agent"] = agent

@@ -3,11 +3,30 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
+from ...module_utils._base.files import digest
+from ...module_utils._base.layout import WORKER_PREFIX
 from ...module_utils._contracts.hardware import Hardware
 from ...module_utils._contracts.recipe import engine_name
-from ...module_utils._contracts.spec import LOAD_FLAGS, Head, OnDemand, Spec, Worker, files_of, models_of
+from ...module_utils._contracts.spec import (
+    LOAD_FLAGS,
+    Flag,
+    Head,
+    ModelSpec,
+    OnDemand,
+    OneModelSpec,
+    RouterSpec,
+    ServerFields,
+    ServerSpec,
+    SpecFile,
+    Worker,
+    WorkerSpec,
+    WorkerTemplate,
+    files_of,
+    models_of,
+)
+from ...module_utils._migration import format_1
 from .._memory.sizing import Tenant
 from .._memory.split import CPU, HEAD, Split
 from .._platforms.engine import Engine, describe
@@ -20,7 +39,6 @@ _LABELS = {
     "keyed": "requiring an API key",
     "tls": "HTTPS",
     "gated": "serving behind a gateway",
-    "other_names": "llama_alias",
     "hides_page": "hiding the chat page",
     "sleeps": "llama_idle_timeout",
     "data_dir": "llama_data_dir",
@@ -34,7 +52,7 @@ _LABELS = {
 }
 
 
-def make_spec(sized: Sized, hardware: Hardware, settings: NodeSettings, workers: Sequence[Worker] = ()) -> Spec:
+def make_spec(sized: Sized, hardware: Hardware, settings: NodeSettings, workers: Sequence[Worker] = ()) -> ServerSpec:
     server, engine, first = sized.server, sized.choices[0].engine, sized.tenants[0]
     listening: Flags = {"--host": server.host, "--port": str(server.port)}
     page: Flags = {} if server.web_ui or settings.gated else {"--no-webui": None}
@@ -43,17 +61,18 @@ def make_spec(sized: Sized, hardware: Hardware, settings: NodeSettings, workers:
         flags = {**listening, "--models-max": str(first.at_once), **page, **server.args}
     else:
         flags = {"--alias": server.alias, **listening, **_model_flags(first, hardware, page)}
-    spec: Spec = {
-        "alias": server.alias,
+    fields: ServerFields = {
         "host": server.host,
         "port": server.port,
         "keyed": bool(server.api_key),
         "tls": bool(server.tls_cert),
-        "parallel": first.server.parallel,
         "gated": settings.gated,
+        "hides_page": settings.gated and not server.web_ui,
+        "sleeps": any(model.idle_timeout for model in server.served),
         "data_dir": settings.data_dir,
         "engine": engine.recipe,
         "files": files_of(sized.choices[0].pin, sized.side_pins),
+        "workers": [],
         "flags": list(flags.items()),
         "environment": engine.environment,
         "docker_flags": engine.docker_flags,
@@ -63,19 +82,24 @@ def make_spec(sized: Sized, hardware: Hardware, settings: NodeSettings, workers:
         "stall_timeout": server.stall_timeout,
         "drain_timeout": server.drain_timeout,
     }
-    if server.other_names:
-        spec["other_names"] = server.other_names
-    if settings.gated and not server.web_ui:
-        spec["hides_page"] = True
-    if any(each.idle_timeout for each in server.served):
-        spec["sleeps"] = True
-    if any("--spec-type" in boost.flags for own in sized.boosts.values() for boost in own):
-        spec["speculates_if_able"] = [
-            x for x, own in sized.boosts.items() if any("--spec-type" in y.flags for y in own)
-        ]
+    if sized.split:
+        fields = _with_workers(fields, sized.split, workers)
     if server.models:
-        spec["models"] = [_on_demand(tenant, hardware) for tenant in sized.tenants]
-    return _with_workers(spec, sized.split, workers) if sized.split else spec
+        models = [_on_demand(tenant, sized, hardware) for tenant in sized.tenants]
+        router: RouterSpec = {**fields, "kind": "router", "models": models}
+        return router
+    spec: OneModelSpec = {**fields, "kind": "server", "model": _model(first, sized)}
+    return spec
+
+
+def _model(tenant: Tenant, sized: Sized) -> ModelSpec:
+    server = tenant.server
+    return ModelSpec(
+        alias=server.alias,
+        other_names=server.other_names,
+        parallel=server.parallel,
+        speculates_if_able=any("--spec-type" in boost.flags for boost in sized.boosts.get(server.alias, [])),
+    )
 
 
 def _model_flags(tenant: Tenant, hardware: Hardware, page: Flags) -> Flags:
@@ -109,18 +133,12 @@ def _devices(tenant: Tenant) -> list[str]:
     return tenant.placement.devices if tenant.load.gpu_layers != 0 else []
 
 
-def _on_demand(tenant: Tenant, hardware: Hardware) -> OnDemand:
-    server, flags = tenant.server, list(_model_flags(tenant, hardware, {}).items())
-    return OnDemand(
-        alias=server.alias,
-        other_names=server.other_names,
-        parallel=server.parallel,
-        flags=flags,
-        devices=_devices(tenant),
-    )
+def _on_demand(tenant: Tenant, sized: Sized, hardware: Hardware) -> OnDemand:
+    flags = list(_model_flags(tenant, hardware, {}).items())
+    return {**_model(tenant, sized), "flags": flags, "devices": _devices(tenant)}
 
 
-def _with_workers(spec: Spec, split: Split, workers: Sequence[Worker]) -> Spec:
+def _with_workers(spec: ServerFields, split: Split, workers: Sequence[Worker]) -> ServerFields:
     """Each device is named, so a worker that is missing fails the start."""
     remote = (device for worker in workers for device in worker["devices"])
     parts = [part for part in split.parts if part.seat[:2] != (HEAD, CPU)]
@@ -139,53 +157,65 @@ def _with_workers(spec: Spec, split: Split, workers: Sequence[Worker]) -> Spec:
 
 def worker_spec(
     server: ServerSettings, engine: Engine, devices: list[str], hardware: Hardware, settings: NodeSettings
-) -> Spec:
-    """Apart from its head, its address and its port."""
+) -> WorkerTemplate:
     threads = server.threads
     if threads == "auto" and hardware["architecture"] != "x86_64":
         threads = hardware["cpu"]["cores"]  # by itself it takes half of the threads, as if every core had two
-    return Spec(
-        alias="the worker", host="", port=0, keyed=False, tls=False, parallel=1, gated=False, files=[], docker_flags=[],
-        data_dir=settings.data_dir, engine=engine.recipe, environment=engine.environment,
-        flags=[("--device", ",".join(devices)), *([] if threads == "auto" else [("--threads", str(threads))])],
-        devices=[] if devices == [CPU] else devices, shared_memory=hardware["memory"]["shared_with_gpu"],
-        start_timeout=0, stall_timeout=0, drain_timeout=0,
-    )  # fmt: skip
+    flags: list[Flag] = [("--device", ",".join(devices))]
+    if threads != "auto":
+        flags.append(("--threads", str(threads)))
+    return WorkerTemplate(
+        kind="worker",
+        data_dir=settings.data_dir,
+        engine=engine.recipe,
+        flags=flags,
+        environment=engine.environment,
+        devices=[] if devices == [CPU] else devices,
+        shared_memory=hardware["memory"]["shared_with_gpu"],
+    )
 
 
-def worker_for_head(spec: Spec, head: Head, address: str, port: int) -> Spec:
-    flags = [("--host", address), ("--port", str(port)), *spec["flags"]]
-    return {**spec, "host": address, "port": port, "flags": flags, "head": head}
+def worker_for_head(template: WorkerTemplate, head: Head, address: str, port: int) -> WorkerSpec:
+    flags = [("--host", address), ("--port", str(port)), *template["flags"]]
+    return {**template, "host": address, "port": port, "flags": flags, "head": head}
 
 
-def outline(spec: Spec) -> dict[str, str]:
+def worker_name(template: WorkerTemplate, inputs: Sequence[object], existing: Collection[str]) -> str:
+    """A digest of all that the worker depends on. `existing` names the workers that its node has."""
+    deployed = format_1.worker_name(template, inputs)
+    return deployed if deployed in existing else WORKER_PREFIX + digest([template, *inputs], 8)
+
+
+def outline(spec: ServerSpec) -> dict[str, str]:
     """A spec as people compare it: one line for each thing that can change."""
-    recipe = spec["engine"]
+    recipe, models = spec["engine"], models_of(spec)
     lines = {"engine": f"{describe(recipe)} ({engine_name(recipe)})"}
-    if "models" not in spec:
-        lines.update(_files_and_flags(spec))
+    if spec["kind"] == "server":
+        lines.update(_files_and_flags(spec["files"], spec["flags"]))
+        if spec["model"]["other_names"]:
+            lines["llama_alias"] = _shown(spec["model"]["other_names"])
     else:
-        lines.update(
-            _files_and_flags({**spec, "files": []}), llama_models=", ".join(x["alias"] for x in spec["models"])
-        )
-        for model in models_of(spec):
-            own = {**_files_and_flags(model), "llama_alias": _shown(model["other_names"])}
+        lines.update(_files_and_flags([], spec["flags"]))
+        lines["llama_models"] = ", ".join(model["alias"] for model in models)
+        for model in models:
+            own = {**_files_and_flags(model["files"], model["flags"]), "llama_alias": _shown(model["other_names"])}
             lines.update({f"{key} of {model['alias']}": value for key, value in own.items()})
-    lines.update({f"the worker on {each['node']}": each["instance"] for each in spec.get("workers", [])})
-    return {**lines, **{label: _shown(dict(spec)[key]) for key, label in _LABELS.items() if key in spec}}
+    lines.update({f"the worker on {worker['node']}": worker["instance"] for worker in spec["workers"]})
+    lines.update({label: _shown(dict(spec)[key]) for key, label in _LABELS.items()})
+    return lines
 
 
-def _files_and_flags(spec: Spec) -> dict[str, str]:
+def _files_and_flags(files: Sequence[SpecFile], flags: Sequence[Flag]) -> dict[str, str]:
     lines: dict[str, str] = {}
-    for file in spec["files"]:
+    for file in files:
         known = f"{file['name']} ({(file['sha256'] or 'not fetched yet')[:16]})"
         lines[file["role"]] = f"{lines[file['role']]}, {known}" if file["role"] in lines else known
-    lines.update({flag: "" if value is None else _shown(value) for flag, value in spec["flags"]})
+    lines.update({flag: "" if value is None else _shown(value) for flag, value in flags})
     # Older builds spell this one in other flags, so it is not shown as a flag.
     return {"load mode" if key == "--load-mode" else key: value for key, value in lines.items()}
 
 
-def differences(old: Spec, new: Spec) -> list[str]:
+def differences(old: ServerSpec, new: ServerSpec) -> list[str]:
     before, after = outline(old), outline(new)
     changed = [key for key in {**after, **before} if before.get(key) != after.get(key)]
     if "llama_models" in changed:  # a model that comes or goes is not listed flag by flag
@@ -193,7 +223,7 @@ def differences(old: Spec, new: Spec) -> list[str]:
     return changed or ([] if old == new else ["the order of the flags"])
 
 
-def diff(name: str, old: Spec | None, new: Spec) -> Diff:
+def diff(name: str, old: ServerSpec | None, new: ServerSpec) -> Diff:
     """For --diff."""
     return diff_of(f"the instance {name}", *(outline(spec) if spec else {} for spec in (old, new)))
 

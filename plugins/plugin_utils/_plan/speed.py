@@ -83,7 +83,7 @@ def calibration_warnings(choice: Choice, node: Node) -> Iterator[str]:
 def can_draft(header: Header, recipe: Recipe) -> bool:
     """Some files keep the key of these layers and drop their tensors."""
     is_old = (build_number(version_in(recipe) or "") or NEEDED_BUILD) < NEEDED_BUILD
-    has_tensors = "nextn.eh_proj.weight" in header.get("block_tensors", {})
+    has_tensors = "nextn.eh_proj.weight" in (header["block_tensors"] or {})
     return has_tensors and header["architecture"] in DRAFTING_ARCHITECTURES and not is_old
 
 

@@ -6,7 +6,7 @@ from ...module_utils._base import layout
 from ...module_utils._base.sizes import human_size
 from ...module_utils._contracts.jobs import ReleaseOrder
 from ...module_utils._contracts.keys import key_tag
-from ...module_utils._contracts.spec import Spec, models_of, serves_alike
+from ...module_utils._contracts.spec import ServerSpec, models_of, serves_alike
 from ...module_utils._contracts.state import NodeState, ReleaseState, port_refusal
 from ...module_utils._contracts.tuning import OLLAMA
 from .._memory.sizing import Tenant
@@ -157,12 +157,12 @@ def plan_bystanders(plan: NodePlan, instances: list[str]) -> None:
         plan.switch()["bystanders"] = bystanders
 
 
-def _changes(release: ReleaseState, spec: Spec) -> list[str]:
+def _changes(release: ReleaseState, spec: ServerSpec) -> list[str]:
     settings = {"keys": "llama_api_key", "environment": "llama_env"}
     return differences(release["spec"], spec) + [settings.get(x, f"llama_{x}") for x in release["other_secrets"]]
 
 
-def _reason_to_switch(plan: NodePlan, sized: Sized, spec: Spec, node: Node) -> tuple[str, bool]:
+def _reason_to_switch(plan: NodePlan, sized: Sized, spec: ServerSpec, node: Node) -> tuple[str, bool]:
     """The end of the step's sentence, or nothing, and whether the only reason is that the server is down."""
     state, found = node.state, node.state["instances"][sized.server.name]
     release = found["release"]

@@ -11,8 +11,6 @@ from collections.abc import Iterator
 from typing import cast
 
 from ...module_utils._base.errors import FleetError
-from ...module_utils._base.files import digest
-from ...module_utils._base.layout import WORKER_PREFIX
 from ...module_utils._contracts.jobs import ReleaseOrder
 from ...module_utils._contracts.spec import Head, Worker
 from ...module_utils._contracts.state import Link, NodeState, lacks_rpc
@@ -23,7 +21,7 @@ from .._platforms.engine import Engine, describe
 from .._platforms.versions import version_in
 from .._settings.typed import ServerSettings
 from .result import Lender, Node, Sized
-from .spec import worker_for_head, worker_spec
+from .spec import worker_for_head, worker_name, worker_spec
 
 FIRST_PORT = 31052  # below the ports that Linux gives to outgoing connections. The odd ones stay free
 
@@ -58,8 +56,8 @@ def workers_for(sized: Sized, node: Node) -> tuple[list[Worker], dict[str, Relea
         lender, link = _lender(name, node), cast(Link, node.state["links"][name])  # lent_seats has checked it
         head = Head(node=node.name, instance=sized.server.name, address=link["head"])
         memory = cast(Split, sized.split).memory_on(name)
-        inputs = [lender.spec, lender.server.env, head, link, memory, sized.choices[0].engine.name]
-        instance = WORKER_PREFIX + digest(inputs, 8)
+        inputs = [lender.server.env, head, link, memory, sized.choices[0].engine.name]
+        instance = worker_name(lender.spec, inputs, lender.ports)
         free = (port for port in itertools.count(FIRST_PORT, 2) if port not in lender.ports.values())
         port = lender.ports.get(instance) or next(free)
         spec = worker_for_head(lender.spec, head, link["worker"], port)

@@ -9,7 +9,7 @@ from typing import TypedDict, cast
 from ...module_utils._base.layout import Instance
 from ...module_utils._contracts.probe import ProbeResult, gpus_in_use, probes_by_model
 from ...module_utils._contracts.routes import UNIT
-from ...module_utils._contracts.spec import Spec
+from ...module_utils._contracts.spec import ServerSpec, WorkerSpec, models_of
 from ...module_utils._contracts.state import InstanceState, ReleaseState, Trouble, WorkerState
 from .._gateway.host import Gateway
 from .._gateway.plan import GatewayPlan
@@ -114,7 +114,7 @@ def status_of(name: str, node: Node, plan: NodePlan, others: Mapping[str, Node] 
 
 
 def _worker(name: str, found: WorkerState, memory_used: int | None) -> InstanceStatus:
-    spec, unit = cast(Spec, found["spec"]), Instance(name).unit  # one that runs has a spec
+    spec, unit = cast(WorkerSpec, found["spec"]), Instance(name).unit  # one that runs has a spec
     row = (
         _blank(WORKER, "down", _diagnosis(found["trouble"], unit))
         if found["trouble"]
@@ -138,8 +138,8 @@ def _worker(name: str, found: WorkerState, memory_used: int | None) -> InstanceS
     }
 
 
-def _workers_at_fault(spec: Spec, nodes: Mapping[str, Node]) -> Iterator[str]:
-    for worker in spec.get("workers", []):
+def _workers_at_fault(spec: ServerSpec, nodes: Mapping[str, Node]) -> Iterator[str]:
+    for worker in spec["workers"]:
         name = worker["node"]
         found = nodes[name].state["workers"].get(worker["instance"]) if name in nodes else None
         if name not in nodes:
@@ -244,7 +244,7 @@ def budget_of(release: ReleaseState) -> dict[str, int]:
         "buffers": sum(each.buffers for each in found),
         "caches": sum(each.prompt_cache + each.checkpoints for each in found),
     }
-    if "workers" in spec:
+    if spec["workers"]:
         return {part: size * planned // sum(parts.values()) for part, size in parts.items()}
     draft_and_adapters = max(planned - sum(parts.values()), 0)
     return {**parts, "weights": parts["weights"] + draft_and_adapters}
@@ -266,7 +266,7 @@ def _instance(name: str, found: InstanceState, listed: bool, stopped: bool, memo
         spec = release["spec"]
         entry = {
             **entry,
-            "model": spec["alias"],
+            "model": models_of(spec)[0]["alias"],
             "engine": describe(spec["engine"]),
             "port": spec["port"],
             "device": ",".join(spec["devices"]) or "CPU",

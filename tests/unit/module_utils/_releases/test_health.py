@@ -1,11 +1,11 @@
-from types import SimpleNamespace
-
 import pytest
 
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base import files, layout
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._releases import health
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._releases.release import Release
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._system import jobs, services
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._system.supervisor import ServiceStatus
+from unit.states import serving
 
 
 @pytest.fixture
@@ -16,9 +16,9 @@ def instance(tmp_path, monkeypatch):
 
 
 def problem_of(instance, state):
-    return health.examine(
-        instance, SimpleNamespace(without_secrets=str, traits=list, spec={"data_dir": "/"}), ServiceStatus(state)
-    )["trouble"]
+    spec = serving({"llama_data_dir": "/nonexistent"})["instances"]["default"]["release"]["spec"]
+    release = Release(instance.releases / "one", {"spec": spec})
+    return health.examine(instance, release, ServiceStatus(state))["trouble"]
 
 
 @pytest.mark.parametrize("state", ["activating", "deactivating"])

@@ -196,7 +196,6 @@ def test_a_card_that_is_not_there_is_refused(variables, cause):
         ({"llama_env": {"GGML_CUDA_ENABLE_UNIFIED_MEMORY": "1"}}, "unified memory"),
         ({"llama_env": {"NVIDIA_VISIBLE_DEVICES": "1"}}, "NVIDIA_VISIBLE_DEVICES, which should be"),
         ({"llama_env": {"CUDA_VISIBLE_DEVICES": "MIG-5b1c"}}, "the MIG slice"),
-        ({"llama_args": "--cpu-moe"}, "--cpu-moe, until llama_update_model=true"),  # a pin of the first release
         ({"llama_args": "--device CUDA1"}, "--device on cards of different sizes"),
     ],
 )
@@ -205,6 +204,12 @@ def test_what_is_not_modelled_gets_a_warning_and_no_figure(variables, named):
     (warning,) = planned.warnings
     assert f"does not account for {named}" in warning
     assert "memory not certain" in planned.steps[-1]
+
+
+def test_tensors_that_are_not_known_yet_get_a_warning(header):
+    unconverted = resolution({**header(LONG), "block_tensors": None})
+    (warning,) = plan({"llama_args": "--cpu-moe"}, node(8192, 12288), unconverted).warnings
+    assert "does not account for --cpu-moe" in warning
 
 
 def test_cards_of_different_sizes_are_certain_in_the_order_of_the_bus(header):

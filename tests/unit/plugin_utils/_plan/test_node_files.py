@@ -25,7 +25,7 @@ def install(python, folder):
 
 def test_the_agent_is_the_same_bytes_on_another_day(monkeypatch):
     first = node_files.agent("/usr/bin/python3")
-    node_files._zipped_sources.cache_clear()
+    node_files.agent.cache_clear()
     monkeypatch.setattr(time, "time", lambda: 2e9)
     assert node_files.agent("/usr/bin/python3") == first
     members = zipfile.ZipFile(io.BytesIO(first)).infolist()

@@ -254,6 +254,7 @@ def test_each_recipe_plans_the_same_server_as_its_settings(profile):
     command = COMMANDS[profile].replace("IMAGE", wanted[0]["engine"].get("image", ""))
     if template := PROFILES[profile].get("llama_args", {}).get("chat-template"):
         command += f" --chat-template {shlex.quote(template)}"
-    if wanted[0].pop("speculates_if_able", None):  # a coding profile is faster than its guide
+    if wanted[0]["model"]["speculates_if_able"]:  # a coding profile is faster than its guide
+        wanted[0]["model"]["speculates_if_able"] = False
         command += " --spec-type ngram-simple"
     assert planned({"llama_args": command}) == wanted

@@ -1,0 +1,41 @@
+"""What the controller and a node both know of an agent: the code that its hooks run, and its name.
+
+An agent is a line that names its Python, a line with the digest of its hook code, and a zip of module_utils.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from pathlib import Path
+
+ENTRY_POINT = "_operations.agent"
+# What starts, stops and watches a server: the verb, and the module that has a function of that name.
+HOOKS = {
+    "pick": "_releases.hooks",
+    "serve": "_releases.hooks",
+    "commit": "_releases.hooks",
+    "drain": "_releases.hooks",
+    "clean": "_releases.hooks",
+    "watch": "_releases.watchdog",
+}
+
+
+def heading(python: str, hook_code: str) -> bytes:
+    return f"#!{python} -I\n# hooks {hook_code}\n".encode()
+
+
+def agent_name(content: bytes) -> str:
+    """agent-CHECKSUM-HOOKS. A file that is damaged no longer has its own name."""
+    name = f"agent-{hashlib.sha256(content).hexdigest()[:12]}"
+    hook_code = re.match(rb"#!.*\n# hooks ([0-9a-f]+)\n", content)
+    return f"{name}-{hook_code[1].decode()}" if hook_code else name
+
+
+def name_of(path: Path) -> str | None:
+    return agent_name(path.read_bytes()) if path.is_file() else None
+
+
+def hook_code_of(name: str) -> str:
+    """Agents that have the same one start and watch a server alike."""
+    return "".join(name.split("-")[2:])
