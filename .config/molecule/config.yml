@@ -8,12 +8,15 @@ ansible:
     ANSIBLE_PIPELINING: "true"
     ANSIBLE_DISPLAY_SKIPPED_HOSTS: "false"
     ANSIBLE_PYTHON_INTERPRETER: auto_silent
+  cfg:
+    defaults:
+      internal_poll_interval: 0.01
   executor:
     args:
       ansible_playbook:
         - --inventory=${MOLECULE_PROJECT_DIRECTORY}/molecule/shared/tiny.yml
         - --inventory=${MOLECULE_SCENARIO_DIRECTORY}/inventory.yml
-        - --inventory=${LLAMAFLEET_LAB_CACHE:-/var/cache/llamafleet-lab}/inventory.yml
+        - --inventory=${LLAMAFLEET_LAB_CACHE:-/var/cache/llamafleet-lab}/inventory${LLAMAFLEET_LAB_LANE}.yml
   playbooks:
     create: ${MOLECULE_PROJECT_DIRECTORY}/molecule/shared/create.yml
     converge: ${MOLECULE_PROJECT_DIRECTORY}/site.yml
@@ -23,7 +26,9 @@ verifier:
   options:
     connection: ssh
     sudo: true
-    ssh-config: ${LLAMAFLEET_LAB_CACHE:-/var/cache/llamafleet-lab}/ssh_config
-    durations: "12"
+    ssh-config: ${LLAMAFLEET_LAB_CACHE:-/var/cache/llamafleet-lab}/ssh_config${LLAMAFLEET_LAB_LANE}
+    tb: short
+    durations: "0"
+    durations-min: "5"
 scenario:
   test_sequence: [destroy, create, converge, verify, destroy]

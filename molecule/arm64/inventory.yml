@@ -6,6 +6,6 @@ llama_nodes:
       lab_memory: 3g  # the emulator needs as much again as its guest
   vars:
     llama_archive_url: "{{ lab_files }}/arm64.tar.gz"
-    llama_archive_sha256: "{{ lookup('ansible.builtin.file', lab_cache ~ '/files/arm64.sha256') }}"
+    llama_archive_sha256: "{{ lookup('ansible.builtin.file', lab_files_dir ~ '/arm64.sha256') }}"
     llama_alias: tiny
     llama_ctx_size: 512

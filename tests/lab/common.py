@@ -1,5 +1,6 @@
 """What every part of the lab shares: places, addresses, commands and the cache."""
 
+import contextlib
 import fcntl
 import hashlib
 import os
@@ -12,10 +13,17 @@ from pathlib import Path
 PACKAGE = Path(__file__).resolve().parent
 PROJECT = PACKAGE.parents[1]
 CACHE = Path(os.environ.get("LLAMAFLEET_LAB_CACHE") or "/var/cache/llamafleet-lab").absolute()
-FILES = CACHE / "files"  # served at /files/
 
-SUBNET = "10.213.77.0/24"
-ADDRESS = "10.213.77.1"  # this machine, on the lab's bridge
+# A lane is a whole lab, with a network, services and hosts of its own. Lanes share only the cache.
+LANES = ("", "1", "2", "3")
+LANE = os.environ.get("LLAMAFLEET_LAB_LANE", "")
+if LANE not in LANES:
+    sys.exit(f"lab: LLAMAFLEET_LAB_LANE must be empty, or one of {', '.join(LANES[1:])}.")
+FILES = CACHE / f"files{LANE}"  # served at /files/
+
+PREFIX = f"10.213.{77 + LANES.index(LANE)}"
+SUBNET = f"{PREFIX}.0/24"
+ADDRESS = f"{PREFIX}.1"  # this machine, on the lab's bridge
 NAME = "lab.example"  # the same address, as hosts know it
 CDN_NAME = "cdn.example"
 PORTS = {"hub": 8100, "cdn": 8101, "control": 8102, "git": 8103, "apt": 3142, "registry": 5000}
@@ -82,12 +90,19 @@ def fingerprint(*inputs):
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
 
 
+@contextlib.contextmanager
+def locked(path):
+    """Keeps other processes and lanes out while the block works on this path."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.with_name(f".{path.name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
 def cached(name, make):
     """The cache folder `name`, filled by `make(folder)` the first time. It appears whole or not at all."""
     folder = CACHE / name
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with folder.with_name(f".{folder.name}.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with locked(folder):
         if not folder.exists():
             say(f"making {folder}")
             draft = folder.with_name(f".{folder.name}.draft")

@@ -82,7 +82,7 @@ def _compile(destination):
         hosts.create(builder)
         ansible_playbook(PACKAGE / "engine.yml", "-i", f"{builder.name},", "-i", inventory.write())
         built = hosts.run(builder.name, "dirname /var/lib/llamafleet/engines/*/llama-server")
-        podman("cp", f"{builder.name}:{built}", destination)
+        podman("cp", f"{hosts.container(builder.name)}:{built}", destination)
     finally:
         hosts.remove(builder.name)
     (destination / "manifest.json").unlink(missing_ok=True)
@@ -96,7 +96,7 @@ def _plain_archive(name, script, mounts=list):
         try:
             hosts.create(builder)
             hosts.run(builder.name, f"set -e{script}tar -czf /{name}.tar.gz -C /build bin/llama-server")
-            podman("cp", f"{builder.name}:/{name}.tar.gz", folder)
+            podman("cp", f"{hosts.container(builder.name)}:/{name}.tar.gz", folder)
         finally:
             hosts.remove(builder.name)
 

@@ -5,16 +5,18 @@ import re
 import shlex
 import subprocess
 from dataclasses import dataclass
+from pathlib import Path
 
 from lab import images, network, vm
-from lab.common import ADDRESS, CACHE, REGISTRY, SUBNET, LabError, cached, podman, sh, wait_until
+from lab.common import ADDRESS, CACHE, LANE, REGISTRY, SUBNET, LabError, cached, podman, sh, wait_until
 
 USER = "nvidia"
-SSH_CONFIG = CACHE / "ssh_config"
-LABEL = "llamafleet-lab.address"
+SSH_CONFIG = CACHE / f"ssh_config{LANE}"
+LABEL = f"{network.NETWORK}.address"
 VM_BOOT = "/vm/boot"
 # Containers in a host use its network, and Docker keeps away from the firewall.
 DOCKER_DAEMON = {"iptables": False, "bridge": "none", "ip-forward": False, "insecure-registries": [REGISTRY, SUBNET]}
+_first_processes = {}  # by host. Tests poll their hosts, and podman is slow to ask
 
 
 @dataclass(frozen=True)
@@ -32,10 +34,15 @@ class Host:
             raise LabError(f"A lab host needs a name like lab-native, not {self.name!r}.")
 
 
+def container(name):
+    """Podman's name for a host. Lanes may have hosts of the same name."""
+    return f"{name}.{LANE}" if LANE else name
+
+
 def addresses():
     """Name -> address, for every host."""
     containers = json.loads(podman("ps", "--all", f"--filter=label={LABEL}", "--format=json"))
-    return {container["Names"][0]: container["Labels"][LABEL] for container in containers}
+    return {listed["Names"][0].partition(".")[0]: listed["Labels"][LABEL] for listed in containers}
 
 
 def address(name):
@@ -64,16 +71,14 @@ def create(*hosts):
 
 def remove(*names):
     for name in addresses().keys() & set(names):
-        podman("stop", "--time=0", name)
-        podman("rm", "--force", "--volumes", name)
+        podman("stop", "--time=0", container(name))
+        podman("rm", "--force", "--volumes", container(name))
     _write_ssh_config()
 
 
 def run(name, command, **options):
     """Run a shell command as root, and return its output. A failure raises LabError. Only a VM needs SSH for it."""
-    pid, program = podman("inspect", "--format={{.State.Pid}} {{.Path}}", name).split()
-    if pid == "0":
-        raise LabError(f"The lab host {name} is not running.")
+    pid, program = _first_process(name)
     if program == VM_BOOT:
         return sh("ssh", "-F", SSH_CONFIG, name, shlex.join(["sudo", "sh", "-c", command]), **{"input": "", **options})
     # Not podman exec, whose process would join the host's cgroup and count against its memory.
@@ -82,21 +87,40 @@ def run(name, command, **options):
     return sh("nsenter", f"--target={pid}", *namespaces, "sh", "-c", command, env=environment, **options)
 
 
+def _first_process(name):
+    """Its id and its program. The time of its start tells it from a later process with the same id."""
+    pid, program, started = _first_processes.get(name, ("0", "", None))
+    if started is None or _start_time(pid) != started:
+        pid, program = podman("inspect", "--format={{.State.Pid}} {{.Path}}", container(name)).split()
+        if pid == "0":
+            raise LabError(f"The lab host {name} is not running.")
+        _first_processes[name] = (pid, program, _start_time(pid))
+    return pid, program
+
+
+def _start_time(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[19]
+    except OSError:
+        return None
+
+
 def power_cut(name, meanwhile=lambda: None):
     """`meanwhile` is called while the host is off."""
-    podman("stop", "--time=0", name)
+    podman("stop", "--time=0", container(name))
     meanwhile()
-    _restart(name, grace=0)
+    _start(name)
 
 
 def reboot(name):
-    _restart(name, grace=120)
+    podman("stop", "--time=120", container(name))
+    _start(name)
 
 
-def _restart(name, grace):
+def _start(name):
     address(name)
     with network.forwarding_kept():
-        podman("restart", f"--time={grace}", name)
+        podman("restart", "--time=0", container(name))
     _wait_for_ssh(name)
 
 
@@ -111,7 +135,8 @@ def _options(host, host_address):
         volumes.append("/var/lib/docker")  # overlayfs cannot stack on the container's own
     return [
         "--detach",
-        f"--name={host.name}",
+        f"--name={container(host.name)}",
+        f"--network-alias={host.name}",
         f"--hostname={host.name}",
         f"--label={LABEL}={host_address}",
         "--systemd=always",

@@ -3,7 +3,7 @@
 import shlex
 
 from lab import network
-from lab.common import NAME, PACKAGE, PORTS, cached, fingerprint, podman, say, sh
+from lab.common import CACHE, NAME, PACKAGE, PORTS, cached, fingerprint, locked, podman, say, sh
 from lab.mirror import debian_mirror
 
 SUITE = "bookworm"
@@ -30,8 +30,9 @@ def bootstrap(label, key, *options, suite=SUITE):
         sh(*command, suite, folder / "root.tar", f"deb {debian_mirror()} {suite} main")
 
     image = f"{REPOSITORY}:{label}-{key}"
-    if image not in names():
-        podman("import", cached(f"images/{label}-{key}", make) / "root.tar", image)
+    with locked(CACHE / f"images/import-{key}"):
+        if image not in names():
+            podman("import", cached(f"images/{label}-{key}", make) / "root.tar", image)
     return image
 
 
@@ -54,20 +55,28 @@ def with_packages(packages, suite=SUITE):
     base = bare(suite)
     if not packages:
         return base
-    image = f"{REPOSITORY}:host-{fingerprint(base, sorted(packages))}"
-    if image not in names():
-        say(f"making an image with {', '.join(packages)}")
-        install = 'DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends "$@"'
-        script = f"apt-get update && {install} && apt-get clean"
-        builder = "llamafleet-lab-builder"
-        options = ["--replace", f"--name={builder}", *network.container_options(network.BUILDER)]
-        try:
-            with network.forwarding_kept():
-                podman("run", *options, base, "sh", "-c", script, "sh", *packages)
-            podman("commit", builder, image)
-        finally:
-            podman("rm", "--force", "--ignore", builder)
+    key = fingerprint(base, sorted(packages))
+    image = f"{REPOSITORY}:host-{key}"
+    with locked(CACHE / f"images/import-{key}"):
+        if image not in names():
+            _install(packages, base, image)
     return image
+
+
+def _install(packages, base, image):
+    say(f"making an image with {', '.join(packages)}")
+    install = 'DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends "$@"'
+    script = f"apt-get update && {install} && apt-get clean"
+    builder = f"{network.NETWORK}-builder"
+    options = ["--detach", "--replace", f"--name={builder}", *network.container_options(network.BUILDER)]
+    try:
+        with network.forwarding_kept():
+            podman("run", *options, base, "sleep", "infinity")
+        podman("exec", builder, "sh", "-c", script, "sh", *packages)
+        podman("stop", "--time=0", builder)
+        podman("commit", builder, image)
+    finally:
+        podman("rm", "--force", "--ignore", builder)
 
 
 def remove_all():

@@ -5,21 +5,24 @@ import shlex
 import yaml
 
 from lab import hosts, hub, source
-from lab.common import ADDRESS, CACHE, FILES_URL, HUB_URL, REGISTRY, SOURCE_URL
+from lab.common import ADDRESS, CACHE, FILES, FILES_URL, HUB_URL, LANE, REGISTRY, SOURCE_URL
 
-PATH = CACHE / "inventory.yml"
+PATH = CACHE / f"inventory{LANE}.yml"
 
 
 def write(**more):
     variables = {
         "ansible_user": hosts.USER,
         "ansible_ssh_common_args": shlex.join(["-F", str(hosts.SSH_CONFIG)]),
+        # Ansible names a shared connection after the host, and lanes may have hosts of the same name.
+        "ansible_control_path_dir": f"~/.ansible/cp{LANE}",
         "lab_ssh_config": str(hosts.SSH_CONFIG),
         "lab_cache": str(CACHE),
         "lab_address": ADDRESS,
         "lab_hub": HUB_URL,
         "lab_hub_token": hub.TOKEN,
         "lab_files": FILES_URL,
+        "lab_files_dir": str(FILES),
         "lab_source_url": SOURCE_URL,
         "lab_source_commit": source.commit(),
         "lab_registry": REGISTRY,

@@ -1,9 +1,11 @@
 """The lab as a whole: up, down and clean."""
 
+import os
 import shutil
+import sys
 
 from lab import cuda, engine, hosts, images, inventory, registry, safetensors, services
-from lab.common import CACHE, FILES, FILES_URL, sha256
+from lab.common import CACHE, FILES, FILES_URL, LANES, PACKAGE, sh, sha256
 
 MADE_WHEN_MOUNTED = {
     engine.OLD_ENGINE: engine.old_engine_dir,
@@ -52,7 +54,8 @@ def down(*names):
 
 def clean():
     """Leave nothing on this machine but the cache."""
-    down()
+    for lane in LANES:
+        sh(sys.executable, "-m", "lab", "down", cwd=PACKAGE.parent, env={**os.environ, "LLAMAFLEET_LAB_LANE": lane})
     images.remove_all()
     shutil.rmtree(CACHE / "demo", ignore_errors=True)
 

@@ -5,11 +5,11 @@ import ipaddress
 import json
 from pathlib import Path
 
-from lab.common import ADDRESS, CDN_NAME, NAME, SUBNET, LabError, podman, sh
+from lab.common import ADDRESS, CACHE, CDN_NAME, LANE, NAME, SUBNET, LabError, locked, podman, sh
 
-NETWORK = "llamafleet-lab"
+NETWORK = f"llamafleet-lab{LANE}"
 # Podman removes a bridge along with its last container, so an idle one holds it for the services.
-ANCHOR = "llamafleet-lab-anchor"
+ANCHOR = f"{NETWORK}-anchor"
 _, ANCHOR_ADDRESS, BUILDER, *HOST_ADDRESSES = map(str, ipaddress.ip_network(SUBNET).hosts())
 
 
@@ -32,12 +32,13 @@ def container_options(address):
 def forwarding_kept():
     """Podman makes the machine a router whenever a container joins a network. The lab has no need of that."""
     setting = Path("/proc/sys/net/ipv4/ip_forward")
-    before = setting.read_text()
-    try:
-        yield
-    finally:
-        if setting.read_text() != before:
-            setting.write_text(before)
+    with locked(CACHE / "network"):  # or one lane would take another's change for the machine's own setting
+        before = setting.read_text()
+        try:
+            yield
+        finally:
+            if setting.read_text() != before:
+                setting.write_text(before)
 
 
 def _exists():
@@ -45,9 +46,10 @@ def _exists():
 
 
 def create(image):
-    if not _exists():
-        # Not --disable-dns: without DNS, podman gives the bridge of an internal network no address.
-        podman("network", "create", "--internal", f"--subnet={SUBNET}", NETWORK)
+    with locked(CACHE / "network"):
+        if not _exists():
+            # Not --disable-dns: without DNS, podman gives the bridge of an internal network no address.
+            podman("network", "create", "--internal", f"--subnet={SUBNET}", NETWORK)
     if ANCHOR not in podman("ps", "--format", "{{.Names}}").split():
         options = ["--detach", "--replace", f"--name={ANCHOR}", "--stop-signal=KILL"]
         with forwarding_kept():
@@ -56,9 +58,10 @@ def create(image):
 
 
 def remove():
-    podman("rm", "--force", "--ignore", ANCHOR)
-    if _exists():
-        podman("network", "rm", NETWORK)
+    with locked(CACHE / "network"):
+        podman("rm", "--force", "--ignore", ANCHOR)
+        if _exists():
+            podman("network", "rm", NETWORK)
 
 
 def require_bridge(address):

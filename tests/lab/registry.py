@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from lab import images
-from lab.common import ADDRESS, CACHE, cached, fingerprint, podman, say, sh
+from lab.common import ADDRESS, CACHE, LANE, cached, fingerprint, locked, podman, say, sh
 from lab.web import Handler
 
 # Hosts reach the registry through RegistryHandler, which adds the log and the faults.
@@ -48,10 +48,12 @@ def start():
         "storage": {"filesystem": {"rootdirectory": str(STORE)}},
         "http": {"addr": "{}:{}".format(*BACKEND), "secret": "lab"},
     }
-    (STORE / "config.yml").write_text(json.dumps(settings))
-    return subprocess.Popen([program(), "serve", STORE / "config.yml"])
+    config = STORE / f"config{LANE}.yml"
+    config.write_text(json.dumps(settings))
+    return subprocess.Popen([program(), "serve", config])
 
 
+@locked(STORE)
 def publish(engine):
     """Push llama.cpp:server and llama.cpp:jetson, made from this engine folder, unless they are there."""
     stamp = STORE / "published"

@@ -10,15 +10,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lab import images, models, network, registry, source
-from lab.common import ADDRESS, CACHE, CDN_NAME, FILES, PACKAGE, PORTS, LabError, wait_until
+from lab.common import ADDRESS, CACHE, CDN_NAME, FILES, LANE, PACKAGE, PORTS, LabError, wait_until
 from lab.hub import CdnHandler, Hub, HubHandler
 from lab.mirror import MirrorHandler, debian_mirror
 from lab.remote import Control, ControlHandler
 from lab.traffic import Traffic
 from lab.web import Server
 
-PID_FILE = CACHE / "services.pid"
-LOG = CACHE / "services.log"
+PID_FILE = CACHE / f"services{LANE}.pid"
+LOG = CACHE / f"services{LANE}.log"
 COMMAND = ["-m", "lab", "serve"]
 
 

@@ -6,7 +6,7 @@ import sys
 import zipfile
 from pathlib import Path
 
-from lab.common import CACHE, LabError, cached, say, sh
+from lab.common import CACHE, LabError, cached, locked, say, sh
 
 # Each version of ansible-core, and a Python for it.
 CONTROLLERS = {
@@ -25,11 +25,12 @@ OPENCODE = "1.19.6"
 
 def _made_in_place(prefix, make):
     done = prefix / ".complete"  # an environment cannot be renamed into place
-    if not done.exists():
-        say(f"making {prefix}")
-        shutil.rmtree(prefix, ignore_errors=True)
-        make()
-        done.touch()
+    with locked(prefix):
+        if not done.exists():
+            say(f"making {prefix}")
+            shutil.rmtree(prefix, ignore_errors=True)
+            make()
+            done.touch()
     return prefix
 
 
@@ -38,7 +39,8 @@ def from_conda(packages, prefix):
         if not shutil.which("micromamba"):
             raise LabError(f"The slow tests get {prefix.name} from conda-forge. Put micromamba on the PATH.")
         places = [f"--root-prefix={CACHE / 'conda'}", f"--prefix={prefix}"]
-        sh("micromamba", "create", "--yes", *places, "--override-channels", "--channel=conda-forge", *packages)
+        with locked(CACHE / "conda"):
+            sh("micromamba", "create", "--yes", *places, "--override-channels", "--channel=conda-forge", *packages)
 
     return _made_in_place(prefix, make)
 

@@ -8,6 +8,7 @@ from lab import sparse, tools
 from lab.clients import chat, client_of, load
 from lab.common import podman
 from lab.fleet import Fleet, Node
+from lab.hosts import container
 
 OLD, NEW = HOSTS = ("lab-11", "lab-13")
 
@@ -37,6 +38,7 @@ def test_deploy_upgrade_failed_change_and_rollback(fleet):
 
 
 def test_both_serve_after_a_power_cut(fleet, tmp_path):
+    fleet.run("all").succeeded()
     for name in HOSTS:
         lab.power_cut(name)
     for name in HOSTS:
@@ -50,13 +52,14 @@ def test_opencode_gets_an_answer_through_the_gateway(fleet, tmp_path):
     shape = {"block_count": 1, "embedding_length": 64, "feed_forward_length": 64, "attention.head_count": 1}
     model = sparse.write(tmp_path / "roomy.gguf", "llama", shape | {"context_length": 131072}).name
     settings = {"model": str(tmp_path / model), "alias": "roomy", "ctx_size": 131072}
+    fleet.run("all").succeeded()
     fleet.run(NEW, client_settings=True, output_dir=str(tmp_path / "output"), **settings).succeeded()
     # It runs in a host, which has no route out.
     node, config = Node(NEW), tmp_path / "output/opencode.json"
     assert json.loads(config.read_text())["model"] == "llamafleet/roomy"
     node.sh(f"mkdir -p {tmp_path} /srv/project")
-    podman("cp", config.parent, f"{NEW}:{config.parent}")
-    podman("cp", tools.opencode() / "opencode", f"{NEW}:/usr/local/bin/opencode")
+    podman("cp", config.parent, f"{container(NEW)}:{config.parent}")
+    podman("cp", tools.opencode() / "opencode", f"{container(NEW)}:/usr/local/bin/opencode")
     off = [f"OPENCODE_DISABLE_{x}=1" for x in ("MODELS_FETCH", "AUTOUPDATE", "DEFAULT_PLUGINS", "LSP_DOWNLOAD")]
     command = ["env", f"OPENCODE_CONFIG={config}", *off, "timeout", "300", "opencode", "run", "--format=json", "Hello"]
     events = [
@@ -67,5 +70,6 @@ def test_opencode_gets_an_answer_through_the_gateway(fleet, tmp_path):
 
 
 def test_uninstall(fleet):
+    fleet.run("all").succeeded()
     fleet.run("all", playbook="uninstall.yml", remove_models=True).succeeded()
     assert [lab.run(name, "find /etc /usr/local /var/lib -path '*llamafleet*'") for name in HOSTS] == ["", ""]
