@@ -45,7 +45,15 @@ class Run:
 
     @property
     def changed(self):
-        return sum(int(count) for count in re.findall(r": ok=\d+ +changed=(\d+)", self.output))
+        counts = re.findall(r": ok=\d+ +changed=(\d+)", self.output)
+        assert counts, f"The output has no recap, so it does not say what changed:\n{self.output[-3000:]}"
+        return sum(map(int, counts))
+
+    def sent_module(self, name):
+        """Whether Ansible copied this module of ours to a host. Only a run with -vvv tells."""
+        assert (PROJECT / f"plugins/modules/{name}.py").exists(), f"There is no module {name}."
+        assert "SSH: EXEC" in self.output, "The run was not verbose."
+        return f"modules/{name}.py" in self.output
 
     def succeeded(self):
         assert self.status == 0, self.output[-3000:]
@@ -59,6 +67,14 @@ class Run:
         return self
 
 
+def ansible_environment():
+    """This process's, with LAB_ANSIBLE_* in the place of Molecule's own settings for Ansible."""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("ANSIBLE_")}
+    environment.update({name[4:]: value for name, value in os.environ.items() if name.startswith("LAB_ANSIBLE_")})
+    environment.update(ANSIBLE_INJECT_FACT_VARS="false", ANSIBLE_NOCOLOR="true", PYTHONUNBUFFERED="1")
+    return environment
+
+
 class Fleet:
     """A scenario's inventory, or the one at a path. Keyword arguments are llama_* settings, without the prefix."""
 
@@ -70,11 +86,9 @@ class Fleet:
         extra = json.dumps({f"llama_{name}": value for name, value in settings.items()})
         program = Path(os.environ.get("LAB_ANSIBLE_BIN") or Path(sys.executable).parent) / "ansible-playbook"
         sources = [f"--inventory={path}" for path in [*self.inventories, inventory.PATH]]
-        command = [program, playbook, *sources, "--limit", limit, *flags]
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("ANSIBLE_")}
-        environment.update({name[4:]: value for name, value in os.environ.items() if name.startswith("LAB_ANSIBLE_")})
-        environment.update(ANSIBLE_INJECT_FACT_VARS="false", ANSIBLE_NOCOLOR="true", PYTHONUNBUFFERED="1")
-        return Running(command, extra, environment, project)
+        # A limit changes how Ansible finds the hosts of a play, and users who mean all hosts give none.
+        limited = [] if limit == "all" else ["--limit", limit]
+        return Running([program, playbook, *sources, *limited, *flags], extra, ansible_environment(), project)
 
     def run(self, limit, *flags, **settings):
         return self.start(limit, *flags, **settings).finish()
