@@ -1,0 +1,1 @@
+"""A stand-in for Ansible, which runs the real playbooks and plugins."""

@@ -1,0 +1,120 @@
+"""The modules of ansible.builtin that the playbooks use. An argument that one does not know is an error."""
+
+import shlex
+from pathlib import Path
+
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base import files
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.errors import FleetError
+from simulation.controller.actions import logged_in
+from simulation.controller.tasks import BUILTIN
+from simulation.errors import NotSimulated
+from simulation.machines import programs
+from simulation.machines.host import write
+
+_DEPENDENCIES = {"build-essential": "libgomp1", "g++": "libgomp1", "libssl-dev": "libssl3"}
+_PROGRAMS_OF_PACKAGES = {"haproxy": "/usr/sbin/haproxy", "cmake": "/usr/bin/cmake"}
+
+
+def run(playbook, task, arguments, host):
+    name = task.action.removeprefix(BUILTIN)
+    if name == "debug":
+        return {"changed": False}
+    if name == "fail":
+        return {"failed": True, "msg": arguments["msg"]}
+    if name == "set_stats":
+        playbook.artifacts.update(arguments["data"])
+        return {"changed": False}
+    if name not in _ON_A_HOST:
+        raise NotSimulated(f"the module {task.action}")
+    if playbook.command.check:
+        raise NotSimulated(f"{task.action} in check mode")
+    if name == "copy":
+        source = task.context.folder.parent / "files" / arguments["src"]
+        arguments = {**arguments, "src": source.name, "content": source.read_bytes()}
+    with logged_in(host):
+        try:
+            return {"changed": _ON_A_HOST[name](host, **arguments)}
+        except FleetError as error:
+            return {"failed": True, "msg": str(error)}
+
+
+def _command(host, argv=None, free_form=None):
+    ended = programs.execute(host, argv or shlex.split(free_form), {})
+    if ended.status:
+        raise FleetError(ended.output)
+    return True
+
+
+def _copy(host, src, content, dest, owner, group, mode, directory_mode=None, validate=None, decrypt=True):
+    path = Path(dest)
+    if dest.endswith("/"):
+        path.mkdir(parents=True, exist_ok=True)
+        path /= src
+    if not path.parent.is_dir():
+        raise FleetError(f"Destination directory {path.parent} does not exist")
+    if path.exists() and path.read_bytes() == content:
+        return False
+    draft = Path("/tmp/llamafleet-copy")
+    draft.write_bytes(content)
+    draft.chmod(int(mode, 8))
+    if validate:
+        _command(host, free_form=validate % draft)
+    draft.replace(path)
+    return True
+
+
+def _file(host, path, state, owner=None, group=None, mode=None):
+    path, existed = Path(path), Path(path).exists()
+    if state == "absent":
+        files.remove(path)
+    elif state == "directory":
+        path.mkdir(parents=True, exist_ok=True)
+        path.chmod(int(mode, 8))
+    else:
+        raise NotSimulated(f"a file in the state {state}")
+    return existed != path.exists()
+
+
+def _apt(host, name, **_options):
+    name = [*name, *(_DEPENDENCIES[package] for package in name if package in _DEPENDENCIES)]
+    with Path("/var/lib/dpkg/status").open("a") as database:
+        database.writelines(f"Package: {package}\nStatus: install ok installed\n\n" for package in name)
+    for package in _PROGRAMS_OF_PACKAGES.keys() & name:
+        write(_PROGRAMS_OF_PACKAGES[package], "")
+    if "haproxy" in name:
+        write("/etc/systemd/system/haproxy.service", "[Service]\n")
+    return True
+
+
+def _user(host, **_options):
+    had_account, host.has_account = host.has_account, True
+    return not had_account
+
+
+def _systemd_service(host, name=None, state=None, enabled=None, masked=False, daemon_reload=False):
+    supervisor = host.supervisor
+    if daemon_reload:
+        supervisor.read_definitions()
+    if name is None:
+        return False
+    unit = name if "." in name else f"{name}.service"
+    before = supervisor.status(unit)
+    if enabled is not None:
+        (supervisor.enable if enabled else supervisor.disable)(unit, required=True)
+    if state == "reloaded" and before.is_active:
+        supervisor.reload(unit)
+    elif state in ("reloaded", "started"):
+        supervisor.start(unit, required=True)
+    elif state:
+        raise NotSimulated(f"a service in the state {state}")
+    return state == "reloaded" or supervisor.status(unit) != before
+
+
+_ON_A_HOST = {
+    "apt": _apt,
+    "command": _command,
+    "copy": _copy,
+    "file": _file,
+    "systemd_service": _systemd_service,
+    "user": _user,
+}

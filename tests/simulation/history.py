@@ -1,0 +1,120 @@
+"""A history as data: a fleet, and the runs that its administrator makes. Settings are written without llama_."""
+
+import json
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+KEYS = ("key-1-0123456789abcdef", "key-2-0123456789abcdef", "key-3-0123456789abcdef")
+EXTERNAL = "mac"  # someone else's server
+TYPO = "--tmep 0.5"
+
+
+class Fault(NamedTuple):
+    kind: str  # unreachable, failed trial, firewall; or at a moment: lost ssh, power cut, reboot, lost controller
+    host: str = ""
+    moment: int = 0  # counts the host's lasting changes in this run, or the controller's calls
+
+    def __str__(self):
+        return " ".join(filter(None, [self.kind, self.host and f"of {self.host}", self.moment and f"at {self.moment}"]))
+
+
+@dataclass(frozen=True)
+class Run:
+    playbook: str = "site"
+    edits: tuple = ()  # pairs of a host, or all, and its new settings. None takes a setting out
+    is_taken_back: bool = False  # whether the edits are undone after the run
+    extra: dict = field(default_factory=dict)
+    limit: tuple = ()
+    tags: tuple = ()
+    skip_tags: tuple = ()
+    faults: tuple = ()
+    is_previewed: bool = False  # by status.yml and --check
+    then_reboot: tuple = ()
+    must_succeed: bool = False
+
+    def __str__(self):
+        options = {"--limit": self.limit, "--tags": self.tags, "--skip-tags": self.skip_tags}
+        command = [f"{self.playbook}.yml", *(f"{flag} {','.join(own)}" for flag, own in options.items() if own)]
+        lines = [f"set on {host}: {_spelt(settings)}" for host, settings in self.edits]
+        lines.append(" ".join([*command, *([f"-e {_spelt(self.extra)}"] if self.extra else [])]))
+        lines[-1] += ", after status.yml and --check" * self.is_previewed
+        lines += [f"with this fault: {fault}" for fault in self.faults]
+        lines += ["then take those edits back"] * (self.is_taken_back and bool(self.edits))
+        lines += [f"then cut the power of {', '.join(self.then_reboot)}"] * bool(self.then_reboot)
+        return "\n   ".join(lines)
+
+
+@dataclass(frozen=True)
+class History:
+    gateways: tuple
+    runs: tuple
+    memory: int = 8192  # MiB of each host
+
+    @property
+    def hosts(self):
+        edited = [host for run in self.runs for host, _settings in run.edits if host != "all"]
+        return list(dict.fromkeys([*edited, *self.gateways]))
+
+    def __str__(self):
+        heading = f"Hosts of {self.memory} MiB. Gateways: {', '.join(self.gateways) or 'none'}."
+        return "\n".join([heading, *(f"{number}. {run}" for number, run in enumerate(self.runs, 1))])
+
+
+def _spelt(settings):
+    text = " ".join(
+        f"{name}={value if isinstance(value, str) else json.dumps(value)}" for name, value in settings.items()
+    )
+    return text.replace(KEYS[0][5:], "").replace('"', "")
+
+
+def edited(inventory, edits):
+    """An inventory has the settings of `all`, and of each node."""
+    inventory = dict(inventory)
+    for host, settings in edits:
+        merged = {**inventory.get(host, {}), **settings}
+        inventory[host] = {name: value for name, value in merged.items() if value is not None}
+    return inventory
+
+
+def nodes_of(inventory):
+    return [host for host in inventory if host != "all"]
+
+
+class Wish(NamedTuple):
+    """What the inventory asks of one instance, read here without the product's help."""
+
+    models: dict  # by name, the quant
+    address: str
+    port: int
+    keys: frozenset
+    state: str
+    version: str
+    args: str
+    context: int | None
+    workers: str
+
+
+def wishes_of(inventory):
+    """By node and instance."""
+    settings = {node: {**inventory["all"], **inventory[node]} for node in nodes_of(inventory)}
+    workers = {own["workers"] for node, own in settings.items() if own.get("workers", node) != node}
+    wishes = {}
+    for node, own in settings.items():
+        instances = own.get("instances", {} if node in workers else {"default": {}})
+        wishes[node] = {name: _wish({**own, **instance}) for name, instance in instances.items()}
+    return wishes
+
+
+def _wish(settings):
+    models = settings.get("models") or {settings.get("alias"): settings.get("model", "")}
+    return Wish(
+        models={name: model.rpartition(":")[2] for name, model in models.items()},
+        address=settings.get("host", "0.0.0.0"),
+        port=settings.get("port", 8080),
+        keys=frozenset(settings["api_key"]),
+        state=settings.get("state", "serving"),
+        version=settings["version"],
+        args=settings.get("args", ""),
+        context=settings.get("ctx_size"),
+        workers=settings.get("workers", ""),
+    )

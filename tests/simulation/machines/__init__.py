@@ -1,0 +1,1 @@
+"""Stand-ins for what surrounds the node code: Linux, systemd, llama-server, HAProxy and the origins."""

@@ -1,0 +1,168 @@
+"""Where engines and models come from: the Hub, a web server, git and the compiler, and a neighbour's offer."""
+
+import functools
+import hashlib
+import io
+import json
+import re
+import tarfile
+from pathlib import Path
+from typing import NamedTuple
+
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.sizes import MIB
+from simulation.errors import NotSimulated
+from simulation.machines.host import Process, write
+from simulation.machines.programs import Ended, KeepsRunning, program
+from unit.module_utils import model_fakes
+
+HUB, ARCHIVES, SOURCE = "http://hub.example", "http://files.example", "http://git.example/llama.cpp"
+REPOSITORY, QUANTS = "lab/tiny-GGUF", ("F16", "Q8_0")
+VERSIONS = ("v1.1.0", "v1.1.1", "v1.2.0")
+# The files are tiny, and the context sets a server's size: 128 KiB for each token.
+LAYERS, HEADS, HEAD_SIZE = 32, 8, 128
+CACHE_WIDTH = LAYERS * HEADS * HEAD_SIZE * 2
+COMPILER_MEMORY = 700 * MIB
+_PROGRAMS = ("llama-server", "ggml-rpc-server")
+
+
+class Transfer(NamedTuple):
+    host: str
+    what: str  # engine or model
+    source: str  # origin, or the neighbour's name
+
+
+@functools.cache
+def model(name):
+    shape = {
+        "block_count": LAYERS,
+        "context_length": 32768,
+        "embedding_length": HEADS * HEAD_SIZE,
+        "feed_forward_length": 1024,
+        "attention.head_count": HEADS,
+        "attention.head_count_kv": HEADS,
+    }
+    keys = {"general.architecture": "llama", "general.name": f"<{name}>", "tokenizer.ggml.tokens": ["a", "b"]}
+    keys.update({f"llama.{key}": value for key, value in shape.items()})
+    fields = [model_fakes.key(key, value) for key, value in keys.items()]
+    return model_fakes.header(fields, [model_fakes.tensor("token_embd.weight", 256)]) + bytes(1024)
+
+
+def name_of(content):
+    return re.search(rb"<(\w+)>", content)[1].decode()
+
+
+def commit_of(version):
+    return hashlib.sha1(version.encode()).hexdigest()
+
+
+@functools.cache
+def archive(version):
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w", format=tarfile.USTAR_FORMAT) as tar:
+        for name in _PROGRAMS:
+            member = tarfile.TarInfo(name)
+            member.size, member.mode = len(version), 0o755
+            tar.addfile(member, io.BytesIO(version.encode()))
+    return packed.getvalue()
+
+
+def archive_settings(version):
+    checksum = hashlib.sha256(archive(version)).hexdigest()
+    return {"llama_archive_url": f"{ARCHIVES}/{version}.tar.gz", "llama_archive_sha256": checksum}
+
+
+def _note(host, what, source):
+    if host:
+        host.site.transfers.append(Transfer(host.name, what, source))
+
+
+def get(site, url, headers):
+    """The status and the body, and what to call when the response is closed."""
+    place, _slash, path = url.removeprefix("http://").partition("/")
+    if url.startswith(ARCHIVES):
+        _note(site.here, "engine", "origin")
+        return 200, archive(path.removesuffix(".tar.gz")), None
+    if url.startswith(HUB):
+        return *_ask_hub(site.here, path, headers), None
+    address, port = place.split(":")
+    return site.connect(site.here, address, int(port)).answer(site.here, path, headers)
+
+
+def _ask_hub(host, path, headers):
+    files = {f"tiny-{quant}.gguf": model(quant) for quant in QUANTS}
+    if path.startswith(f"api/models/{REPOSITORY}/revision/"):
+        return 200, json.dumps({"sha": model_fakes.COMMIT}).encode()
+    if path.startswith(f"api/models/{REPOSITORY}/tree/"):
+        entries = [
+            {"type": "file", "path": name, "size": len(content), "lfs": {"oid": model_fakes.sha256(content)}}
+            for name, content in files.items()
+        ]
+        return 200, json.dumps(entries).encode()
+    content = files.get(path.removeprefix(f"{REPOSITORY}/resolve/{model_fakes.COMMIT}/"))
+    if content is None:
+        return 404, b""
+    if host and host.supervisor.running_job == "model":  # a look-up reads only the header
+        _note(host, "model", "origin")
+    return 200, content
+
+
+@program("git")
+def _git(call):
+    if call.argv[1].startswith("--git-dir="):
+        head = Path(call.argv[1].removeprefix("--git-dir="), "HEAD")
+        return Ended(output=commit_of(head.read_text())) if head.exists() else Ended(128)
+    folder, verb = call.argv[2], call.argv[3]
+    if verb == "fetch":
+        version = next((version for version in VERSIONS if call.argv[-1] in (version, commit_of(version))), None)
+        if version is None:
+            return Ended(128, f"fatal: couldn't find remote ref {call.argv[-1]}")
+        write(f"{folder}/.git/HEAD", version)
+        write(f"{folder}/CMakeLists.txt", version)
+    elif verb not in ("init", "remote", "checkout"):
+        raise NotSimulated(f"git {verb}")
+    return Ended()
+
+
+@program("cmake")
+def _cmake(call):
+    if "--version" in call.argv:
+        return Ended(output="cmake version 3.28.3")
+    if "--build" not in call.argv:
+        write(f"{call.folder}/build/build.ninja", "build ggml-rpc-server:")
+        return Ended()
+    call.host.require_memory(int(call.argv[call.argv.index("--parallel") + 1]) * COMPILER_MEMORY, "the compile")
+    for name in _PROGRAMS:
+        write(f"{call.folder}/build/bin/{name}", Path(call.folder, "src/CMakeLists.txt").read_text())
+    _note(call.host, "engine", "origin")
+    return Ended()
+
+
+class Offer(Process):
+    """In place of the offer job's HTTP server."""
+
+    def __init__(self, host, paths, secret, ports):
+        super().__init__(host, ["llamafleet"])
+        self._paths, self._secret = paths, secret
+        self.address = "0.0.0.0"
+        self.port = next(port for port in ports if not host.listener(self.address, port))
+
+    def serve_one_visit(self, patience):
+        self.host.add(self)
+        raise KeepsRunning(self)
+
+    def answer(self, visitor, path, headers):
+        if headers.get("Authorization") != f"Bearer {self._secret}":
+            return 401, b"", None
+        if not path:
+            return 200, b"", self._leave
+        if path not in self._paths:
+            return 404, b"", None
+        _note(visitor, "model" if self._paths[path].endswith(".gguf") else "engine", self.host.name)
+        with self.host.site.on(self.host):
+            return 200, Path(self._paths[path]).read_bytes(), None
+
+    def _leave(self):
+        self.host.end(self)
+        units = self.host.supervisor.units
+        for name in [name for name, unit in units.items() if unit.process is self]:
+            del units[name]

@@ -1,0 +1,105 @@
+"""Plays many histories on all cores, and shrinks one that breaks a promise."""
+
+import contextlib
+import multiprocessing
+import os
+import traceback
+from dataclasses import replace
+from typing import NamedTuple
+
+from simulation.draw import history_of
+from simulation.errors import BrokenPromise, NotSimulated
+from simulation.history import History, Run
+from simulation.world import world_for
+
+
+class Result(NamedTuple):
+    history: History  # up to the run that broke a promise
+    rule: str = ""
+    details: str = ""
+    output: str = ""  # of the last playbook
+    events: tuple = ()  # what happened in it
+
+
+def play(history):
+    with world_for(history) as world:
+        try:
+            world.play()
+        except BrokenPromise as broken:
+            rule, details = broken.rule, str(broken)
+        except (Exception, NotSimulated) as error:
+            rule, details = f"a crash with {type(error).__name__}", traceback.format_exc(-6)
+        else:
+            return Result(history, events=tuple(event for record in world.records for event in _events(record)))
+    struck = [f"The fault '{fault}' struck in '{task}'." for fault, task in world.latest.struck.items()]
+    played = replace(history, runs=history.runs[: world.started])
+    return Result(played, rule, "\n".join([details, *struck]), "\n".join(world.latest.playbook.output))
+
+
+def _events(record):
+    run, before, after = record.run, record.views[0], record.views[-1]
+    yield "runs"
+    yield f"{run.playbook}.yml {'green' if record.is_green else 'not green'}"
+    yield from (fault.kind for fault in record.struck)
+    yield from (
+        f"{transfer.what} from {'its origin' if transfer.source == 'origin' else 'a neighbour'}"
+        for transfer in record.transfers
+    )
+    yield from (
+        f"a stop in the {record.endings[process]} job"
+        for process in before.processes - after.processes
+        if record.endings[process] in ("engine", "calibration", "settle")
+    )
+    if record.is_green and before.servers != after.servers and not run.must_succeed:
+        yield from (
+            f"a change with llama_{name}" for _host, settings in run.edits for name, value in settings.items() if value
+        )
+        yield from (f"a change with llama_{name}" for name in run.extra)
+        yield from (f"a change with --{name}" for name in ("limit", "tags") if getattr(run, name))
+        yield f"a change behind {len(record.gateways)} gateways"
+
+
+def shrunk(result):
+    """The shortest history that we find which breaks the same rule."""
+    while True:
+        simpler = (play(history) for history in _simpler(result.history))
+        found = next((other for other in simpler if other.rule == result.rule), None)
+        if found is None:
+            return result
+        result = found
+
+
+def _simpler(history):
+    runs = history.runs
+    for index, run in list(enumerate(runs))[1:]:
+        if index < len(runs) - 1:
+            yield replace(history, runs=runs[:index] + runs[index + 1 :])
+        for simpler in () if run.must_succeed else _simpler_runs(run):
+            yield replace(history, runs=(*runs[:index], simpler, *runs[index + 1 :]))
+
+
+def _simpler_runs(run):
+    for name in ("limit", "tags", "skip_tags", "is_previewed", "then_reboot", "is_taken_back"):
+        if getattr(run, name):
+            yield replace(run, **{name: getattr(Run(), name)})
+    for name in ("faults", "edits"):
+        parts = getattr(run, name)
+        yield from (replace(run, **{name: parts[:index] + parts[index + 1 :]}) for index in range(len(parts)))
+    for name in run.extra:
+        yield replace(run, extra={other: value for other, value in run.extra.items() if other != name})
+
+
+def _play_seed(seed_and_length):
+    return play(history_of(*seed_and_length))
+
+
+@contextlib.contextmanager
+def results_of(seeds, length):
+    """Pairs of a seed and its result, in order. The workers are forked, so they inherit a mutation."""
+    with multiprocessing.get_context("fork").Pool(len(os.sched_getaffinity(0))) as pool:
+        yield zip(seeds, pool.imap(_play_seed, [(seed, length) for seed in seeds]), strict=True)
+
+
+def account(seed, length, result):
+    command = f"python -m simulation {seed} --length {length} --verbose"
+    return f"Seed {seed} breaks a promise. `{command}` plays it again.\n{result.history}\n{result.details}"

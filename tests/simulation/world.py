@@ -1,0 +1,182 @@
+"""Plays a history on simulated hosts, and holds each run against the rules."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+
+from ansible import constants
+
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.sizes import MIB
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._ansible import variables
+from simulation import client_rules, run_rules
+from simulation.controller.playbook import Command, PlaybookRun, matching
+from simulation.errors import ControllerLost
+from simulation.history import EXTERNAL, KEYS, edited, nodes_of
+from simulation.machines import edges, llama_server, origins
+from simulation.machines.host import Host
+from simulation.machines.site import Site, become_root
+from simulation.record import Record
+from simulation.views import view_of
+
+IN_MEMORY = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+_HOST_PATTERNS = SimpleNamespace(run=lambda patterns, variables: matching(patterns, variables["groups"]))
+
+
+@contextlib.contextmanager
+def world_for(history):
+    become_root()
+    folder = Path(tempfile.mkdtemp(prefix="llamafleet-simulation-", dir=IN_MEMORY))
+    site, umask = Site(folder), os.umask(0o022)
+    ansible = [
+        (variables, "lookup_loader", SimpleNamespace(get=lambda *_name, **_options: _HOST_PATTERNS)),
+        (constants, "DEFAULT_LOCAL_TMP", str(folder / "scratch")),
+    ]
+    try:
+        with edges.stand_ins(site), edges.replaced(ansible):
+            yield World(site, history)
+    finally:
+        os.umask(umask)
+        site.close()
+        shutil.rmtree(folder)
+
+
+class World:
+    def __init__(self, site, history):
+        self.site, self.history = site, history
+        self.inventory = {}
+        self.started = 0  # how many of its runs
+        self.records = []  # of the history's own runs
+        self.latest = None  # the record of the playbook that is running, or ran last
+        for number, name in enumerate(history.hosts, 10):
+            Host(site, name, f"192.0.2.{number}", history.memory * MIB)
+        (site.folder / "inventory").mkdir()
+
+    def play(self):
+        for run in self.history.runs:
+            self.started += 1
+            before, self.inventory = self.inventory, edited(self.inventory, run.edits)
+            self._start_external()
+            self._play(run)
+            if run.is_taken_back:
+                self.inventory = before
+
+    def _play(self, run):
+        if run.is_previewed:
+            status = self._run(replace(run, playbook="status", tags=(), skip_tags=()))
+            check = self._run(run, check=True)
+        record = self._run(run)
+        self.records.append(record)
+        client_rules.judge(record)
+        run_rules.judge(record)
+        if run.is_previewed:
+            run_rules.previews_agree(status, check, record)
+        if record.is_green and run.playbook != "calibrate":
+            extra = {name: value for name, value in run.extra.items() if name != "restart"}
+            if not record.struck:
+                run_rules.next_run_is_quiet(self._run(replace(run, faults=(), extra=extra)))
+        if run.then_reboot:
+            before = self._view("before the power cut")
+            for name in run.then_reboot:
+                self.site.hosts[name].cut_power()
+            self._recover()
+            run_rules.power_cut_changes_nothing(before, self._view("after the power cut"))
+
+    def _start_external(self):
+        if EXTERNAL in self.inventory and not self.site.hosts[EXTERNAL].processes:
+            llama_server.start_external(self.site.hosts[EXTERNAL], self.inventory[EXTERNAL]["alias"], KEYS[0], 8080)
+
+    def _view(self, step):
+        return view_of(self.site, step, bool(self.history.gateways))
+
+    def _run(self, run, check=False):
+        site = self.site
+        record = self.latest = Record(run, self.inventory, self.history.gateways, [self._view("the start")])
+        moments, site.transfers = Counter(), record.transfers
+        has_visited = False
+
+        def strike(name):
+            moments[name] += 1
+            for fault in run.faults:
+                if fault.host == name and fault.moment == moments[name]:
+                    record.struck[fault] = playbook.task_name
+                    self._strike(fault)
+
+        def on_moment(host):
+            nonlocal has_visited
+            has_visited = True
+            strike(host.name)
+
+        def after_task(name):
+            nonlocal has_visited
+            if has_visited:
+                has_visited = False
+                site.sleep(1)
+                record.views.append(self._view(name))
+
+        playbook = record.playbook = PlaybookRun(self._command(run, check), site, lambda: strike(""), after_task)
+        for fault in (fault for fault in run.faults if not fault.moment):
+            record.struck[fault] = "the start"
+            self._strike(fault)
+        scratch = Path(constants.DEFAULT_LOCAL_TMP)
+        scratch.mkdir()
+        site.on_moment = on_moment
+        with contextlib.suppress(ControllerLost):
+            playbook.run()
+            record.has_ended = True
+        site.on_moment = lambda _host: None
+        shutil.rmtree(scratch)
+        if record.struck:
+            self._recover()
+        record.finish(site, self._view("the end"))
+        return record
+
+    def _strike(self, fault):
+        if fault.kind == "lost controller":
+            raise ControllerLost
+        host = self.site.hosts[fault.host]
+        if fault.kind in ("unreachable", "lost ssh"):
+            host.has_ssh = False
+        elif fault.kind == "failed trial":
+            host.fails_trials = True
+        elif fault.kind == "firewall":
+            host.open_ports = {process.port for process in host.processes.values() if hasattr(process, "models")}
+        else:
+            host.cut_power()
+            host.back_at = self.site.now + 30 if fault.kind == "reboot" else None
+
+    def _recover(self):
+        """The faults end, and the hosts get two minutes to look after themselves."""
+        for host in self.site.hosts.values():
+            host.has_ssh, host.fails_trials, host.open_ports = True, False, None
+            if not host.has_power:
+                host.boot()
+        for _ in range(2):
+            self.site.sleep(30)
+            for host in self.site.hosts.values():
+                with self.site.on(host):
+                    host.supervisor.fire_timers()
+            self.site.sleep(30)
+
+    def _command(self, run, check):
+        nodes = nodes_of(self.inventory)
+        groups = {"llama_nodes": nodes, "llama_gateway": list(self.history.gateways), "ungrouped": []}
+        groups["all"] = list(dict.fromkeys([*nodes, *self.history.gateways]))
+        own = {host: self._variables(host) for host in groups["all"]}
+        extra = {f"llama_{name}": value for name, value in run.extra.items()}
+        path = self.site.folder / "inventory/hosts.yml"
+        return Command(f"{run.playbook}.yml", path, groups, own, extra, run.limit, run.tags, run.skip_tags, check)
+
+    def _variables(self, host):
+        variables = {"ansible_host": self.site.hosts[host].address}
+        if host in self.inventory:
+            settings = {**self.inventory["all"], **self.inventory[host]}
+            variables.update({f"llama_{name}": value for name, value in settings.items()})
+            variables.update(llama_hf_endpoint=origins.HUB, llama_source_url=origins.SOURCE)
+            if settings["engine"] == "archive":
+                variables.update(origins.archive_settings(settings["version"]))
+        return variables
