@@ -16,6 +16,7 @@ from pathlib import Path
 
 from ...module_utils._base.errors import FleetError
 from ...module_utils._base.files import digest
+from ...module_utils._base.urls import host_in_url
 from ...module_utils._contracts.routes import (
     CERTIFICATE,
     HEALTH,
@@ -33,7 +34,7 @@ MAX_CLIENTS = 8000
 HEADROOM = 128 * 1024  # in a buffer, for the headers
 QUESTIONS_SOCKET = SOCKET.with_name("questions")
 # For requests from the reader, and for those that wait in a process that a reload has replaced, as it checks no
-# server any more. Version 0.1.0 chose the name.
+# server any more. Such a process knows only this name, so it must not change.
 _NEWEST_SOCKET = SOCKET.with_name("second-hop")
 
 _PROCESS = ["user haproxy", "group haproxy", "hard-stop-after 2h", "nbthread 1", "tune.lua.session-timeout 1h"]
@@ -99,7 +100,6 @@ frontend newest
   bind unix@{_NEWEST_SOCKET} user haproxy mode 600
   http-request set-var(txn.earlier) req.fhdr(x-llamafleet-request)
   http-request set-var(txn.found) req.fhdr(x-llamafleet-found)
-  http-request set-var(txn.old_backend) req.fhdr(x-llamafleet-backend)
 {_ROUTING}
 frontend questions
   bind unix@{QUESTIONS_SOCKET} user haproxy mode 600
@@ -209,7 +209,7 @@ def _backend(name: str, servers: list[Route]) -> str:
 def _server(route: Route) -> str:
     if not re.fullmatch(r"[\w.:-]+", route["address"], re.ASCII):
         raise FleetError(f"{route['address']!r} is no address for the gateway. Set ansible_host for {route['node']}.")
-    address = f"[{route['address']}]" if ":" in route["address"] else route["address"]
+    address = host_in_url(route["address"])
     family = "ipv4@" if route["ipv4"] else ""  # or HAProxy takes the first address of a name, which may be IPv6
     tls = " ssl verify none" if route["tls"] else ""
     weight = 0 if is_closed(route) else route["slots"]

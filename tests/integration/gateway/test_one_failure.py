@@ -270,18 +270,6 @@ def test_large_requests_whose_clients_have_left_do_not_pile_up(puppet, gateway):
     assert (answer_of(served).status, gateway.post({"id": "last"}).status, server.seen) == (200, 200, [0, "last"])
 
 
-def test_a_large_request_from_the_reader_of_the_first_release_goes_to_its_model(puppet, gateway):
-    routes = [route(puppet(name).port, name) for name in ("tiny", "other")]
-    gateway.load(*routes).reader.kill()
-    connection = http.client.HTTPConnection("gateway")
-    connection.sock = socket.socket(socket.AF_UNIX)
-    connection.sock.settimeout(30)
-    connection.sock.connect(str(gateway.folder / "second-hop"))
-    headers = {"Authorization": f"Bearer {KEY}", "x-llamafleet-backend": routes[1]["backend"]}
-    connection.request("POST", "/completion", json.dumps({"padding": "A" * 2 * MIB, "model": "other"}), headers)
-    assert answer_of(connection).json["model"] == "other"
-
-
 def test_a_drained_external_server_gets_nothing_even_when_its_twin_is_gone(puppet, gateway):
     drained, twin = puppet(), puppet()
     gateway.load(route(drained.port, external=True, state="drained"), route(twin.port, external=True))

@@ -63,17 +63,8 @@ local function new_request(txn)
 end
 
 local function found_earlier(txn)
-  local found, old_backend = txn:get_var("txn.found") or "", txn:get_var("txn.old_backend")
-  if found ~= "" then
-    return json.decode(common.unquote(found))
-  end
-  -- A process of version 0.1.0 names a backend. Its reader would send a large body back here for ever.
-  for _, server in ipairs(old_backend and fleet.servers or {}) do
-    if server.backend == old_backend then
-      return {model = server.model.name}
-    end
-  end
-  return old_backend and {}
+  local found = txn:get_var("txn.found") or ""
+  return found ~= "" and json.decode(common.unquote(found)) or nil
 end
 
 -- A large request comes a second time, from the reader. It is logged and released when its first arrival ends.
@@ -85,6 +76,9 @@ core.register_action("before_body", {"http-req"}, function(txn)
   if earlier then
     txn:set_var("txn.is_second", 1)
     txn:set_var("txn.quiet", 1)
+    if not request.found then
+      core.sleep(1) -- it came back unread, and goes round again until the reader has been reloaded too
+    end
   else
     run(routes.before_body, request, txn)
   end
