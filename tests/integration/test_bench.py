@@ -10,6 +10,7 @@ from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.errors i
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._operations import bench
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._server.client import Deadline, Server
 from lab import models
+from unit.states import serving
 
 KEY = "s3cret-key"
 
@@ -61,11 +62,8 @@ def test_each_instance_gets_figures_or_a_reason(start_server, tiny, tmp_path, mo
         files.link(current / "model/tiny.gguf", tiny)
         running = start_server("-m", current / "model/tiny.gguf", "--api-key", KEY, *flags)
         (current / "keys").write_text(f"{KEY}\n")
-        spec = {
-            **{"alias": "tiny", "host": "0.0.0.0", "port": running.port, "tls": False, "data_dir": str(tmp_path)},
-            **{"engine": {"kind": "archive"}, "flags": []},
-            "files": [{"role": "model", "name": "tiny.gguf", "sha256": "abc"}],
-        }
+        spec = serving({"llama_port": running.port})["instances"]["default"]["release"]["spec"]
+        spec.update(data_dir=str(tmp_path), files=[{"role": "model", "name": "tiny.gguf", "sha256": "abc"}])
         store.publish(current.rename(tmp_path / "draft"), current, {"spec": spec})
         return running.process
 

@@ -18,6 +18,7 @@ from .._transfer.neighbour import MissedError, Neighbour, visit
 from .compile import compile_engine
 from .existing import adopt
 from .images import provide_image
+from .version import version_of
 
 _OFFLINE = {"LLAMA_USE_PREBUILT_UI": "OFF"}  # or the build downloads the chat page
 
@@ -96,7 +97,7 @@ def _provide_native(
             executable = adopt(recipe["path"], folder)
             details.update({"executable": executable, "libraries": [] if Path(executable).is_absolute() else ["."]})
         environment = {**order["environment"], **access["environment"]}
-        details["version"] = launch.version(launch.command(folder, details, ["--version"], environment))
+        details["version"] = version_of(launch.command(folder, details, ["--version"], environment))
         store.publish(folder, entry, {**details, "origin": locked} if locked else details)
     finally:
         files.remove(folder)

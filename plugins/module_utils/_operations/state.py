@@ -48,6 +48,8 @@ def read_state(request: ReadRequest, secrets: JobSecrets) -> NodeState:
     for name, query in queries.items():
         _answer(query, instances[name])
     uses_docker = any(query["docker"] for query in queries.values())
+    modes = list(power_modes())
+    mode = power_mode() if modes else None
     return {
         "hardware": hardware,
         "agents": agents.read_agents(),
@@ -70,15 +72,15 @@ def read_state(request: ReadRequest, secrets: JobSecrets) -> NodeState:
         "instances": instances,
         "workers": {instance.name: _read_worker(instance) for instance in Instance.all() if instance.is_worker},
         "links": {node: sockets.link_to(address) for node, address in request["workers"].items()},
-        "tuning": read_tuning(request["tuning"]),
-        "power_mode": power_mode() if power_modes() else None,
-        "power_modes": list(power_modes()),
+        "tuning": read_tuning(request["tuning"], mode),
+        "power_mode": mode,
+        "power_modes": modes,
         "missing_mount": disks.missing_mount(request["data_dir"]),
         "full_disks": disks.full_disks(),
         "disk_free": disks.free_space(data.path),
         "compiling": Job.any_running("engine"),
         "fetching": Job.any_running("model"),
-        "telemetry": read_telemetry(data.path) if request["telemetry"] else None,
+        "telemetry": read_telemetry(data.path, mode) if request["telemetry"] else None,
     }
 
 

@@ -10,15 +10,14 @@ from .._contracts.state import Telemetry
 from .._hardware.sysfs import find_program, matches, read_counters, read_text, run, whole_number
 from .._releases.release import Release
 from .._system import disks, services
-from . import tuning
 
 
-def read_telemetry(data_dir: Path) -> Telemetry:
+def read_telemetry(data_dir: Path, power_mode: str | None) -> Telemetry:
     releases = {instance.name: Release.at(instance.current) for instance in Instance.all()}
     return Telemetry(
         disk_free=disks.free_space(data_dir),
         temperature=temperature(),
-        power_mode=tuning.power_mode() if tuning.power_modes() else None,
+        power_mode=power_mode,
         memory_used={name: _memory_of(Instance(name), release) for name, release in releases.items() if release},
     )
 

@@ -20,8 +20,8 @@ POWER_MODES = Path("/etc/nvpmodel.conf")
 POLICIES = Path("/sys/devices/system/cpu/cpufreq")
 
 
-def read_tuning(wish: Wish) -> TuningState | None:
-    """None on a node where tuning is off and was never on."""
+def read_tuning(wish: Wish, mode: str | None) -> TuningState | None:
+    """None on a node where tuning is off and was never on. `mode` is the board's power mode."""
     notes = _notes()
     if wish == NO_WISH and not notes:
         return None
@@ -29,7 +29,7 @@ def read_tuning(wish: Wish) -> TuningState | None:
     return {
         "applied": notes.get("wish"),
         "power_modes": list(power_modes()),
-        "power_mode": power_mode(),
+        "power_mode": mode,
         "governors": sorted(set(_governors().values())),
         "available_governors": governors[0] if governors else [],
         "has_jetson_clocks": shutil.which("jetson_clocks", path=PATH) is not None,

@@ -75,7 +75,7 @@ def _steps(folders: list[DataDir], models: list[Path], keep_pins: bool) -> Itera
     # The servers go first: Ollama may want its port back.
     for instance in Instance.all():
         yield step(f"the instance {instance.name}", prune.remove_instance, instance)
-    if tuning.read_tuning(NO_WISH):
+    if tuning.read_tuning(NO_WISH, None):
         yield step("the tuning", tuning.undo)
     for entry in [*(entry for data in folders for entry in prune.entries_in(data.engines)), *models]:
         note = " (THE ONLY COPY: your original file is gone)" if entry.name in only_copies else ""

@@ -17,7 +17,7 @@ from .._base.layout import Instance
 from .._contracts.probe import ProbeResult, blank_probe
 from .._contracts.spec import Head, ServerSpec, Worker, WorkerSpec
 from .._server.client import ProbeError
-from .._system import ports, services, sockets
+from .._system import keepalive, ports, services
 
 START_SECONDS = 120  # it opens its GPU first
 
@@ -78,7 +78,7 @@ def keep_alive(spec: ServerSpec, process: int) -> None:
     for found in ports.sockets() if ends else []:
         if found.remote in ends and found.is_established and not found.is_kept_alive:
             with contextlib.suppress(OSError):  # it has just closed, or Linux is older than 5.6
-                sockets.keep_alive(process, found.inode)
+                keepalive.keep_alive(process, found.inode)
 
 
 def _listens(spec: WorkerSpec, process: int) -> bool:

@@ -17,6 +17,7 @@ from urllib.parse import SplitResult, urlencode, urlsplit
 
 from .._base.errors import FleetError
 from .._base.sizes import MIB, human_size
+from .._base.urls import host_in_url
 
 T = TypeVar("T")
 
@@ -284,7 +285,7 @@ def _parse_url(url: str) -> SplitResult:
         message = "The URL must look like http://host:8080, with no user or password: a key goes in api_key."
         raise ProbeError("invalid", message) from None
     root = re.sub(r"(/v1)?(/health|/models|/chat/completions)?$", "", parts.path.rstrip("/"))
-    return SplitResult(parts.scheme, f"[{host}]:{port}" if ":" in host else f"{host}:{port}", root, "", "")
+    return SplitResult(parts.scheme, f"{host_in_url(host)}:{port}", root, "", "")
 
 
 def _tls_context(validate_certs: bool, ca_path: str | None) -> ssl.SSLContext:

@@ -8,9 +8,7 @@ import shutil
 from pathlib import Path, PurePosixPath
 from typing import Any, List, Optional, Tuple
 
-from .._base.diagnosis import explain
 from .._base.errors import FleetError
-from .._contracts.recipe import repository_of
 from .._contracts.state import CONTAINER_TOOLKIT, DockerState
 from .process import PATH, attempt, last_lines
 
@@ -43,23 +41,6 @@ def inspect(image: str) -> Any:
     """Docker's JSON about an image, or None if it has none of that name."""
     result = attempt([executable(), "image", "inspect", "--format={{json .}}", image], 30)
     return None if result.returncode else json.loads(result.stdout.strip().splitlines()[-1])
-
-
-def obtain(image: str, digest: str | None = None) -> tuple[str, bool]:
-    """Return the image's lasting name, and whether it had to be pulled. With a digest, the tag does not count."""
-    found = inspect(image)
-    if digest and (found or {}).get("Id") != digest:  # the digest of an image that was built here is its id
-        image = f"{repository_of(image)}@{digest}"
-        found = inspect(image)
-    missing = found is None
-    if found is None:
-        pull = attempt([executable(), "pull", "--quiet", image], timeout=4 * 3600)
-        found = inspect(image)
-        if found is None:
-            advice = explain(pull.stdout) or "Check llama_image, and `docker login` as root for a private registry."
-            raise FleetError(f"Cannot pull {image}: {last_lines(pull.stdout, 3)}\n{advice}")
-    # An image that was built or loaded here has no digest from a registry, but its id is one too.
-    return next(iter(found.get("RepoDigests") or []), found["Id"]), missing
 
 
 def load(archive: Path, tag: str) -> str:

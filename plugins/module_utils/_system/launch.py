@@ -8,11 +8,9 @@ import subprocess
 from pathlib import Path
 from typing import Iterable, NamedTuple, NoReturn
 
-from .._base.diagnosis import explain
-from .._base.errors import FleetError
 from .._contracts.recipe import EngineDetails
 from . import docker
-from .process import PATH, account_ids, attempt, drop_privileges, last_lines
+from .process import PATH, account_ids, attempt, drop_privileges
 
 _STEERS_CLIENT = re.compile(r"PATH|HOME|LD_.*|DOCKER_.*")
 
@@ -97,13 +95,3 @@ def _in_container(
 def _read_only_mount(path: str) -> str:
     quoted = path.replace('"', '""')  # the option is a CSV record
     return f'--mount=type=bind,"source={quoted}","target={quoted}",readonly'
-
-
-def version(asking: Command) -> str:
-    result = asking.attempt()
-    found = re.search(r"^version: (.+)", result.stdout, re.MULTILINE)
-    if result.returncode or not found:
-        output = last_lines(result.stdout, 4) or f"exit status {result.returncode}"
-        advice = explain(output) or "Choose another engine, or build one with llama_engine=source."
-        raise FleetError(f"The engine's llama-server does not run on this node: {output}\n{advice}")
-    return found[1]

@@ -10,6 +10,7 @@ from typing import Iterator, cast
 
 from .._base import http, store
 from .._base.errors import FleetError, NoSpaceError
+from .._base.urls import host_in_url
 from .._contracts.jobs import OnProgress, Outcome, Report, Ticket
 from .._contracts.recipe import EngineDetails
 from .._system.jobs import transfer_reporter
@@ -94,7 +95,7 @@ def visit(offer: Ticket | None, rate: int) -> Iterator[Neighbour | None]:
 def _arrive(offer: Ticket) -> tuple[str, http.Response]:
     own = own_addresses()  # Docker's bridge and a Jetson's USB link have one address on every board
     addresses = [address for address in offer["addresses"] if address not in own][:ADDRESSES_TRIED]
-    for host in (f"[{address}]" if ":" in address else address for address in addresses):
+    for host in map(host_in_url, addresses):
         url = f"http://{host}:{offer['port']}"
         os.environ["no_proxy"] = host  # this job talks to no one else
         with contextlib.suppress(FleetError):

@@ -9,9 +9,10 @@ import zipfile
 import pytest
 
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.diagnosis import explain
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.agents import HOOKS, agent_name
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan import node_files
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings.role_data import UNITS
-from unit.states import agents
+from unit.states import agents, plan, serving
 
 SYSTEM_PYTHONS = filter(None, (shutil.which(f"python3.{minor}", path="/usr/bin") for minor in range(8, 20)))
 
@@ -69,3 +70,52 @@ def test_the_check_runs_the_hooks_that_a_trial_does_not(hook, tmp_path):
     assert result.returncode == 1
     assert "NameError" in result.stderr
     assert "has a bug" in explain(result.stderr)
+
+
+def test_the_hook_code_is_what_the_hooks_and_the_watchdog_import(tmp_path):
+    script = (
+        "import importlib, sys; sys.path.insert(0, sys.argv[1])\n"
+        "for name in sys.argv[2:]: importlib.import_module(f'llamafleet.{name}')\n"
+        "print(*(module.__file__ for name, module in sys.modules.items() if name.startswith('llamafleet.')))"
+    )
+    command = [sys.executable, "-I", "-c", script, install("python", tmp_path), "_operations.agent", *HOOKS.values()]
+    loaded = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
+    imported = sorted(path.rpartition("/llamafleet/")[2] for path in loaded)
+    assert node_files.hook_sources(node_files.read_sources()) == imported
+
+
+def started_by_another_version(changed_file):
+    sources = node_files.read_sources()
+    sources[changed_file] += b"# changed\n"
+    name = agent_name(node_files.build_agent("/usr/bin/python3", sources))
+    state = serving()
+    state["instances"]["default"]["release"]["agent"] = name
+    state["agents"].update(stored=[name], shared=name)
+    return state
+
+
+@pytest.mark.parametrize("path", ["_releases/hooks.py", "_releases/watchdog.py", "_server/probe.py", "_base/files.py"])
+def test_new_code_for_starting_or_watching_restarts_the_server(path):
+    steps = plan({}, started_by_another_version(path)).steps
+    assert any("restart" in step and "for a change of the agent" in step for step in steps)
+
+
+@pytest.mark.parametrize(
+    "path", ["_models/hub.py", "_releases/switch.py", "_operations/state.py", "_base/known_failures.py"]
+)
+def test_other_new_code_is_installed_and_restarts_nothing(path):
+    state = started_by_another_version(path)
+    assert set(plan({}, state).work) == {"agent", "share_agent"}
+    state["agents"].update(stored=[*state["agents"]["stored"], agents()["shared"]], shared=agents()["shared"])
+    assert plan({}, state).work == {}
+
+
+def test_a_server_whose_older_agent_is_damaged_restarts():
+    state = started_by_another_version("_models/hub.py")
+    state["agents"]["stored"] = []
+    assert "switch" in plan({}, state).work
+
+
+def test_another_python_is_new_hook_code():
+    release = serving()["instances"]["default"]["release"]
+    assert node_files.needs_new_agent(release, agents() | {"python": "/opt/python"})
