@@ -124,6 +124,12 @@ def project_with_hook(folder, hook, statement):
     return _edited_project(folder, "plugins/module_utils/_releases/hooks.py", head, f"    {statement}\n")
 
 
+def project_with_other_jobs(folder):
+    """Its agent differs only in code that no hook imports."""
+    path = "plugins/module_utils/_releases/switch.py"
+    return _edited_project(folder, path, "from __future__ import annotations\n", "# A later release.\n")
+
+
 def _edited_project(folder, path, after, text):
     """A copy of the collection, as a later release of it would be."""
     for name in ("roles", "plugins", "playbooks", "meta", "collections"):

@@ -7,6 +7,7 @@ from lab.common import PROJECT, LabError, cached, sh
 # Version -> commit. To add a release, add its line.
 COMMITS = {
     "0.1.0": "d3d62aa9b48db5c9f895eca5ba6a2a91fe18aa34",
+    "0.2.0": "3c67b3f1fd53bf92aa2715ebb28b6be701358900",
 }
 
 

@@ -1,11 +1,12 @@
-"""One story for each release, in the order of this file. Only the fixture `old` runs the released code.
+"""Today's code takes over a fleet that a release has deployed. Each test starts from fresh hosts.
 
 Today's code may restart the servers, and may word its output as it likes.
 """
 
+import contextlib
 import json
-from dataclasses import dataclass
-from pathlib import Path
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import yaml
@@ -14,54 +15,151 @@ import lab
 from lab import released
 from lab.clients import chat, client_of, load
 from lab.common import wait_until
-from lab.fleet import Node
+from lab.fleet import TINY, Fleet, Node, project_with_other_jobs
 
-GATEWAY, OTHER = HOSTS = ("lab-up-a", "lab-up-b")
-SERVERS = [(GATEWAY, "default", 8080), (GATEWAY, "second", 8081), (OTHER, "default", 8080)]
-PREVIOUS_CONTEXT = 512
-
-
-@dataclass
-class Deployed:
-    current: list
-    previous: list
-    editions: dict
-    output: Path
+GATEWAY, OTHER, WORKER = "lab-up-a", "lab-up-b", "lab-up-w"
+SMALL = "lab/tiny-GGUF:Q8_0"
+PREVIOUS_CONTEXT, CONTEXT = 512, 1024
+INSTANCES = "/var/lib/llamafleet/instances"
+UNLOADABLE = "--override-kv llama.block_count=int:99"
+MAX_LARGE_REQUESTS = 2000
 
 
-def servers():
-    return [Node(*each) for each in SERVERS]
+@pytest.fixture(scope="module", autouse=True)
+def _services():
+    lab.up()
 
 
-def links(name):
-    return [server.sh(f"readlink -e {server.home}/{name}") for server in servers()]
+def instance(alias, port, **settings):
+    settings = {"model": SMALL, "alias": alias, "port": port, **settings}
+    return {f"llama_{name}": value for name, value in settings.items()}
 
 
-def editions():
-    """An engine or a model gets a new edition whenever it is compiled, downloaded or copied."""
-    found = {}
-    for host in HOSTS:
-        for path in lab.run(host, "cd /var/lib/llamafleet && ls -d $PWD/engines/* $PWD/models/*").split():
-            found[host, path] = json.loads(lab.run(host, f"cat {path}/manifest.json"))["edition"]
-    return found
+class OldFleet:
+    """Two nodes that serve `tiny`, with the gateway and a second instance on the first. Each has a previous release."""
+
+    def __init__(self, version, folder):
+        self.project, self.inventory, self.output = released.tree(version), folder / "hosts.yml", folder / "output"
+        self.fleet = Fleet(self.inventory)
+        self.settings = {"llama_parallel": 2, "llama_ctx_size": PREVIOUS_CONTEXT}
+        self.instances = {GATEWAY: {"default": None, "second": instance("second", 8081)}, OTHER: {"default": None}}
+        self.servers = [Node(GATEWAY), Node(GATEWAY, "second", 8081), Node(OTHER)]
+        self.models = ["second", "tiny"]
+        self.hosts = [GATEWAY, OTHER]
+
+    def start(self, *flags, limit="all", **how):
+        nodes = {
+            host: {"llama_instances": self.instances[host]} if host in self.instances else None for host in self.hosts
+        }
+        groups = {"llama_nodes": {"hosts": nodes, "vars": self.settings}, "llama_gateway": {"hosts": {GATEWAY: None}}}
+        self.inventory.write_text(yaml.safe_dump(groups, sort_keys=False))
+        return self.fleet.start(limit, *flags, **how)
+
+    def run(self, *flags, **how):
+        return self.start(*flags, **how).finish()
+
+    def deploy(self):
+        lab.up(*(lab.Host(name, memory="4g") for name in self.hosts))
+        self.run(project=self.project).succeeded()
+        self.change()
+        self.run(project=self.project, client_settings=True, output_dir=str(self.output)).succeeded()
+        self.editions = self.read_editions()
+        lab.control.reset()
+        return self
+
+    def change(self):
+        self.settings["llama_ctx_size"] = CONTEXT
+
+    def read_editions(self):
+        """An engine or a model gets a new edition whenever it is compiled, downloaded or copied."""
+        command = "cd /var/lib/llamafleet && grep -rH --include=manifest.json '\"edition\"' engines models | sort"
+        return {host: lab.run(host, command) for host in self.hosts}
+
+    def require_nothing_fetched(self):
+        assert [request.path for request in lab.control.requests() if request.service != "apt"] == []
+        assert self.read_editions() == self.editions
+
+    def require_answers(self, context):
+        client = client_of(GATEWAY)
+        assert sorted(chat(client, model=model.id).model for model in client.models.list()) == self.models
+        for server in self.servers:
+            assert server.request("/props")[1]["default_generation_settings"]["n_ctx"] == context
 
 
-def fetched():
-    return [f"{each.service} {each.path}" for each in lab.control.requests() if each.service != "apt"]
+class FleetWithEveryFeature(OldFleet):
+    """Also a router, a head and its worker, a lock, a bundle, a stopped instance and one that left the inventory."""
+
+    def __init__(self, version, folder):
+        super().__init__(version, folder)
+        self.instances[GATEWAY]["parked"] = instance("second", 8082)
+        self.instances[GATEWAY]["unlisted"] = instance("second", 8083)
+        self.instances[OTHER] = {
+            "router": {"llama_model": None, "llama_models": {"tiny": {"model": TINY}, "spare": {"model": SMALL}}},
+            "head": instance("split", 8081, workers=WORKER),
+        }
+        self.servers[2] = Node(OTHER, "head", 8081)
+        self.models = ["second", "spare", "split", "tiny"]
+        self.hosts.append(WORKER)
+
+    def change(self):
+        super().change()
+        self.settings["llama_bundle"] = "bundle"
+        self.instances[GATEWAY]["parked"]["llama_state"] = "stopped"
+        del self.instances[GATEWAY]["unlisted"]
+        self.run(project=self.project, playbook="bundle.yml").succeeded()
 
 
-def models_that_answer():
-    client = client_of(GATEWAY)
-    return sorted(chat(client, model=model.id).model for model in client.models.list())
+FLEETS = {"0.1.0": OldFleet, "0.2.0": FleetWithEveryFeature}
 
 
-def run_and_lose_no_request(fleet, playbook):
-    with load(client_of(GATEWAY), workers=2) as attempts:
-        wait_until(lambda: len(attempts) >= 4, "requests before the run")
-        fleet.run("all", playbook=playbook).succeeded()
-        during = len(attempts)
-        wait_until(lambda: len(attempts) >= during + 8, "requests after the run")
-    assert [each for each in attempts if each.error] == []
+def deployed(version, folder):
+    return FLEETS[version](version, folder).deploy()
+
+
+def formats(host):
+    """Of all its releases."""
+    return set(
+        lab.run(host, f"grep -h '^ \"format\"' {INSTANCES}/*/releases/*/manifest.json | tr -dc '0-9\\n'").split()
+    )
+
+
+def what_starts_at_boot(host):
+    links = f"for link in {INSTANCES}/*/current {INSTANCES}/*/previous; do readlink $link; done"
+    return lab.run(host, f"{links}; sha256sum /usr/local/sbin/llamafleet /etc/systemd/system/llamafleet@.service")
+
+
+def stored(host):
+    return lab.run(host, "find /var/lib/llamafleet /usr/local /etc/systemd -printf '%p %l %T@\\n' | sort")
+
+
+def require_migrated(host):
+    assert formats(host) == {"2"}
+    (agent,) = lab.run(host, "ls -d /usr/local/lib/llamafleet/*").split()
+    lab.run(host, f"cmp {agent} /usr/local/sbin/llamafleet")
+
+
+@contextlib.contextmanager
+def losing_no_request():
+    """One of the clients sends bodies so large that they pass through the gateway's reader."""
+    client, enough = client_of(GATEWAY), threading.Event()
+
+    def send_large_requests():
+        for _number in range(MAX_LARGE_REQUESTS):
+            chat(client, extra_body={"padding": "A" * 2**20})
+            if enough.wait(0.3):
+                return
+
+    with load(client, workers=2) as attempts, ThreadPoolExecutor(1) as pool:
+        large = pool.submit(send_large_requests)
+        try:
+            wait_until(lambda: len(attempts) >= 4, "requests before the run")
+            yield
+            during = len(attempts)
+            wait_until(lambda: len(attempts) >= during + 8, "requests after the run")
+        finally:
+            enough.set()
+    assert [attempt for attempt in attempts if attempt.error] == []
+    large.result()
 
 
 def told_to_clients(folder):
@@ -70,75 +168,153 @@ def told_to_clients(folder):
     return {
         "url": provider["options"]["baseURL"],
         "contexts": {name: model["limit"]["context"] for name, model in provider["models"].items()},
-        "targets": sorted(target for job in jobs for each in job["static_configs"] for target in each["targets"]),
+        "targets": sorted(target for job in jobs for group in job["static_configs"] for target in group["targets"]),
         "environment": (folder / "openai.env").read_text(),
     }
 
 
-@pytest.fixture(scope="module", params=released.COMMITS, autouse=True)
-def old(request, fleet, tmp_path_factory):
-    project, output = released.tree(request.param), tmp_path_factory.mktemp("output")
-    lab.up(*(lab.Host(name, memory="4g") for name in HOSTS))
-    fleet.run("all", project=project, ctx_size=PREVIOUS_CONTEXT).succeeded()
-    fleet.run("all", project=project, client_settings=True, output_dir=str(output)).succeeded()
-    return Deployed(links("current"), links("previous"), editions(), output)
+def look_without_changing(old, folder):
+    before = [stored(host) for host in old.hosts]
+    old.run(playbook="status.yml", output_dir=str(folder)).succeeded()
+    nodes = json.loads((folder / "status.json").read_text())["nodes"]
+    assert [(node["name"], node["healthy"], node["refusals"]) for node in nodes] == [
+        (name, True, []) for name in old.hosts
+    ]
+    assert "the agent" in old.run("--check").succeeded().text
+    assert [stored(host) for host in old.hosts] == before
 
 
-def test_status_finds_the_old_fleet_healthy(fleet, tmp_path):
-    assert fleet.run("all", playbook="status.yml", output_dir=str(tmp_path)).succeeded().changed == 0
-    nodes = json.loads((tmp_path / "status.json").read_text())["nodes"]
-    assert [(node["name"], node["healthy"], node["refusals"]) for node in nodes] == [(x, True, []) for x in HOSTS]
-    answering = [(x["name"], y["name"], y["port"]) for x in nodes for y in x["instances"] if y["state"] == "answering"]
-    assert sorted(answering) == SERVERS
+def fail_the_second_trial(old):
+    """The first instance has then answered in format 2, and must go back."""
+    before = what_starts_at_boot(GATEWAY)
+    old.instances[GATEWAY]["second"]["llama_args"] = UNLOADABLE
+    start = old.servers[0].start
+    with losing_no_request():
+        old.run().failed("second did not start", "serving again")
+    del old.instances[GATEWAY]["second"]["llama_args"]
+    assert old.servers[0].start != start
+    assert what_starts_at_boot(GATEWAY) == before
+    old.require_answers(CONTEXT)
 
 
-def test_the_first_run_fetches_nothing_loses_no_request_and_keeps_the_releases(fleet, old):
-    run_and_lose_no_request(fleet, "site.yml")
-    assert fetched() == []
-    assert editions() == old.editions
-    assert (links("current"), links("previous")) == (old.current, old.previous)
-    assert models_that_answer() == ["second", "tiny"]
+def cut_the_power_between_two_instances(old):
+    """One instance is then in format 2 and the other in format 1, under the old unit file."""
+    first, second = old.servers[:2]
+    old_first, old_second = first.release, second.release
+    running = old.start()
+    try:
+        wait_until(lambda: first.release != old_first, "the first instance's new release", 300)
+        lab.power_cut(GATEWAY, meanwhile=running.kill)
+    finally:
+        running.process.kill()
+    assert (first.release != old_first, second.release) == (True, old_second)
+    wait_for_boot(old)
 
 
-def test_the_next_run_changes_nothing(fleet):
-    starts = [server.start for server in servers()]
-    run = fleet.run("all").succeeded()
-    assert (run.changed, run.text.count("the default for new fleets is")) == (0, 1)
-    assert [server.start for server in servers()] == starts
-    assert fetched() == []
-
-
-def test_the_old_record_tells_clients_of_the_hosts_that_a_run_leaves_out(fleet, old):
-    before = told_to_clients(old.output)
-    assert (before["url"], set(before["contexts"])) == (f"http://{GATEWAY}:8000/v1", {"second", "tiny"})
-    for name in ("opencode.json", "prometheus.yml", "openai.env"):
-        (old.output / name).unlink()
-    fleet.run(OTHER, client_settings=True, output_dir=str(old.output)).succeeded()
-    assert told_to_clients(old.output) == before
-
-
-def test_the_servers_and_the_gateway_come_back_after_a_reboot(old):
-    lab.reboot(GATEWAY)
-    for server in servers():
+def wait_for_boot(old):
+    for server in old.servers:
         server.wait_until_it_answers()
-    Node(GATEWAY).wait_for("curl -sf localhost:8000/health")
-    assert models_that_answer() == ["second", "tiny"]
-    assert links("current") == old.current
+    for model in old.models:
+        wait_until(lambda model=model: answers(model), f"the gateway to reach {model}")
+    old.require_answers(CONTEXT)
 
 
-def test_rollback_reaches_the_old_previous_release(fleet, old):
-    run_and_lose_no_request(fleet, "rollback.yml")
-    assert links("current") == old.previous
-    for server in servers():
-        assert server.request("/props")[1]["default_generation_settings"]["n_ctx"] == PREVIOUS_CONTEXT
-    assert models_that_answer() == ["second", "tiny"]
-    assert fetched() == []
+def answers(model):
+    with contextlib.suppress(Exception):
+        return chat(client_of(GATEWAY), model=model).model == model
+    return False
 
 
-def test_uninstall_leaves_nothing(fleet):
-    fleet.run("all", playbook="uninstall.yml", remove_models=True).succeeded()
-    for node in map(Node, HOSTS):
+def migrate(old):
+    with losing_no_request():
+        old.run().succeeded()
+    for host in (GATEWAY, OTHER):
+        require_migrated(host)
+    old.require_answers(CONTEXT)
+    starts = [server.start for server in old.servers]
+    assert old.run().succeeded().changed == 0
+    assert [server.start for server in old.servers] == starts
+    old.require_nothing_fetched()
+
+
+def roll_back(old):
+    with losing_no_request():
+        old.run(playbook="rollback.yml").succeeded()
+    old.require_answers(PREVIOUS_CONTEXT)
+    assert [formats(host) for host in old.hosts] == [{"2"}] * len(old.hosts)
+    old.require_nothing_fetched()
+
+
+def update_without_a_restart(old, folder):
+    later, starts = project_with_other_jobs(folder), [server.start for server in old.servers]
+    shared = lab.run(GATEWAY, "sha256sum /usr/local/sbin/llamafleet")
+    old.run(project=later).succeeded()
+    assert lab.run(GATEWAY, "sha256sum /usr/local/sbin/llamafleet") != shared
+    assert old.run(project=later).succeeded().changed == 0
+    assert [server.start for server in old.servers] == starts
+
+
+def uninstall(old):
+    old.run(playbook="uninstall.yml", remove_models=True).succeeded()
+    for node in map(Node, old.hosts):
         # /usr/local covers both sbin and lib.
         assert node.sh("find /etc /opt /run /usr/local /var/cache /var/lib -path '*llamafleet*'") == ""
         assert node.sh("getent passwd llamafleet; getent group llamafleet; pgrep -lx 'llama-server|haproxy'; :") == ""
         assert node.sh("systemctl list-units --all --plain --no-legend 'llamafleet*'") == ""
+
+
+def test_the_first_release_is_migrated_through_a_failed_trial_and_a_power_cut(tmp_path):
+    old = deployed("0.1.0", tmp_path)
+    fail_the_second_trial(old)
+    cut_the_power_between_two_instances(old)
+    migrate(old)
+    update_without_a_restart(old, tmp_path / "later")
+    roll_back(old)
+
+
+def test_routers_workers_a_lock_and_a_bundle_are_migrated(tmp_path):
+    old = deployed("0.2.0", tmp_path)
+    look_without_changing(old, tmp_path / "status")
+    lock, unlisted = (tmp_path / "llamafleet.lock").read_text(), Node(GATEWAY, "unlisted", 8083)
+    start = unlisted.start
+    migrate(old)
+    assert (unlisted.start, Node(GATEWAY, "parked").show("ActiveState")) == (start, "inactive")
+    assert (tmp_path / "llamafleet.lock").read_text() == lock
+    unlisted.sh(f"systemctl restart {unlisted.unit}")
+    assert unlisted.answers()
+    roll_back(old)
+
+
+@pytest.mark.slow
+def test_a_compiled_engine_and_the_files_for_clients_are_kept(tmp_path):
+    old = OldFleet("0.1.0", tmp_path)
+    old.settings["llama_engine"] = "source"
+    old.deploy()
+    look_without_changing(old, tmp_path / "status")
+    migrate(old)
+    before = told_to_clients(old.output)
+    assert (before["url"], sorted(before["contexts"])) == (f"http://{GATEWAY}:8000/v1", old.models)
+    for name in ("opencode.json", "prometheus.yml", "openai.env"):
+        (old.output / name).unlink()
+    old.run(limit=OTHER, client_settings=True, output_dir=str(old.output)).succeeded()
+    assert told_to_clients(old.output) == before
+    lab.reboot(GATEWAY)
+    wait_for_boot(old)
+    uninstall(old)
+
+
+@pytest.mark.slow
+def test_the_second_release_survives_a_failed_trial_and_a_power_cut(tmp_path):
+    old = deployed("0.2.0", tmp_path)
+    fail_the_second_trial(old)
+    cut_the_power_between_two_instances(old)
+    migrate(old)
+    uninstall(old)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("version", released.COMMITS)
+def test_a_rollback_may_be_the_first_run(version, tmp_path):
+    old = deployed(version, tmp_path)
+    roll_back(old)
+    old.run().failed("was rolled back from these settings")
