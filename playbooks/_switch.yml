@@ -1,17 +1,19 @@
 ---
-# While nodes switch, the gateway knows each one's old and new server, and uses the one that is running.
+# Each play carries out one kind of the plan's steps, and refuses to run on other hosts than the plan has given it.
 - name: Add the new servers to the gateway's routes
-  hosts: "{{ query('llamafleet.llamacpp._rollout', 'staged') and query('llamafleet.llamacpp._rollout', 'gateways') or '!all' }}"
+  hosts: "{{ query('llamafleet.llamacpp._rollout', 'add_routes') | flatten or '!all' }}"
   gather_facts: false
   vars:
-    _llama_switching: true
+    _llama_step: add_routes
   tasks:
     - name: Update the gateway's routes
       ansible.builtin.import_tasks: tasks/route.yml
 
 - name: Start the workers that the new releases need
-  hosts: "{{ query('llamafleet.llamacpp._rollout', 'lending') or '!all' }}"
+  hosts: "{{ query('llamafleet.llamacpp._rollout', 'start_worker') | flatten or '!all' }}"
   gather_facts: false
+  vars:
+    _llama_step: start_worker
   tasks:
     - name: Go on to the report if this fails
       ignore_unreachable: true
@@ -19,30 +21,37 @@
         - name: Start the worker, and try its port
           ansible.builtin.include_role:
             name: llamafleet.llamacpp.service
-            tasks_from: lend
+            tasks_from: start_worker
       rescue:
         - name: Record the failure for the report
           llamafleet.llamacpp._failure:
             note: node
 
 - name: Restart a batch of nodes
-  hosts: "{{ query('llamafleet.llamacpp._rollout', 'batches') | flatten or '!all' }}"
-  serial: "{{ query('llamafleet.llamacpp._rollout', 'batches') | map('length') | list or 1 }}"
+  hosts: "{{ query('llamafleet.llamacpp._rollout', 'switch') | flatten or '!all' }}"
+  serial: "{{ query('llamafleet.llamacpp._rollout', 'switch') | map('length') | list or 1 }}"
   gather_facts: false
+  vars:
+    _llama_step: switch
   tasks:
     - name: Tune and restart this batch
       ignore_unreachable: true  # a node that is lost after staging fails after the report. The others continue
       block:
+        - name: See whether the node may switch
+          llamafleet.llamacpp._step:
+          register: _llama_switch
+
         - name: Tune the board, which may reboot it
           ansible.builtin.include_role:
             name: llamafleet.llamacpp.tuning
             tasks_from: apply
-          when: "'tuning' in _llama_plan.work"
+          when: _llama_switch.goes_ahead and 'tuning' in _llama_plan.work
 
         - name: Restart the servers with their new releases
           ansible.builtin.include_role:
             name: llamafleet.llamacpp.service
             tasks_from: switch
+          when: _llama_switch.goes_ahead
       rescue:
         - name: Record the failure for the report
           llamafleet.llamacpp._failure:
@@ -52,8 +61,10 @@
           ansible.builtin.meta: end_play
 
 - name: End the workers that are no longer in use
-  hosts: "{{ query('llamafleet.llamacpp._rollout', 'retiring') or '!all' }}"
+  hosts: "{{ query('llamafleet.llamacpp._rollout', 'end_workers') | flatten or '!all' }}"
   gather_facts: false
+  vars:
+    _llama_step: end_workers
   tasks:
     - name: Go on to the report if this fails
       ignore_unreachable: true
@@ -61,15 +72,17 @@
         - name: End the workers
           ansible.builtin.include_role:
             name: llamafleet.llamacpp.service
-            tasks_from: retire
+            tasks_from: end_workers
       rescue:
         - name: Record the failure for the report
           llamafleet.llamacpp._failure:
             note: node
 
 - name: Route the gateway to the servers that are now running
-  hosts: "{{ query('llamafleet.llamacpp._rollout', 'gateways') or '!all' }}"
+  hosts: "{{ query('llamafleet.llamacpp._rollout', 'set_routes') | flatten or '!all' }}"
   gather_facts: false
+  vars:
+    _llama_step: set_routes
   tasks:
     - name: Update the gateway's routes
       ansible.builtin.import_tasks: tasks/route.yml

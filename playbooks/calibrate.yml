@@ -3,7 +3,7 @@
   ansible.builtin.import_playbook: _find_nodes.yml
 
 - name: Find faster flags
-  hosts: "{{ query('llamafleet.llamacpp._nodes') or '!all' }}"
+  hosts: "{{ query('llamafleet.llamacpp._nodes', 'with_gateways') or '!all' }}"
   gather_facts: false
   ignore_unreachable: true  # the report says which node was lost
   vars:

@@ -23,7 +23,7 @@ from ..plugin_utils._ansible import hand_in, own_files, scratch
 from ..plugin_utils._ansible.action import Result
 from ..plugin_utils._ansible.bundle_folder import Bundle
 from ..plugin_utils._ansible.locking_action import FINDINGS, EngineWish, Findings, LockingAction
-from ..plugin_utils._platforms.engine import choose_engine, describe
+from ..plugin_utils._platforms.engine import describe
 from ..plugin_utils._settings.assets import Asset
 from ..plugin_utils._settings.secrets import engine_access
 from ..plugin_utils._settings.typed import Values
@@ -79,8 +79,8 @@ class ActionModule(LockingAction):
                 )
         else:
             self._add(wish.name, self._add_source, wish, origin)
-            engine = choose_engine(wish.server, self._node.state) if self._node else None
-            if self._node and engine and engine.recipe["kind"] == "source" and engine.stored:
+            engine = self.engine_of(wish.server)
+            if engine and engine.recipe["kind"] == "source" and engine.stored:
                 self._add(f"{describe(engine.recipe)} ({engine.name})", self._add_compiled, engine.name, origin)
 
     def _add_image(self, image: str, digest: str, architecture: str, is_needed: bool) -> bool:

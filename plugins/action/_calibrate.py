@@ -10,13 +10,12 @@ from ..module_utils._contracts.calibration import CalibrationRequest, Finding
 from ..module_utils._contracts.jobs import Outcome
 from ..plugin_utils._ansible import scratch
 from ..plugin_utils._ansible.action import Result
+from ..plugin_utils._ansible.fleet import fleet_of
 from ..plugin_utils._ansible.job_action import JobAction
 from ..plugin_utils._ansible.output import save
 from ..plugin_utils._ansible.places import write_lock
 from ..plugin_utils._ansible.run import NODES
-from ..plugin_utils._ansible.variables import plain
 from ..plugin_utils._fleet.calibration import CalibrationPlan, Entry, plan_calibration, recorded
-from ..plugin_utils._fleet.plan import settled
 from ..plugin_utils._plan import node_files
 from ..plugin_utils._reports import calibration
 from ..plugin_utils._reports.page import calibration_page
@@ -31,8 +30,7 @@ class ActionModule(JobAction):
     _VALID_ARGS = frozenset(("step", "job"))
 
     def perform(self, arguments: Values) -> Result:
-        self._hosts = plain(self.variables["ansible_play_hosts_all"])
-        plan = scratch.once(["calibration"], self._plan)
+        plan = scratch.once(["calibration"], lambda: plan_calibration(fleet_of(self)))
         if arguments["step"] == "report":
             return self._report(plan)
         entries = sorted(plan.chosen.get(self.host, []), key=lambda entry: entry.subject["instance"])
@@ -48,16 +46,6 @@ class ActionModule(JobAction):
             }
         _FINDINGS[self.host] = self.wait(arguments["job"])
         return {"changed": False}
-
-    def _plan(self) -> CalibrationPlan:
-        read = NODES.of(self._hosts)
-        nodes = settled(read, self.workers_of_others(read))
-        wrong = {name: [x.message for x in node.mistakes] for name, node in nodes.items() if node.mistakes}
-        for name in (name for name, node in nodes.items() if node.settings.lock.lower() == "none"):
-            wrong[name] = ["llama_lock is none, so there is no lock file to record the flags in."]
-        plan = plan_calibration({name: node for name, node in nodes.items() if name not in wrong})
-        plan.problems += [f"{name}: {message}" for name, messages in wrong.items() for message in messages]
-        return plan
 
     def _announce(self, entries: list[Entry]) -> Result:
         if not entries:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from ..module_utils._contracts.jobs import ReleaseRequest
 from ..plugin_utils._ansible.action import FleetAction, Result
-from ..plugin_utils._ansible.run import NODE_PLANS, NODES, PROGRESS
-from ..plugin_utils._plan.deploy import checkable
+from ..plugin_utils._ansible.run import NODE_PLANS, NODES, PROGRAMS, PROGRESS
+from ..plugin_utils._fleet.jobs import checkable
 from ..plugin_utils._settings.secrets import for_job
 from ..plugin_utils._settings.typed import Values
 
@@ -18,5 +18,5 @@ class ActionModule(FleetAction):
         node = NODES[self.host]
         request = ReleaseRequest(releases=checkable(NODE_PLANS[self.host], node.state))
         with self.recording(PROGRESS, "refused"):
-            self.call("_check", request, for_job("release", node.settings))
+            self.call("_check", request, for_job("release", PROGRAMS[self.host]))
         return {"changed": False}

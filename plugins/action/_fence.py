@@ -18,7 +18,8 @@ class ActionModule(FleetAction):
     _VALID_ARGS: frozenset[str] = frozenset()
 
     def perform(self, arguments: Values) -> Result:
-        work = NODE_PLANS[self.host].work["lend"]
+        self.require_planned_hosts()
+        work = NODE_PLANS[self.host].work["start_worker"]
         worker, witness = work["worker"], work["witness"]
         request = FenceRequest(head=work["head"]["address"], address=worker["address"], port=worker["port"])
         fence = self._from_witness(request) if witness else "unseen"
@@ -31,7 +32,7 @@ class ActionModule(FleetAction):
                     f"{witness} can connect to {port}, which is as good as a shell. Only {work['head']['node']} may. "
                     "Check for address translation or a proxy between them, and for drop-ins of llamafleet@.service."
                 )
-            progress.lent = True
+            progress.worker_ready = True
         if fence == "closed":
             self.say(f"{port} is closed to {witness}, as it must be")
         else:

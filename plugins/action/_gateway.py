@@ -6,13 +6,14 @@ from ansible.errors import AnsibleError
 
 from ..module_utils._base.errors import FleetError
 from ..module_utils._contracts.routes import GatewayRequest, Route
+from ..plugin_utils._admit.gateways import gateway_failed
 from ..plugin_utils._ansible.action import FleetAction, ModuleCrashError, Result
 from ..plugin_utils._ansible.run import GATEWAY_PLANS, GATEWAY_PROGRESS, GATEWAYS, NODE_PLANS, PROGRESS, outcomes
-from ..plugin_utils._fleet.rollout import gateway_failed
 from ..plugin_utils._gateway.files import GatewayWork, configured, work_for
 from ..plugin_utils._gateway.plan import NO_ROUTES
 from ..plugin_utils._gateway.routes import described, proved_routes
 from ..plugin_utils._plan.outcome import outcome_of
+from ..plugin_utils._plan.result import needs_new_routes
 from ..plugin_utils._settings.typed import Values
 
 
@@ -25,7 +26,8 @@ class ActionModule(FleetAction):
             return self._try_node(arguments["gateway"])
         if self._task.check_mode or self.host not in GATEWAY_PLANS:
             return {"changed": False, "work": {}}
-        gateway, settled = GATEWAYS[self.host], not self.variables.get("_llama_switching")
+        self.require_planned_hosts()
+        gateway, settled = GATEWAYS[self.host], self.variables.get("_llama_step") != "add_routes"
         nodes = outcomes(gateway.nodes, settled=settled)
         routes = GATEWAY_PLANS[self.host].routes_after(self.host, gateway.state["routes"], nodes)
         with self.recording(GATEWAY_PROGRESS) as progress:
@@ -51,7 +53,8 @@ class ActionModule(FleetAction):
                 progress.unreached = str(error)
             except (AnsibleError, ModuleCrashError):
                 self._connection._shell.tmpdir = None  # it cannot be reached to clean up
-                progress.unreached = gateway_failed(gateway) if plan.needs_new_routes else progress.unreached
+                if needs_new_routes(plan.instances):
+                    progress.unreached = gateway_failed(gateway)
         return {"changed": False}
 
     def _for_tasks(self, work: GatewayWork) -> Result:

@@ -32,6 +32,7 @@ class ActionModule(FleetAction):
         for warning in warnings:
             self._display.warning(warning)
         self._require_quoting()
+        inventory.require_plain_names([*nodes, *gateways])
         if not nodes:
             raise FleetError(
                 "The inventory has no node. Put your hosts in the group jetsons or llama_nodes, or name them with a "

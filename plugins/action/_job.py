@@ -4,85 +4,72 @@ from __future__ import annotations
 
 import secrets
 import shlex
-from typing import Callable, cast
+from collections.abc import Mapping, Sequence
 
 from ..module_utils._base.errors import FleetError
-from ..module_utils._contracts.jobs import JobRequest, ReleaseRequest, SettleRequest, SwitchRequest, TuningRequest
-from ..module_utils._contracts.probe import probes_by_model
+from ..module_utils._contracts.probe import ProbeResult, probes_by_model
 from ..plugin_utils._ansible import scratch
 from ..plugin_utils._ansible.action import Result
 from ..plugin_utils._ansible.job_action import JobAction
-from ..plugin_utils._ansible.run import NODE_PLANS, NODES, PROGRESS, ready_gateways, retirement_of, workers_not_ready
-from ..plugin_utils._plan.outcome import Progress, note_outcome, outcome_of
-from ..plugin_utils._plan.result import Diff, NodePlan
+from ..plugin_utils._ansible.run import NODE_PLANS, NODES, PROGRESS, current_run
+from ..plugin_utils._fleet.jobs import request_of
+from ..plugin_utils._fleet.rollout import Run
+from ..plugin_utils._plan.outcome import note_outcome, outcome_of
+from ..plugin_utils._plan.work import Diff
 from ..plugin_utils._reports.sense import sense_warning
 from ..plugin_utils._settings.typed import Values
 
-_JOBS = {"lend": "switch", "retire": "switch"}
+_JOBS = {"start_worker": "switch", "end_workers": "switch"}
 
 
 class ActionModule(JobAction):
     _VALID_ARGS = frozenset(("start", "wait", "join", "after_reboot"))
 
     def perform(self, arguments: Values) -> Result:
-        plan, kind = NODE_PLANS[self.host], str(arguments.get("start", ""))
+        self.require_planned_hosts()
+        plan, run, kind = NODE_PLANS[self.host], current_run(), str(arguments.get("start", ""))
         with self.recording(PROGRESS) as progress:
-            if kind == "switch" and (reason := workers_not_ready(self.host)):
-                raise FleetError(f"{reason}\nNothing was restarted.")
-            request = retirement_of(self.host) if kind == "retire" else _request(arguments, plan, progress)
-            if request is None:
+            name = arguments.get("join") or self._start(kind, run, bool(arguments.get("after_reboot")))
+            if name is None:
                 return {"changed": False}
-            name = arguments.get("join") or self.start(_JOBS.get(kind, kind), request)
             if not arguments.get("wait", True):
                 return {"changed": False, "job": name}
             progress.uncertain = kind in ("switch", "settle")
             outcome = self.wait(name)
             note_outcome(progress, kind, outcome)
             if "error" in outcome:
-                raise self.failure(outcome["error"], outcome_of(plan, progress))
+                raise self.failure(outcome["error"], outcome.get("error_kind", ""), outcome_of(plan, progress))
             if kind == "settle" and progress.unreached:
                 raise FleetError(progress.unreached)
-        for instance in plan.pending if kind == "switch" and outcome["changed"] else []:
-            for model, probe in probes_by_model(outcome["probes"][instance]).items():
-                if warning := sense_warning(instance, model, probe, NODES[self.host].state["hardware"]):
-                    self._display.warning(f"{self.host}: {warning}")
-        running = {name: instance.command for name, instance in plan.instances.items()}
-        diff = [_command_diff(name, running.get(name, []), x) for name, x in outcome.get("commands", {}).items()]
-        return {
+        if kind == "switch" and outcome["changed"]:
+            self._warn_of_nonsense({instance: outcome["probes"][instance] for instance in plan.pending})
+        result: Result = {
             "changed": outcome["changed"],
-            "held": kind == "switch" and bool(ready_gateways()),
+            "held": kind == "switch" and bool(run.routing_gateways()),
             "reboot_into": outcome.get("reboot_into"),
-            **({"diff": diff} if self._task.diff else {}),
         }
+        if self._task.diff:
+            running = {name: instance.command for name, instance in plan.instances.items()}
+            commands = outcome.get("commands", {})
+            result["diff"] = [_command_diff(name, running.get(name, []), commands[name]) for name in commands]
+        return result
+
+    def _start(self, kind: str, run: Run, after_reboot: bool) -> str | None:
+        # A play of the user's own has no step that looks at this first.
+        if kind == "switch" and (reason := run.why_workers_are_not_ready(self.host)):
+            raise FleetError(f"{reason}\nNothing was restarted.")
+        request = request_of(kind, self.host, run, scratch.once(["run"], secrets.token_hex), after_reboot)
+        return None if request is None else self.start(_JOBS.get(kind, kind), request)
+
+    def _warn_of_nonsense(self, probes: Mapping[str, ProbeResult]) -> None:
+        hardware = NODES[self.host].state["hardware"]
+        for instance, result in probes.items():
+            for model, probe in probes_by_model(result).items():
+                if warning := sense_warning(instance, model, probe, hardware):
+                    self._display.warning(f"{self.host}: {warning}")
 
 
-def _request(arguments: Values, plan: NodePlan, progress: Progress) -> JobRequest:
-    work, run = plan.work, scratch.once(["run"], secrets.token_hex)
-    held = {"hold_for": run} if ready_gateways() else {}
-    served = any(instance.probe for instance in plan.instances.values())  # or an undo would gain nothing
-    own = {name: release for name, release in progress.releases.items() if name in plan.instances}
-    requests: dict[str, Callable[[], JobRequest]] = {
-        "engine": lambda: work["images"],
-        "release": lambda: ReleaseRequest(releases=work.get("releases", []), previous=work.get("previous", [])),
-        "switch": lambda: cast(SwitchRequest, {**work["switch"], "releases": own, **held}),
-        "lend": lambda: _lending(work["lend"]["request"] or {}, progress),
-        "settle": lambda: SettleRequest(
-            run=run, instances=plan.pending, undo_because=progress.unreached if served else ""
-        ),
-        "proof": lambda: work["proof"],
-        "tuning": lambda: TuningRequest(
-            wish=work["tuning"]["request"]["wish"],
-            allow_reboot=work["tuning"]["request"]["allow_reboot"] and not arguments.get("after_reboot"),
-        ),
-    }
-    return requests[arguments["start"]]() if "start" in arguments else SwitchRequest()
-
-
-def _lending(request: SwitchRequest, progress: Progress) -> SwitchRequest:
-    return {**request, "releases": {x: progress.releases.get(x, known) for x, known in request["releases"].items()}}
-
-
-def _command_diff(instance: str, old: list[str], new: list[str]) -> Diff:
+def _command_diff(instance: str, old: Sequence[str], new: Sequence[str]) -> Diff:
     """A flag on each line."""
     before, after = (shlex.join(each).replace(" --", " \\\n  --") + "\n" if each else "" for each in (old, new))
     header = f"the command line of the instance {instance}"

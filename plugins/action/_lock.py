@@ -16,7 +16,7 @@ from ..plugin_utils._ansible import hand_in, scratch
 from ..plugin_utils._ansible.action import Result
 from ..plugin_utils._ansible.locking_action import FINDINGS, EngineWish, Findings, LockingAction
 from ..plugin_utils._ansible.places import write_lock
-from ..plugin_utils._plan.result import Node
+from ..plugin_utils._plan.hosts import Node
 from ..plugin_utils._settings.assets import Asset
 from ..plugin_utils._settings.typed import Values
 from ..plugin_utils._sharing import lock, lock_file, pins
@@ -74,12 +74,9 @@ class ActionModule(LockingAction):
             return old
         if wish.recipe and not moves:  # what the fleet runs, so that locking changes nothing
             name = engine_name(wish.recipe)
-            held = [
-                x.state["engine_facts"][name]["origin"]
-                for x in self.fleet().values()
-                if name in x.state["engine_facts"]
-            ]
-            if known := [each for each in held if each]:
+            facts = [resolved.node.state["engine_facts"] for resolved in self.fleet().values()]
+            held = [engines[name]["origin"] for engines in facts if name in engines]
+            if known := [origin for origin in held if origin]:
                 return max(known, key=known.count)
         if server.runtime == "docker":
             return wish.name.partition("@")[2] or Registry(wish.name).digest()

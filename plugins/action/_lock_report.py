@@ -21,7 +21,7 @@ class ActionModule(FleetAction):
         done = dict(sorted(outcomes, key=lambda pair: (pair[0], pair[1] != "kept")))
         failures = {name: why for each in findings for name, why in each.failures.items() if name not in done}
         settings = self.read_settings()[0]
-        places, is_lock = self.places(settings.lock), self.variables["_llama_playbook"] == "lock"
+        places, is_lock = self.places(settings.lock), bool(self.playbook and self.playbook.writes_lock)
         where = places.lock_path() if is_lock else places.located(settings.bundle)
         rows = [[f"would be {x}" if self._task.check_mode and x != "kept" else x, name] for name, x in done.items()]
         self._display.display(f"{where}:\n{table([['  ' + what, name] for what, name in rows])}")

@@ -8,8 +8,8 @@ from ..module_utils._base.errors import FleetError
 from ..plugin_utils._ansible.action import Result
 from ..plugin_utils._ansible.look_up_action import LookUpAction
 from ..plugin_utils._ansible.run import NODES, PROGRESS
-from ..plugin_utils._plan.deploy import to_look_up
-from ..plugin_utils._plan.result import Lookup
+from ..plugin_utils._plan.hosts import Lookup
+from ..plugin_utils._resolve.files import to_look_up
 from ..plugin_utils._settings.typed import Values
 
 

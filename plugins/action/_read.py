@@ -19,6 +19,7 @@ from ..plugin_utils._ansible import own_files, python_support, scratch
 from ..plugin_utils._ansible.action import COLLECTION_PREFIX, FleetAction, Result
 from ..plugin_utils._ansible.bundle_folder import Bundle
 from ..plugin_utils._ansible.certificates import read_certificates
+from ..plugin_utils._ansible.playbooks import PLAYBOOKS
 from ..plugin_utils._ansible.run import (
     EXTERNALS,
     GATEWAY_PLANS,
@@ -26,8 +27,9 @@ from ..plugin_utils._ansible.run import (
     GATEWAYS,
     NODE_PLANS,
     NODES,
+    PROGRAMS,
     PROGRESS,
-    STOCKS,
+    STORES,
     VISITS,
     Visit,
 )
@@ -35,11 +37,11 @@ from ..plugin_utils._ansible.scratch import Topic
 from ..plugin_utils._ansible.variables import plain
 from ..plugin_utils._gateway.host import Gateway
 from ..plugin_utils._gateway.routes import route_to
-from ..plugin_utils._plan.deploy import read_request, to_look_up
-from ..plugin_utils._plan.endpoints import listed_endpoint
+from ..plugin_utils._plan.endpoints import listed_service
+from ..plugin_utils._plan.hosts import External, Node, read_request
 from ..plugin_utils._plan.outcome import Progress
-from ..plugin_utils._plan.result import External, Node
 from ..plugin_utils._reports.pasted import inventory_lines
+from ..plugin_utils._resolve.files import to_look_up
 from ..plugin_utils._settings.reader import Reader
 from ..plugin_utils._settings.scope import ALL_ROLES, NODE_ROLES, scope_of, scope_of_tags
 from ..plugin_utils._settings.secrets import release_secrets
@@ -65,9 +67,9 @@ class ActionModule(FleetAction):
             _forget(self.host, GATEWAYS, GATEWAY_PLANS, GATEWAY_PROGRESS)
             GATEWAY_PROGRESS[self.host] = Progress(failure="failed")  # until it has been read
         if visit.as_node:
-            _forget(self.host, NODES, EXTERNALS, NODE_PLANS, STOCKS)
+            _forget(self.host, NODES, EXTERNALS, NODE_PLANS, PROGRAMS, STORES)
             PROGRESS[self.host] = Progress()
-            gateways = self.variables["groups"].get("llama_gateway", [])
+            gateways = self.gateways()
             settings = reader.node(given, gated=bool(gateways), is_gateway=self.host in gateways)
             self._show_pasted(reader)
             if settings.is_external:
@@ -92,17 +94,22 @@ class ActionModule(FleetAction):
                 "Set `strategy: linear` on this play."
             )
 
+    @property
+    def _is_rollback(self) -> bool:
+        """It goes by what the hosts hold, and not by their settings."""
+        return self.playbook is not None and self.playbook.purpose == "rollback"
+
     def _visit(self, given: Values) -> Visit:
-        play, playbook = self._task.get_play()._uuid, self.variables.get("_llama_playbook")
+        play, playbook = self._task.get_play()._uuid, self.playbook
         if playbook:
-            tags = [plain(self.variables[name]) for name in ("ansible_run_tags", "ansible_skip_tags")]
-            scope = (
-                scope_of_tags(tags[0], tags[1], plain(self._task.tags)) if playbook == "site" else scope_of(ALL_ROLES)
-            )
-            in_group = "llama_gateway" in self.variables["group_names"]
-            as_node = bool(scope.roles) and (not in_group or self.host in self.nodes())
-            scope = scope_of([]) if playbook == "rollback" else scope
-            return Visit(play, given, scope, as_node, in_group and ("gateway" in scope.roles or playbook == "rollback"))
+            scope = scope_of(ALL_ROLES)
+            if playbook.follows_tags:
+                run_tags, skip_tags = plain([self.variables["ansible_run_tags"], self.variables["ansible_skip_tags"]])
+                scope = scope_of_tags(run_tags, skip_tags, plain(self._task.tags))
+            is_gateway = "llama_gateway" in self.variables["group_names"]
+            as_node = bool(scope.roles) and (not is_gateway or self.host in self.nodes())
+            as_gateway = is_gateway and "gateway" in scope.roles
+            return Visit(play, given, scope_of([]) if self._is_rollback else scope, as_node, as_gateway)
         role = self.role()
         if role == "gateway":
             return Visit(play, given, scope_of([role]), as_node=False, as_gateway=True)
@@ -127,9 +134,9 @@ class ActionModule(FleetAction):
 
     def _read_node(self, address: str, visit: Visit, settings: NodeSettings, reader: Reader) -> Node:
         workers = {name: self._address_as_worker(name) for server in settings.instances for name in server.workers}
-        request = read_request(settings, self.variables.get("_llama_playbook") == "status", workers)
+        request = read_request(settings, bool(self.playbook and self.playbook.reads_telemetry), workers)
         mask = secrets.token_hex()
-        hidden = JobSecrets(releases=release_secrets(settings), mask=mask)
+        hidden = JobSecrets(releases=release_secrets(settings.instances), mask=mask)
         found, ansible = self.ask_agent("read", request, hidden), self.variables["ansible_version"]["full"]
         # If the node's own Python is too old for this Ansible, a module shows now whether the inventory names another.
         if not found or not python_support.runs_modules(found["agents"]["python_version"], ansible):
@@ -140,7 +147,7 @@ class ActionModule(FleetAction):
         certificates = read_certificates([*(x.tls_cert for x in settings.instances), *running], [address, self.host])
         node = Node(address, settings, state, visit.scope, reader.mistakes, reader.warnings, certificates=certificates)
         try:
-            return node if self.variables.get("_llama_playbook") == "rollback" else self._with_own_files(node)
+            return node if self._is_rollback else self._with_own_files(node)
         except FleetError as error:
             # With no assets, nothing is looked up for a run that is refused anyway.
             unplanned = replace(settings, instances=[replace(server, assets=[]) for server in settings.instances])
@@ -153,15 +160,15 @@ class ActionModule(FleetAction):
 
     def _with_own_files(self, node: Node) -> Node:
         """With what the controller has: the lock, the bundle, and side files."""
-        settings, playbook = node.settings, self.variables.get("_llama_playbook")
+        settings, playbook = node.settings, self.playbook or PLAYBOOKS["site"]
         places = self.places(settings.lock)
-        if not settings.bundle or playbook == "lock":
+        if not settings.bundle or playbook.writes_lock:
             own_files.forget_edited(settings, node.state, places.base)
-        lock = None if playbook == "lock" else places.lock()
+        lock = None if playbook.writes_lock else places.lock()
         node = replace(node, calibrations=lock.get("calibrations", {})) if lock else node
         lock = lock if lock and pins_anything(lock) else None
         node = replace(node, lock=lock, settings=with_locked_assets(settings, lock)) if lock else node
-        if not settings.bundle or playbook in ("lock", "bundle"):
+        if not settings.bundle or not playbook.takes_from_bundle:
             return node
         if not lock:
             raise FleetError(
@@ -171,17 +178,19 @@ class ActionModule(FleetAction):
 
     def _show_pasted(self, reader: Reader) -> None:
         """Once for all the hosts that have the same command."""
+        if self.playbook and self.playbook.purpose != "deploy":
+            return
         is_yaml = str(self.variables.get("inventory_file")).endswith((".yml", ".yaml", ".json"))
-        for understood in reader.understood if self.variables.get("_llama_playbook", "site") == "site" else []:
+        for understood in reader.understood:
             text = inventory_lines(understood, is_yaml)
             scratch.once([text], functools.partial(self.say, text))
 
     def _read_gateway(self, address: str) -> Gateway:
         given, reader = self.given()
-        settings, mask, playbook = reader.gateway(given), secrets.token_hex(), self.variables.get("_llama_playbook")
+        settings, mask = reader.gateway(given), secrets.token_hex()
         reader.mistakes += self._unpaired(settings)
         settings = replace(settings, key_limits={**self._limits_of_nodes(reader), **settings.key_limits})
-        in_run = set(plain(self.variables["ansible_play_hosts_all"]) if playbook else [])
+        in_run = set(plain(self.variables["ansible_play_hosts_all"]) if self.playbook else [])
         nodes = set(self.nodes())
         outside = [x for x in self.members() if not (x in in_run and x in nodes) and x not in PROGRESS]
         listed, keys = self._listed_routes(outside)
@@ -199,7 +208,7 @@ class ActionModule(FleetAction):
             state,
             nodes=self.members(route["node"] for route in state["routes"]),
             listed=listed,
-            only_routes=playbook == "rollback",
+            only_routes=self._is_rollback,
             mistakes=reader.mistakes,
             warnings=reader.warnings,
             certificates=read_certificates([settings.tls_cert, state["certificate"]], [address, self.host]),
@@ -220,7 +229,7 @@ class ActionModule(FleetAction):
         workers = {x for node in listed.values() for server in node.settings.instances for x in server.workers}
         for name, node in listed.items():
             for server in node.settings.instances if name not in workers or node.settings.names_instances else []:
-                for model in listed_endpoint(server).each() if server.model else []:
+                for model in listed_service(server).endpoints if server.model else []:
                     if route := route_to(name, node.address, model, name == self.host):
                         routes.append(route)
                         keys[route["server"]] = server.api_key

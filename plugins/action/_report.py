@@ -41,7 +41,7 @@ class ActionModule(FleetAction):
             self._display.warning(f"THE KEYS DID NOT CHANGE on {', '.join(old_keys)}. The old ones still work there.")
         servers = [server for node, each in planned.items() for server in answering(node, each)]
         urls = self._invite(servers, planned, halted) if servers and not checking else {}
-        steps = {node: [] if x.problems else x.steps for node, x in NODE_PLANS.of(nodes).items()}
+        steps = {node: plan.steps for node, plan in NODE_PLANS.of(nodes).items()}
         fleet = {
             "instances": [row._asdict() for row in rows],
             "steps": {x: steps.get(x, []) for x in progress},
@@ -51,7 +51,7 @@ class ActionModule(FleetAction):
 
     def _invite(self, servers: list[Server], read: Mapping[str, NodeOutcome], halted: bool) -> dict[str, str]:
         """Return the URL of each model. After a rollout that has halted, only the files are brought up to date."""
-        hosts = plain(self.variables["groups"].get("llama_gateway", []))
+        hosts = self.gateways()
         proved = [host for host, progress in GATEWAY_PROGRESS.of(hosts).items() if progress.switched]
         now = Known(servers, [gateway_of(host, GATEWAYS[host]) for host in proved])
         routes = routes_of(*now)

@@ -6,11 +6,12 @@ import json
 from datetime import datetime, timezone
 
 from ..plugin_utils._ansible.action import FleetAction, Result
+from ..plugin_utils._ansible.fleet import fleet_of
 from ..plugin_utils._ansible.output import save
-from ..plugin_utils._ansible.run import EXTERNALS, GATEWAY_PROGRESS, GATEWAYS, NODES, PROGRESS
+from ..plugin_utils._ansible.run import GATEWAY_PROGRESS, GATEWAYS, PROGRESS
 from ..plugin_utils._ansible.variables import plain
-from ..plugin_utils._fleet.plan import Fleet, FleetPlan, plan_fleet
-from ..plugin_utils._gateway.plan import plan_gateway
+from ..plugin_utils._fleet.plan import plan_fleet
+from ..plugin_utils._plan.hosts import Node
 from ..plugin_utils._plan.outcome import NodeOutcome, Progress, outcome_of
 from ..plugin_utils._reports.page import status_page
 from ..plugin_utils._reports.status import (
@@ -23,6 +24,8 @@ from ..plugin_utils._reports.status import (
     without_servers,
 )
 from ..plugin_utils._reports.status_text import part_of_the_fleet, render
+from ..plugin_utils._resolve.fleet import Fleet
+from ..plugin_utils._schedule.stage import FleetPlan
 from ..plugin_utils._settings.typed import Values
 
 
@@ -33,13 +36,12 @@ class ActionModule(FleetAction):
 
     def perform(self, arguments: Values) -> Result:
         names = plain(self.variables["ansible_play_hosts_all"])
-        fleet = Fleet(
-            NODES.of(names), externals=EXTERNALS.of(names), unread_workers=self.workers_of_others(NODES.of(names))
-        )
+        fleet = fleet_of(self)
         plan = plan_fleet(fleet)
         running = {name: outcome_of(each, Progress()) for name, each in plan.nodes.items()}
-        hosts = [_status(name, fleet, plan, running) for name in names]
-        left_out = sorted({*self.members(), *plain(self.variables["groups"].get("llama_gateway", []))} - set(names))
+        nodes = {name: resolved.node for name, resolved in plan.resolved.items()}
+        hosts = [_status(name, fleet, plan, nodes, running) for name in names]
+        left_out = sorted({*self.members(), *self.gateways()} - set(names))
         self._display.display(render(hosts) + (f"\n{part_of_the_fleet(left_out)}" if left_out else ""))
         if not self._task.check_mode:
             now, folder = datetime.now(timezone.utc), self.output_dir()
@@ -55,17 +57,21 @@ class ActionModule(FleetAction):
         return {"changed": False, "nodes": hosts, "unhealthy": [host["name"] for host in hosts if not host["healthy"]]}
 
 
-def _status(name: str, fleet: Fleet, plan: FleetPlan, running: dict[str, NodeOutcome]) -> HostStatus:
+def _status(
+    name: str, fleet: Fleet, plan: FleetPlan, nodes: dict[str, Node], running: dict[str, NodeOutcome]
+) -> HostStatus:
     if name in PROGRESS and name not in fleet.nodes and name not in fleet.externals:
         return unread(name, PROGRESS[name])
     if name in GATEWAY_PROGRESS and name not in GATEWAYS:
         return unread(name, GATEWAY_PROGRESS[name], is_node=name in fleet.nodes)
-    host = (
-        status_of(name, plan.settled[name], plan.nodes[name], plan.settled)
-        if name in fleet.nodes
-        else without_servers(name)
-    )
-    if name in fleet.externals:
+    if name in fleet.nodes:
+        host = status_of(name, nodes[name], plan.nodes[name], nodes)
+    elif name in fleet.externals:
         host = external_status(name, fleet.externals[name], plan.nodes.get(name))
-    gateway = GATEWAYS.get(name)
-    return with_gateway(host, gateway, plan_gateway(name, gateway, running)) if gateway else host
+    else:
+        host = without_servers(name)
+    if name not in plan.gateways:
+        return host
+    gateway = fleet.gateways[name]
+    routes_now = plan.gateways[name].routes_after(name, gateway.state["routes"], running)
+    return with_gateway(host, gateway, plan.gateways[name], routes_now)

@@ -15,12 +15,12 @@ from ..plugin_utils._ansible import hand_in, scratch
 from ..plugin_utils._ansible.action import ModuleCrashError, Result
 from ..plugin_utils._ansible.bundle_folder import Bundle
 from ..plugin_utils._ansible.job_action import JobAction
-from ..plugin_utils._ansible.run import NODES, PROGRESS, STOCKS, TURNS, Turn
+from ..plugin_utils._ansible.run import NODE_PLANS, NODES, PROGRAMS, PROGRESS, STORES, TRANSFERS, Transfer, current_run
 from ..plugin_utils._ansible.variables import plain
 from ..plugin_utils._settings.secrets import for_job
 from ..plugin_utils._settings.typed import Values
-from ..plugin_utils._sharing import rounds, stock
-from ..plugin_utils._sharing.rounds import Supplier, Want
+from ..plugin_utils._sharing import rounds, store
+from ..plugin_utils._sharing.rounds import ArtifactRequest, Supplier
 
 PATIENCE_SECONDS = 60  # and a second for each node: all offers are made before the first is used
 
@@ -30,92 +30,92 @@ class ActionModule(JobAction):
 
     def perform(self, arguments: Values) -> Result:
         steps = {"offer": self._offer, "start": self._start, "wait": self._wait, "withdraw": self._withdraw}
-        with self.recording(PROGRESS), STOCKS.changing(self.host) as self.stock:
+        with self.recording(PROGRESS), STORES.changing(self.host) as self.store:
             if arguments["step"] == "choose":
                 return {"changed": False, **self._choose(arguments["kind"])}
             if arguments["step"] == "head_start":
                 return {"changed": self._head_start()}
             if arguments["step"] == "early_download":
                 return {"changed": self._early_download()}
-            with TURNS.changing(self.host) as self.turn:
+            with TRANSFERS.changing(self.host) as self.transfer:
                 return {"changed": False, **steps[arguments["step"]]()}
 
     def _choose(self, kind: str) -> Result:
-        before, want = TURNS.get(self.host), rounds.next_want(self.stock, kind)
+        before, want = TRANSFERS.get(self.host), rounds.next_want(self.store, kind)
         if want is None:  # a play that ignores errors has come here again
             return {"way": "done", "giver": self.host, "packages": [], "files": []}
-        picture, suppliers = scratch.once([self._task._uuid], lambda: self._assign(kind))
+        progress_digest, suppliers = scratch.once([self._task._uuid], lambda: self._assign(kind))
         supplier = suppliers[self.host]
-        if supplier.way == "later" and before and picture == before.picture:
+        if supplier.way == "later" and before and progress_digest == before.progress_digest:
             supplier = Supplier("origin")  # the node that it waits for takes no part in this role
         if supplier.way == "nowhere":
             raise self.failure(f"{supplier.node} could not get {want['label']}, so this node did not try. See above.")
-        self.turn = Turn(copy.deepcopy(want), picture, supplier.node)
+        self.transfer = Transfer(copy.deepcopy(want), progress_digest, supplier.node)
         result: Result = {"way": supplier.way, "giver": supplier.node or self.host, "packages": [], "files": []}
         if supplier.way == "origin":
-            self.stock["fetching"] = [rounds.subject_of(want)]
+            self.store["fetching"] = [rounds.subject_of(want)]
             if want["refusal"]:
                 raise self.failure(f"No other node could provide {want['label']}. {want['refusal']}")
             result["packages"], want["packages"] = want["packages"], []
             if "bundled" in want:
                 result["files"] = self._from_bundle(want)
             elif before and before.out_of_reach:
-                result["files"] = self._pack(self.turn.want, before.out_of_reach)
-        TURNS[self.host] = self.turn
+                result["files"] = self._pack(self.transfer.want, before.out_of_reach)
+        TRANSFERS[self.host] = self.transfer
         return result
 
     def _head_start(self) -> bool:
         """There is no engine yet to ask whether it can load the model, so that is left for the trial to find."""
         hosts = plain(self.variables["ansible_play_hosts"])
-        wants = scratch.once([self._task._uuid], lambda: dict(rounds.head_starts(STOCKS.of(hosts)))).get(self.host)
+        wants = scratch.once([self._task._uuid], lambda: dict(rounds.head_starts(STORES.of(hosts)))).get(self.host)
         if wants:
             orders = [ModelOrder(asset=x["asset"], pin=x["pin"]) for want in wants for x in want["request"]["models"]]
-            self.stock["head_start"] = self.start("model", {**wants[0]["request"], "models": orders})
+            self.store["head_start"] = self.start("model", {**wants[0]["request"], "models": orders})
         return bool(wants)
 
     def _early_download(self) -> bool:
         """This is the job that the model's first round would start, so that round joins it."""
         hosts = plain(self.variables["ansible_play_hosts"])
-        want = scratch.once([self._task._uuid], lambda: rounds.early_downloads(STOCKS.of(hosts))).get(self.host)
+        want = scratch.once([self._task._uuid], lambda: rounds.early_downloads(STORES.of(hosts))).get(self.host)
         if want:
             self.start("model", want["request"])
         return want is not None
 
     def _assign(self, kind: str) -> tuple[str, dict[str, Supplier]]:
-        stocks = STOCKS.of(plain(self.variables["ansible_play_hosts_all"]))
+        stores = STORES.of(plain(self.variables["ansible_play_hosts_all"]))
         live = set(plain(self.variables["ansible_play_hosts"]))
-        cut_off = sorted(node for node, turn in TURNS.of(live).items() if turn.out_of_reach)
-        return digest([stocks, sorted(live), cut_off]), rounds.assign(stocks, live, kind)
+        cut_off = sorted(node for node, transfer in TRANSFERS.of(live).items() if transfer.out_of_reach)
+        return digest([stores, sorted(live), cut_off]), rounds.assign(stores, live, kind)
 
-    def _from_bundle(self, want: Want) -> list[dict[str, str]]:
-        settings, self.turn.from_controller = NODES[self.host].settings, True
+    def _from_bundle(self, want: ArtifactRequest) -> list[dict[str, str]]:
+        settings, self.transfer.from_controller = NODES[self.host].settings, True
         bundle = Bundle(self.places(settings.lock).located(settings.bundle))
-        missing = {path: checksum for path, checksum in want["bundled"].items() if checksum not in self.stock["holds"]}
+        missing = {path: checksum for path, checksum in want["bundled"].items() if checksum not in self.store["holds"]}
         if missing:
             self.say(f"copying {want['label']} from the bundle")
         return [{"src": str(bundle.verified(x, want["label"])), "dest": path} for path, x in missing.items()]
 
-    def _pack(self, want: Want, out_of_reach: str) -> list[dict[str, str]]:
+    def _pack(self, want: ArtifactRequest, out_of_reach: str) -> list[dict[str, str]]:
         why = "" if is_path(want["label"]) else f", as this node cannot fetch it. {out_of_reach.splitlines()[0]}"
         self.say(f"copying {want['label']} from the controller{why}")
         settings = NODES[self.host].settings
         try:
-            access, base = for_job(want["kind"], settings), self.places(settings.lock).base
+            access, base = for_job(want["kind"], PROGRAMS[self.host]), self.places(settings.lock).base
             parcel = hand_in.pack(want, access, base, self._say_if_new)
         except FleetError as error:
-            raise self.failure(f"On the node: {out_of_reach}\nOn the controller: {error}") from None
-        stock.learn_checksums(want, parcel.checksums)
-        self.turn.from_controller = True
+            raise self.failure(f"On the node: {out_of_reach}\nOn the controller: {error}", error.kind) from None
+        store.learn_checksums(want, parcel.checksums)
+        self.transfer.from_controller = True
         return parcel.files
 
     def _say_if_new(self, progress: str) -> None:
-        if progress != self.turn.progress:
-            self.turn.progress = progress
+        if progress != self.transfer.progress:
+            self.transfer.progress = progress
             self._display.display(f"controller: {progress}")
 
     def _offer(self) -> Result:
         """Delegated to the giver."""
-        want, giver = self.turn.want, STOCKS[self.turn.giver]
+        want, giver = self.transfer.want, STORES[self.transfer.giver]
         name, secret = secrets.token_hex(6), secrets.token_urlsafe(32)
         request = OfferRequest(
             name=name,
@@ -131,49 +131,56 @@ class ActionModule(JobAction):
             self._connection._shell.tmpdir = None  # the node cannot be reached to clean up
             self._miss(str(error) if isinstance(error, FleetError) else "It does not answer.")
             return {"open": False}
-        self.turn.ticket = Ticket(**offer, name=name, secret=secret, giver=self.turn.giver)
-        stock.learn_checksums(want, giver["holds"])
+        self.transfer.ticket = Ticket(**offer, name=name, secret=secret, giver=self.transfer.giver)
+        store.learn_checksums(want, giver["holds"])
         return {"open": True}
 
     def _start(self) -> Result:
-        want = self.turn.want
-        earlier = self.stock.pop("head_start", "") if want["kind"] == "model" else ""
-        self.turn.job = self.start(want["kind"], want["request"], self.turn.ticket, earlier)
+        want = self.transfer.want
+        earlier = self.store.pop("head_start", "") if want["kind"] == "model" else ""
+        self.transfer.job = self.start(want["kind"], want["request"], self.transfer.ticket, earlier)
         return {}
 
     def _wait(self) -> Result:
-        want = next(each for each in self.stock["wants"] if each["kind"] == self.turn.want["kind"])
-        outcome = self.wait(self.turn.job, self.stock.get("head_start", ""))
-        if outcome.get("error_kind") == OutOfReachError.kind and not self.turn.from_controller:
-            self.turn.out_of_reach = outcome["error"]
+        want = next(each for each in self.store["wants"] if each["kind"] == self.transfer.want["kind"])
+        outcome = self.wait(self.transfer.job, self.store.get("head_start", ""))
+        if outcome.get("error_kind") == OutOfReachError.kind and not self.transfer.from_controller:
+            self.transfer.out_of_reach = outcome["error"]
         elif "error" in outcome:
-            raise self.failure(outcome["error"])
+            raise self.failure(outcome["error"], outcome.get("error_kind", ""))
         elif "missed" in outcome:
             self._miss(outcome["missed"], outcome["blocked"])
         elif outcome.get("damaged") and (repair := want["repair"]):
             self.say(f"{want['label']} is damaged, and will be replaced")
-            self.stock["holds"] = {x: entry for x, entry in self.stock["holds"].items() if x not in repair["needs"]}
-            self.stock["wants"][self.stock["wants"].index(want)] = repair
+            self.store["holds"] = {x: entry for x, entry in self.store["holds"].items() if x not in repair["needs"]}
+            self.store["wants"][self.store["wants"].index(want)] = repair
         else:
-            self.stock["fetching"] = []
-            self.stock["holds"].update(stock.gained(want, outcome))
-            self.stock["wants"].remove(want)
-        more = rounds.next_want(self.stock, want["kind"]) is not None
-        return {"changed": outcome.get("changed", False), "more": more, "visited": outcome.get("visited", False)}
+            self.store["fetching"] = []
+            self.store["holds"].update(store.gained(want, outcome))
+            self.store["wants"].remove(want)
+        more = rounds.next_want(self.store, want["kind"]) is not None
+        has_models_to_come = want["kind"] == "engine" and "models" in NODE_PLANS[self.host].work
+        return {
+            "changed": outcome.get("changed", False),
+            "more": more,
+            "visited": outcome.get("visited", False),
+            # Where a node compiles, the downloads have begun already.
+            "may_download": has_models_to_come and not more and not current_run().rollout.compiles,
+        }
 
     def _withdraw(self) -> Result:
         """Delegated to the giver. If that fails, the offer ends by itself."""
         try:
-            if self.turn.ticket:
-                self.call("_offer", OfferRequest(name=self.turn.ticket["name"], withdraw=True))
+            if self.transfer.ticket:
+                self.call("_offer", OfferRequest(name=self.transfer.ticket["name"], withdraw=True))
         except (AnsibleError, ModuleCrashError):
             self._connection._shell.tmpdir = None
         return {}
 
     def _miss(self, reason: str, blocked: bool = False) -> None:
-        want, giver = self.turn.want, self.turn.giver
+        want, giver = self.transfer.want, self.transfer.giver
         if giver:  # or it joined the job of an earlier run
-            self.stock["missed"].append((rounds.subject_of(want), giver, blocked))
+            self.store["missed"].append((rounds.subject_of(want), giver, blocked))
             self._display.warning(
                 f"{self.host}: could not copy {want['label']} from {giver}, and will try another source. {reason}"
             )

@@ -7,6 +7,7 @@ from ..module_utils._contracts.jobs import Removal, UninstallRequest
 from ..plugin_utils._ansible.action import FleetAction, Result
 from ..plugin_utils._ansible.run import NODE_PLANS, PROGRESS
 from ..plugin_utils._ansible.variables import plain
+from ..plugin_utils._fleet.uninstall import keeps_gateway
 from ..plugin_utils._plan.outcome import Progress
 from ..plugin_utils._plan.result import NodePlan
 from ..plugin_utils._settings.typed import Values
@@ -17,9 +18,11 @@ class ActionModule(FleetAction):
     _VALID_ARGS: frozenset[str] = frozenset()
 
     def perform(self, arguments: Values) -> Result:
-        nodes = self.nodes()
-        if self.host not in nodes and set(self.members()) - set(nodes):
-            return {"changed": False, "gateway_stays": True}  # llama_hosts leaves it other nodes to route to
+        nodes, gateways = self.nodes(), set(self.gateways())
+        in_play = set(plain(self.variables["ansible_play_hosts_all"]))
+        gateway_stays = self.host in gateways and keeps_gateway(self.members(), nodes, in_play)
+        if gateway_stays and self.host not in nodes:
+            return {"changed": False, "gateway_stays": True}
         settings, reader = self.read_settings()
         # A node that is being given up needs no model and no key.
         problems = [
@@ -28,12 +31,14 @@ class ActionModule(FleetAction):
         if problems:
             raise FleetError("\n".join(problems))
         preview = self._task.check_mode
-        in_play = set(plain(self.variables["ansible_play_hosts_all"]))
         staying = set(plain(self.variables["groups"]["all"])) - in_play.intersection(nodes)
         request = UninstallRequest(
-            data_dir=settings.data_dir, remove_models=settings.remove_models, preview=preview, staying=sorted(staying)
+            data_dir=settings.data_dir,
+            remove_models=settings.remove_models,
+            preview=preview,
+            staying=sorted(staying),
+            keeps_gateway=gateway_stays,
         )
-        gateways = set(plain(self.variables["groups"].get("llama_gateway", [])))
         is_ours = not settings.is_external or self.host in gateways
         done: Removal = self.call("_uninstall", request) if is_ours else {"removed": [], "kept": []}
         if done["removed"]:
@@ -44,4 +49,4 @@ class ActionModule(FleetAction):
             NODE_PLANS[self.host], PROGRESS[self.host] = NodePlan(self.host), Progress()
         if done["removed"] and not gateways <= in_play:
             self.say("--limit leaves out the gateway. To remove its routes to this node, run site.yml --tags gateway.")
-        return {"changed": bool(done["removed"])}
+        return {"changed": bool(done["removed"]), "gateway_stays": gateway_stays}

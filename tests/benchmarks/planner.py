@@ -2,7 +2,8 @@
 
 import time
 
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._fleet.plan import Fleet, plan_fleet
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._fleet.plan import plan_fleet
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._resolve.fleet import Fleet
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._sharing import rounds
 from benchmarks.common import ratio
 from unit import fleets, states
@@ -10,11 +11,11 @@ from unit import fleets, states
 
 def plan_and_share(size, state):
     nodes = {f"orin-{number}": states.node({}, state, gated=True) for number in range(size)}
-    stocks = plan_fleet(Fleet(nodes, {"gate": fleets.gateway(nodes=list(nodes))})).stocks
+    stores = plan_fleet(Fleet(nodes, {"gate": fleets.gateway(nodes=list(nodes))})).stores
     for kind in ("engine", "model"):
-        while suppliers := rounds.assign(stocks, stocks, kind):
+        while suppliers := rounds.assign(stores, stores, kind):
             for node in (node for node, supplier in suppliers.items() if supplier.way != "later"):
-                stocks[node]["holds"].update({need: need for need in stocks[node]["wants"].pop(0)["needs"]})
+                stores[node]["holds"].update({need: need for need in stores[node]["wants"].pop(0)["needs"]})
 
 
 def milliseconds_a_host(size):

@@ -24,12 +24,12 @@ ALIAS = 'o\'dd "name" $HOME `id` ü!'
 PLANNED = """
 from ansible.plugins.action import ActionBase
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._ansible import run, variables
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan import outcome, result
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan import endpoints, outcome, result
 
 class ActionModule(ActionBase):
     def run(self, tmp=None, task_vars=None):
         host, (endpoint, probe) = variables.plain([task_vars["inventory_hostname"], task_vars["read"]])
-        instance = result.InstancePlan(result.Endpoint(*endpoint), probe)
+        instance = result.InstancePlan(endpoints.Service([endpoints.Endpoint(*endpoint)]), probe)
         run.NODE_PLANS[host] = result.NodePlan("127.0.0.1", instances={"default": instance})
         run.PROGRESS[host] = outcome.Progress()
         return {}

@@ -16,7 +16,7 @@ from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.key
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.routes import READER_SOCKET, SOCKET
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway import haproxy, script
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway.routes import distinct, route_to
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan.result import Endpoint
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan.endpoints import Endpoint
 from lab.common import LabError, cached, sh, wait_until
 from lab.fleet import KEY
 from lab.mirror import debian_mirror

@@ -3,6 +3,8 @@
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.routes import FILES
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway.files import configured
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway.host import Gateway
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway.routes import distinct, route_to
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan.result import running_instances
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings.typed import GatewaySettings
 from unit.states import agents
 
@@ -25,3 +27,14 @@ def gateway(state=None, nodes=("orin",), **settings):
 
 def running_gateway(routes, nodes=("orin",)):
     return configured(gateway(nodes=nodes), routes)
+
+
+def gateway_of(nodes):
+    """One that routes to what these nodes run."""
+    routes = [
+        route_to(name, node.address, endpoint, is_gateway=False)
+        for name, node in nodes.items()
+        for instance in running_instances(node).values()
+        for endpoint in instance.running.endpoints
+    ]
+    return running_gateway(distinct(routes), list(nodes))

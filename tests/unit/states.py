@@ -8,10 +8,12 @@ from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.key
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.recipe import engine_name
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.spec import models_of
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._releases.health import NO_RELEASE
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._fleet.plan import Fleet, plan_fleet
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._fleet.plan import plan_fleet
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan import node_files
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan.result import Endpoint, Node
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan.endpoints import Endpoint
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan.hosts import Node
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._platforms.toolchain import runtime_packages
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._resolve.fleet import Fleet
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings.role_data import UNITS
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings.scope import NODE_ROLES, Scope, scope_of
 from unit import boards, nodes
@@ -162,8 +164,12 @@ def node(variables, state, found=None, roles=NODE_ROLES, gated=False, address="o
     return Node(address, settings, state, scope, reader.mistakes, reader.warnings, lookups | (sides or {}))
 
 
-def plan(variables, state, found=None, **how):
-    return plan_fleet(Fleet({"orin": node(variables, state, found, **how)})).nodes["orin"]
+def plan(variables, state, found=None, purpose="deploy", **how):
+    return plan_fleet(Fleet({"orin": node(variables, state, found, **how)}, purpose=purpose)).nodes["orin"]
+
+
+def rollback(state, variables=None):
+    return plan(variables, state, purpose="rollback", roles=[])
 
 
 def flags(planned, instance=0):

@@ -1,9 +1,10 @@
 """Nodes as status.yml sees them."""
 
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.sizes import GIB
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._fleet.plan import Fleet, plan_fleet
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._fleet.plan import plan_fleet
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan.outcome import Progress
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._reports.status import status_of, unread
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._resolve.fleet import Fleet
 from unit import states
 
 CRASH = "It keeps failing:\n  E cudaMalloc failed: out of memory\nThe GPU ran out of memory. Lower llama_ctx_size."
@@ -28,7 +29,7 @@ def down(problem=CRASH, kind="crashing", **changes):
 
 def status(state, variables=None, name="orin"):
     node = states.node(variables, with_gauges(state), found=False)
-    return status_of(name, node, plan_fleet(Fleet({name: node})).nodes[name])
+    return status_of(name, node, plan_fleet(Fleet({name: node}, purpose="inspect")).nodes[name])
 
 
 def unreachable(name, message="Connection timed out"):

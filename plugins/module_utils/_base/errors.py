@@ -10,13 +10,19 @@ class FleetError(Exception):
 
     def reworded(self, message: str) -> FleetError:
         """The same failure with a new message. It is no longer retried."""
-        return OutOfReachError(message) if isinstance(self, OutOfReachError) else FleetError(message)
+        return error_of(self.kind, message)
 
 
 class OutOfReachError(FleetError):
     """This machine cannot reach a download source. The controller may be able to."""
 
     kind = "out_of_reach"
+
+
+class OtherBytesError(FleetError):
+    """The origin does not have the bytes that were asked for: they are gone, or others are in their place."""
+
+    kind = "other_bytes"
 
 
 class NoSpaceError(FleetError):
@@ -27,4 +33,6 @@ class NoSpaceError(FleetError):
 
 def error_of(kind: str, message: str) -> FleetError:
     """The exception for a failure that has come from another process."""
-    return next((each for each in (OutOfReachError, NoSpaceError) if each.kind == kind), FleetError)(message)
+    return next((each for each in (OutOfReachError, OtherBytesError, NoSpaceError) if each.kind == kind), FleetError)(
+        message
+    )

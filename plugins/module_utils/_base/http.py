@@ -14,7 +14,7 @@ from contextlib import suppress
 from typing import Any, Callable, Mapping, TypeVar
 from urllib.parse import quote, unquote_to_bytes, urljoin, urlsplit, urlunsplit
 
-from .errors import FleetError, OutOfReachError
+from .errors import FleetError, OtherBytesError, OutOfReachError
 from .urls import is_http_url, origin_of, redact
 
 CONNECT_TIMEOUT = 4.0  # seconds for one address of a host
@@ -54,6 +54,8 @@ class RefusedError(FleetError):
     def __init__(self, message: str, status: int, hub_code: str, challenge: str = "") -> None:
         super().__init__(message)
         self.status = status
+        if status == 404:
+            self.kind = OtherBytesError.kind
         self.hub_code = hub_code
         self.challenge = challenge
 

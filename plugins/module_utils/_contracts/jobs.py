@@ -231,6 +231,7 @@ class UninstallRequest(TypedDict):
     remove_models: bool
     preview: bool
     staying: list[str]  # the inventory's hosts that are not being uninstalled
+    keeps_gateway: bool
 
 
 class Removal(TypedDict):

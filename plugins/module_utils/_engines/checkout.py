@@ -9,7 +9,7 @@ import subprocess
 from pathlib import Path
 
 from .._base import files
-from .._base.errors import FleetError, OutOfReachError
+from .._base.errors import FleetError, OtherBytesError, OutOfReachError
 from .._contracts.model import is_path, require_file
 from .._contracts.recipe import SourceRecipe, handed_source, without_logins
 from .._system.process import attempt, last_lines
@@ -23,12 +23,12 @@ def obtain(recipe: SourceRecipe, url: str, revision: str, cache: Path, source: P
         if revision.startswith("sha256:"):
             require_file(archive := str(packed) if packed.exists() else url, "llama_source_url")
             if f"sha256:{files.checksum_of(Path(archive))}" != revision:
-                raise FleetError(f"{url} does not have the checksum {revision}.")
+                raise OtherBytesError(f"{url} does not have the checksum {revision}.")
         commit = unpack_source(packed, source) if packed.exists() else check_out(url, revision, source)
     finally:
         files.remove(packed)
     if re.fullmatch("[0-9a-f]{40}", revision) and commit not in (revision, None):
-        raise FleetError(f"{without_logins(url)} holds the commit {commit}, not {revision}.")
+        raise OtherBytesError(f"{without_logins(url)} holds the commit {commit}, not {revision}.")
     return commit
 
 
@@ -69,7 +69,7 @@ def check_out(url: str, version: str, source: Path) -> str | None:
     if listed.returncode or version in tags:
         raise FleetError(failure)
     nearest = ", ".join(difflib.get_close_matches(version, tags, n=5, cutoff=0)) or "none"
-    raise FleetError(f"{shown} has no tag or commit {version}. Correct llama_version. Similar tags: {nearest}.")
+    raise OtherBytesError(f"{shown} has no tag or commit {version}. Correct llama_version. Similar tags: {nearest}.")
 
 
 def unpack_source(archive: Path, source: Path) -> str | None:

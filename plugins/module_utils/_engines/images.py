@@ -6,7 +6,7 @@ from pathlib import Path
 
 from .._base import files, store
 from .._base.diagnosis import explain
-from .._base.errors import FleetError
+from .._base.errors import FleetError, OtherBytesError
 from .._base.layout import DataDir
 from .._contracts.jobs import EngineOrder, Report
 from .._contracts.recipe import EngineDetails, ImageRecipe, engine_details, loaded_tag, repository_of
@@ -60,7 +60,8 @@ def _obtain(image: str, digest: str | None = None) -> tuple[str, bool]:
         found = docker.inspect(image)
         if found is None:
             advice = explain(pull.stdout) or "Check llama_image, and `docker login` as root for a private registry."
-            raise FleetError(f"Cannot pull {image}: {last_lines(pull.stdout, 3)}\n{advice}")
+            failure = OtherBytesError if digest else FleetError
+            raise failure(f"Cannot pull {image}: {last_lines(pull.stdout, 3)}\n{advice}")
     # An image that was built or loaded here has no digest from a registry, but its id is one too.
     return next(iter(found.get("RepoDigests") or []), found["Id"]), missing
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Callable
 
 from .._base import files
-from .._base.errors import FleetError
+from .._base.errors import FleetError, OtherBytesError
 from .._base.layout import DataDir
 from .._contracts.jobs import Converter, Report
 from .._contracts.model import DIRECT_QUANTS, Conversion, File
@@ -139,7 +139,7 @@ class Converting:
         read_local(made, file["name"])
         checksum = files.sha256_of(made)
         if file["sha256"] not in (None, checksum):
-            raise FleetError(
+            raise OtherBytesError(
                 f"Converting {self._name} again gave SHA-256 {checksum}, not {file['sha256']}. "
                 "Include a node that has the first result in the run, or set llama_update_model=true."
             )

@@ -21,16 +21,8 @@ from .._system.process import run
 from . import tuning
 
 Step = Tuple[str, Callable[[], object]]
-_UNITS = (
-    layout.UNIT_TEMPLATE,
-    "llamafleet-watchdog@.service",
-    "llamafleet-watchdog@.timer",
-    tuning.UNIT,
-    routes.NAMES_TIMER,
-    routes.NAMES_UNIT,
-    routes.UNIT,
-    routes.READER_UNIT,
-)
+_NODE_UNITS = (layout.UNIT_TEMPLATE, "llamafleet-watchdog@.service", "llamafleet-watchdog@.timer", tuning.UNIT)
+_GATEWAY_UNITS = (routes.NAMES_TIMER, routes.NAMES_UNIT, routes.UNIT, routes.READER_UNIT)
 
 
 def uninstall(request: UninstallRequest, secrets: JobSecrets) -> Removal:
@@ -44,7 +36,8 @@ def uninstall(request: UninstallRequest, secrets: JobSecrets) -> Removal:
     folders = list({data.path: data for data in [*prune.data_dirs(), DataDir(request["data_dir"])]}.values())
     models = [entry for data in folders for entry in prune.entries_in(data.models)]
     kept = [] if request["remove_models"] else [entry for entry in models if store.manifest(entry)]
-    steps = list(_steps(folders, [entry for entry in models if entry not in kept], keep_pins=bool(kept)))
+    removed_models = [entry for entry in models if entry not in kept]
+    steps = list(_steps(folders, removed_models, keep_pins=bool(kept), keep_gateway=request["keeps_gateway"]))
     if steps and not request["preview"]:
         services.supervisor.stop("llamafleet-job-*")
         for _description, step in steps:
@@ -66,7 +59,7 @@ def _heads() -> Iterator[str]:
             yield release.spec["head"]["node"]
 
 
-def _steps(folders: list[DataDir], models: list[Path], keep_pins: bool) -> Iterator[Step]:
+def _steps(folders: list[DataDir], models: list[Path], keep_pins: bool, keep_gateway: bool) -> Iterator[Step]:
     only_copies = set(prune.last_copies())
 
     def step(description: str, function: Callable[..., object], *arguments: object) -> Step:
@@ -80,18 +73,16 @@ def _steps(folders: list[DataDir], models: list[Path], keep_pins: bool) -> Itera
     for entry in [*(entry for data in folders for entry in prune.entries_in(data.engines)), *models]:
         note = " (THE ONLY COPY: your original file is gone)" if entry.name in only_copies else ""
         yield step(f"{entry}{note}", prune.remove_entries, [entry])
-    for unit in filter(Path.exists, [layout.UNITS / name for name in _UNITS]):
+    units = _NODE_UNITS if keep_gateway else (*_NODE_UNITS, *_GATEWAY_UNITS)
+    for unit in filter(Path.exists, [layout.UNITS / name for name in units]):
         yield step(f"{unit}", _remove_unit, unit)
-    paths = [path for data in folders for path in prune.cached_in(data)] + [
-        routes.HOME,
-        layout.CACHE,
-        layout.MOUNTS,
-        layout.RESERVED,
-        layout.AGENTS,
-        layout.AGENT,
-        layout.NEEDRESTART,
-    ]
-    for path in filter(Path.exists, paths if keep_pins else [*paths, layout.STATE / "pins"]):
+    paths = [path for data in folders for path in prune.cached_in(data)]
+    paths += [layout.CACHE, layout.MOUNTS, layout.RESERVED]
+    if not keep_gateway:  # its units run the agent too
+        paths += [routes.HOME, layout.AGENTS, layout.AGENT, layout.NEEDRESTART]
+    if not keep_pins:
+        paths.append(layout.STATE / "pins")
+    for path in filter(Path.exists, paths):
         yield step(f"{path}", files.remove, path)
     if ACCOUNT in [user.pw_name for user in pwd.getpwall()]:
         yield step(f"the account {ACCOUNT}", _remove_account)

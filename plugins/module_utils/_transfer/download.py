@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Callable, Iterator
 
 from .._base import http
-from .._base.errors import FleetError, NoSpaceError
+from .._base.errors import FleetError, NoSpaceError, OtherBytesError
 from .._base.sizes import GIB, MIB, human_size
 from .._base.urls import redact
 from .._contracts.jobs import OnProgress
@@ -29,7 +29,7 @@ PROGRESS_INTERVAL = 0.5
 SPACE_MARGIN = 256 * MIB  # the system and the running server need some too
 
 
-class _CorruptError(FleetError):
+class _CorruptError(OtherBytesError):
     """The bytes on disk are wrong, and of no use to a later run."""
 
 

@@ -9,7 +9,7 @@ import json
 import os
 import re
 import shlex
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,13 +20,15 @@ from ...module_utils._base.errors import FleetError, error_of
 from ...module_utils._contracts.jobs import JobSecrets
 from .._plan import node_files
 from .._plan.outcome import Failure, Progress
-from .._plan.result import AgentWork
+from .._plan.work import AgentWork
 from .._settings.reader import MISSPELT_PREFIXES, PREFIX, Reader
 from .._settings.role_data import DEFAULTS
 from .._settings.typed import Mistake, NodeSettings, Values
 from . import become, python_support, scratch
 from .inventory import is_read_as_inventory
 from .places import Places
+from .playbooks import PLAYBOOKS, Playbook
+from .run import current_run
 from .scratch import Topic
 from .variables import NODE_GROUPS, inventory_nodes, matching_hosts, plain
 
@@ -80,14 +82,15 @@ class FleetAction(ActionBase):
         given, reader = self.given(hostvars)
         return Listed(plain(hostvars.get("ansible_host") or host), reader.node(given), reader.mistakes)
 
-    def workers_of_others(self, read: Collection[str]) -> set[str]:
-        """A worker must not take itself for a server because its head is not in the run."""
-        hostvars = self.variables["hostvars"]
-        unread = {name: hostvars.raw_get(name) for name in self.members() if name not in read}
-        heads = [x for x, own in unread.items() if own.get("llama_workers") or own.get("llama_instances")]
-        return {
-            worker for head in heads for server in self.listed(head).settings.instances for worker in server.workers
-        }
+    @property
+    def playbook(self) -> Playbook | None:
+        """None in a play of the user's own."""
+        return PLAYBOOKS.get(plain(self.variables.get("_llama_playbook")))
+
+    def require_planned_hosts(self) -> None:
+        """In a play that carries out a step of the rollout."""
+        if step := plain(self.variables.get("_llama_step")):
+            current_run().require_step(step, plain(self.variables["ansible_play_batch"]))
 
     @contextlib.contextmanager
     def recording(self, topic: Topic[Progress], failure: Failure = "failed") -> Iterator[Progress]:
@@ -129,6 +132,10 @@ class FleetAction(ActionBase):
     def nodes(self) -> list[str]:
         """All the nodes of the inventory."""
         return inventory_nodes(self.variables, self._loader, self._templar)
+
+    def gateways(self) -> list[str]:
+        """All the gateways of the inventory."""
+        return list(plain(self.variables["groups"].get("llama_gateway", [])))
 
     def members(self, known: Iterable[str] = ()) -> list[str]:
         """The fleet's nodes. llama_hosts narrows a run as --limit does, so it takes no `known` host out of them."""

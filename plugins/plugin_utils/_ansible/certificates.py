@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime, timezone
 
 from ...module_utils._base.tls import first_certificate
-from .._plan.result import Certificate
+from .._plan.certificates import Certificate
 
 
 def read_certificates(texts: Iterable[str], host_names: Sequence[str]) -> dict[str, Certificate]:

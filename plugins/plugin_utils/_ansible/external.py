@@ -6,7 +6,7 @@ from ...module_utils._base.errors import FleetError
 from ...module_utils._server.client import Deadline, Server
 from ...module_utils._server.probe import probe
 from .._plan.endpoints import url_of
-from .._plan.result import ExternalServer
+from .._plan.hosts import ExternalServer
 from .._settings.typed import ServerSettings
 
 PROBE_SECONDS, KEY_SECONDS = 120, 20

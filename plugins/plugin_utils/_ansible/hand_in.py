@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...module_utils._base import files
-from ...module_utils._base.errors import FleetError
+from ...module_utils._base.errors import OtherBytesError
 from ...module_utils._base.layout import DataDir
 from ...module_utils._contracts.jobs import JobSecrets, ModelOrder, Report
 from ...module_utils._contracts.model import (
@@ -30,7 +30,7 @@ from ...module_utils._models import provide
 from ...module_utils._models.resolve import resolve as resolve_here
 from ...module_utils._models.resolve import source_of
 from ...module_utils._transfer.archive import fetch_archive
-from .._sharing.rounds import Want
+from .._sharing.rounds import ArtifactRequest
 from . import own_files, scratch
 
 
@@ -56,7 +56,7 @@ def resolve(access: ModelAccess, sha256: str | None, hashed: bool, base: Path) -
     return resolution
 
 
-def pack(want: Want, secrets: JobSecrets, base: Path, report: Report) -> Parcel:
+def pack(want: ArtifactRequest, secrets: JobSecrets, base: Path, report: Report) -> Parcel:
     """Each file is fetched once, however many nodes ask. `base` is where relative paths start."""
     request = want["request"]
     data, rate = DataDir(request["data_dir"]), request["limits"]["rate"]
@@ -106,7 +106,7 @@ def _model_file(file: File, need: str, access: ModelAccess, base: Path, rate: in
 def _checksum(path: str, expected: str | None) -> str:
     found = own_files.checksum(path)
     if expected not in (None, found):
-        raise FleetError(
+        raise OtherBytesError(
             f"{path} has SHA-256 {found}, not {expected}. Correct llama_model_sha256, "
             "or set llama_update_model=true if the file was replaced on purpose."
         )

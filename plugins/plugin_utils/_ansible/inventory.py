@@ -6,6 +6,9 @@ import difflib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from ansible.inventory.manager import split_host_pattern
+
+from ...module_utils._base.errors import FleetError
 from . import key_file
 from .variables import NODE_GROUPS
 
@@ -29,6 +32,16 @@ def misread_files(inventory_dir: Path, output_dir: Path, sources: Sequence[str])
             "Rename that folder to .output, or set llama_output_dir to one outside the inventory's."
         )
     return warnings
+
+
+def require_plain_names(hosts: Iterable[str]) -> None:
+    """The plays name their hosts, and Ansible takes those names for patterns. It would skip a host that they miss."""
+    for host in hosts:
+        if host.startswith(("!", "&")) or split_host_pattern(host) != [host]:
+            raise FleetError(
+                f"The name of the host {host!r} cannot be used as a host pattern. Rename it with letters, digits, "
+                "dots, - and _, and put its address in ansible_host."
+            )
 
 
 def near_misses(groups: Iterable[str]) -> list[str]:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import re
 import time
 from typing import cast
 
 from ansible.errors import AnsibleError
 
-from ...module_utils._base.errors import FleetError
+from ...module_utils._base.errors import FleetError, OtherBytesError
 from ...module_utils._base.files import digest
 from ...module_utils._contracts.jobs import JobCall, JobRequest, JobStatus, Outcome, Ticket
 from ...module_utils._contracts.lock import LOCK_FILE
@@ -17,7 +16,7 @@ from .._plan.outcome import NodeOutcome
 from .._reports.deploy import OLD_KEYS
 from .._settings.secrets import for_job
 from .action import FleetAction, ModuleCrashError
-from .run import NODES, outcomes
+from .run import NODES, PROGRAMS, outcomes
 
 LOCKED = f"{LOCK_FILE} names the bytes that are wanted. To accept others, run lock.yml with llama_update_lock."
 POLL_SECONDS = 20
@@ -30,7 +29,7 @@ class JobAction(FleetAction):
         # Limits vary with the load, so they are not part of a job's name.
         # A release depends on secrets too, so no other run may join it.
         name = f"{kind}-{digest([{**request, 'limits': None}, self._task._uuid if kind == 'release' else None])}"
-        secrets = for_job(kind, node.settings)
+        secrets = for_job(kind, PROGRAMS.get(self.host) or [])
         if ticket:
             secrets["ticket"] = ticket
         # No retry: a node that is off before its job starts is unreachable, and must not delay the others.
@@ -48,11 +47,14 @@ class JobAction(FleetAction):
                 self.say(str(seen))
         return status["outcome"]
 
-    def failure(self, message: str, outcome: NodeOutcome | None = None) -> FleetError:
-        rotating = (outcome or outcomes([self.host])[self.host]).keeps_old_keys
-        is_about_bytes = re.search(r"SHA-256|checksum|commit|bytes|HTTP 404|Cannot pull", message) and not outcome
-        notes = [*([LOCKED] if NODES[self.host].lock and is_about_bytes else []), *([OLD_KEYS] if rotating else [])]
-        return FleetError("\n".join([message, *notes]))
+    def failure(self, message: str, kind: str = "", outcome: NodeOutcome | None = None) -> FleetError:
+        """`kind` is that of the error which has caused it."""
+        lines = [message]
+        if kind == OtherBytesError.kind and NODES[self.host].lock:
+            lines.append(LOCKED)
+        if (outcome or outcomes([self.host])[self.host]).keeps_old_keys:
+            lines.append(OLD_KEYS)
+        return FleetError("\n".join(lines))
 
     def _poll(self, request: JobCall) -> JobStatus:
         """The job continues without the connection, so wait for a lost connection to return."""

@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from ...module_utils._base.errors import FleetError
 from ...module_utils._contracts.lock import Lock
 from ...module_utils._contracts.recipe import Recipe
-from .._fleet.plan import settled
-from .._plan.result import Node
-from .._platforms.engine import choose_engine
+from .._plan.hosts import Node
+from .._platforms.engine import Engine, choose_engine
+from .._resolve.stage import resolve
+from .._resolve.wishes import ResolvedNode
 from .._settings.scope import scope_of
 from .._settings.typed import NodeSettings, ServerSettings
 from .._sharing.lock import engine_entry
 from . import scratch
+from .fleet import fleet_of
 from .look_up_action import LookUpAction
 from .run import NODES, PROGRESS
-from .variables import plain
 
 _SCOPE = scope_of(["build", "model", "runtime"])
 
@@ -44,8 +45,9 @@ class EngineWish(NamedTuple):
 class LockingAction(LookUpAction):
     def host_settings(self) -> tuple[NodeSettings, Node | None]:
         if self.host in NODES:
-            node = self.fleet()[self.host]
-            settings, mistakes = node.settings, node.mistakes
+            resolved = self.fleet()[self.host]
+            node, mistakes = resolved.node, resolved.node.mistakes
+            settings = replace(node.settings, instances=[program.settings for program in resolved.programs])
         else:
             node, (settings, reader) = None, self.read_settings()
             mistakes = reader.mistakes
@@ -60,17 +62,19 @@ class LockingAction(LookUpAction):
             )
         return settings, node
 
-    def fleet(self) -> dict[str, Node]:
-        hosts = plain(self.variables["ansible_play_hosts_all"])
-        return scratch.once(
-            [self._task._uuid, "fleet"], lambda: settled(NODES.of(hosts), self.workers_of_others(NODES.of(hosts)))
-        )
+    def fleet(self) -> Mapping[str, ResolvedNode]:
+        return scratch.once([self._task._uuid, "fleet"], lambda: resolve(fleet_of(self)).nodes)
+
+    def engine_of(self, server: ServerSettings) -> Engine | None:
+        """The one that site.yml would give it, unless the host could not be read."""
+        programs = self.fleet()[self.host].programs if self.host in NODES else []
+        return next((program.engine for program in programs if program.settings.name == server.name), None)
 
     def engine_wishes(self, settings: NodeSettings, node: Node | None, lock: Lock) -> Iterator[EngineWish]:
         for server in settings.instances:
             if server.runtime == "external" or (server.runtime, server.engine) == ("native", "existing"):
                 continue
-            recipe = choose_engine(replace(server, renames_engine=False), node.state).recipe if node else None
+            recipe = choose_engine(server, node.state).recipe if node else None
             if entry := engine_entry(server, recipe, lock):
                 if not entry[1]:
                     raise FleetError(

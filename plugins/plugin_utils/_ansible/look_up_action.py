@@ -7,12 +7,12 @@ from typing import cast
 from ...module_utils._base.errors import FleetError, OutOfReachError
 from ...module_utils._contracts.jobs import LookUpRequest
 from ...module_utils._contracts.model import ModelAccess, Pin, Resolution
-from .._fleet.plan import Fleet, fleet_pins
+from .._resolve.files import fleet_pins
 from .._settings.assets import Asset
 from .._sharing import lock
 from . import scratch
 from .action import FleetAction
-from .run import LATEST, NODES, ROLLOUTS, STOCKS, unplanned_nodes
+from .run import NODES, STORES, current_run, unplanned_nodes
 from .variables import plain
 
 
@@ -20,10 +20,9 @@ class LookUpAction(FleetAction):
     def fleet_pins(self) -> list[Pin]:
         def collect() -> list[Pin]:
             hosts = plain(self.variables["ansible_play_hosts"])
-            return fleet_pins(Fleet(unplanned_nodes(hosts), earlier_stocks=STOCKS.of(hosts)))
+            return fleet_pins(unplanned_nodes(hosts).values(), STORES.of(hosts).values())
 
-        earlier = ROLLOUTS.get(LATEST)
-        return scratch.once([self._task._uuid, earlier and earlier.nodes], collect)
+        return scratch.once([self._task._uuid, current_run().rollout.nodes], collect)
 
     def look_up(self, asset: Asset, access: ModelAccess, hashed: bool, lock_setting: str) -> Resolution:
         """The first node that needs a model looks it up, so that all get the same revision for one request."""

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from ...module_utils._contracts.jobs import SwitchRequest, Ticket
-from .._fleet.rollout import Rollout, held_back, ready_batches
-from .._fleet.workers import retirement, why_not_ready
+from ...module_utils._contracts.jobs import Ticket
+from .._fleet.rollout import Run
 from .._gateway.host import Gateway
 from .._gateway.plan import GatewayPlan
+from .._plan.hosts import External, Node
 from .._plan.outcome import NodeOutcome, Progress, outcome_of
-from .._plan.result import External, Node, NodePlan
+from .._plan.result import NodePlan
+from .._schedule.stage import FleetPlan
+from .._schedule.steps import Rollout
 from .._settings.scope import Scope
-from .._settings.typed import Values
-from .._sharing.rounds import Stock, Want
+from .._settings.typed import ServerSettings, Values
+from .._sharing.rounds import ArtifactRequest, NodeStore
 from .scratch import Topic
 
 
@@ -30,11 +32,11 @@ class Visit(NamedTuple):
 
 
 @dataclass
-class Turn:
+class Transfer:
     """A node's part in one round of sharing."""
 
-    want: Want
-    picture: str  # a summary of all stocks, to detect a round that made no progress
+    want: ArtifactRequest
+    progress_digest: str  # of all stores, to detect a round that has changed nothing
     giver: str
     ticket: Ticket | None = None
     job: str = ""
@@ -47,14 +49,15 @@ VISITS = Topic[Visit]("visit")
 NODES = Topic[Node]("node")
 EXTERNALS = Topic[External]("external")
 NODE_PLANS = Topic[NodePlan]("node plan")
+PROGRAMS = Topic[list[ServerSettings]]("programs")  # whose secrets the jobs of a node's plan need
 PROGRESS = Topic[Progress]("progress")
-STOCKS = Topic[Stock]("stock")
-TURNS = Topic[Turn]("turn")
+STORES = Topic[NodeStore]("store")
+TRANSFERS = Topic[Transfer]("transfer")
 GATEWAYS = Topic[Gateway]("gateway")
 GATEWAY_PLANS = Topic[GatewayPlan]("gateway plan")
 GATEWAY_PROGRESS = Topic[Progress]("gateway progress")
-ROLLOUTS = Topic[Rollout]("rollout")  # only the latest plan's is kept
-LATEST = ""
+_ROLLOUTS = Topic[Rollout]("rollout")
+_LATEST = ""  # only the latest plan's rollout is kept
 
 _NODE_FAILURES = {
     "unreachable": "The node became unreachable before its restart. Run the playbook again when it is back.",
@@ -66,6 +69,23 @@ _GATEWAY_FAILURES = {
 }
 
 
+def save_plan(plan: FleetPlan) -> None:
+    for name, node_plan in plan.nodes.items():
+        NODE_PLANS[name] = node_plan
+        if node_plan.work:
+            PROGRAMS[name] = [program.settings for program in plan.resolved[name].programs]
+    for name, store in plan.stores.items():
+        STORES[name] = store
+    for name, gateway_plan in plan.gateways.items():
+        GATEWAY_PLANS[name] = gateway_plan
+    _ROLLOUTS[_LATEST] = plan.rollout
+
+
+def current_run() -> Run:
+    """Before the first plan, it has no steps."""
+    return Run(_ROLLOUTS.get(_LATEST) or Rollout([], [], [], {}), NODE_PLANS, PROGRESS, GATEWAY_PROGRESS)
+
+
 def outcomes(nodes: Iterable[str], checking: bool = False, settled: bool = False) -> dict[str, NodeOutcome]:
     """The outcomes of the nodes that have a plan."""
     return {node: outcome_of(plan, PROGRESS[node], checking, settled) for node, plan in NODE_PLANS.of(nodes).items()}
@@ -73,49 +93,6 @@ def outcomes(nodes: Iterable[str], checking: bool = False, settled: bool = False
 
 def unplanned_nodes(hosts: Iterable[str]) -> dict[str, Node]:
     return NODES.of(host for host in hosts if host not in NODE_PLANS)
-
-
-def ready_gateways() -> list[str]:
-    """Those of the latest plan that have the routes to the staged servers."""
-    rollout = ROLLOUTS.get(LATEST)
-    return [name for name in rollout.gateways if GATEWAY_PROGRESS[name].switched] if rollout else []
-
-
-def batches() -> list[list[str]]:
-    """Those that go ahead. A node that is held back gets the reason as its refusal."""
-    rollout = ROLLOUTS.get(LATEST)
-    if rollout is None or not rollout.order.batches:
-        return []
-    progress, ready = PROGRESS.of(rollout.nodes), ready_gateways()
-    held = held_back(rollout, progress, [name for name in rollout.gateways if name not in ready])
-    if rollout.lending:
-        ready_heads = [node for batch in rollout.order.batches for node in batch if progress[node].staged]
-        held.update({x: reason for x in ready_heads if not progress[x].switched and (reason := workers_not_ready(x))})
-    for node, reason in held.items():
-        PROGRESS[node] = replace(progress[node], failure="refused", message=f"{reason}\nNothing was restarted.")
-    return ready_batches(rollout, progress, held)
-
-
-def lending() -> list[str]:
-    """The nodes whose worker is to start or to be tried, as its head is ready to switch."""
-    rollout = ROLLOUTS.get(LATEST)
-    works = {
-        node: plan.work["lend"]
-        for node, plan in NODE_PLANS.of(rollout.lending if rollout else []).items()
-        if "lend" in plan.work
-    }
-    return [node for node, work in works.items() if PROGRESS[node].staged and PROGRESS[work["head"]["node"]].staged]
-
-
-def workers_not_ready(head: str) -> str | None:
-    plan = NODE_PLANS[head]
-    members = [head, *(x["node"] for each in plan.instances.values() if each.wanted for x in each.wanted.workers)]
-    return why_not_ready(head, {head: plan}, PROGRESS.of(members))
-
-
-def retirement_of(node: str) -> SwitchRequest | None:
-    members = [node, *(each.head["node"] for each in NODE_PLANS[node].lent.values() if each.head)]
-    return retirement(node, NODE_PLANS.of(members), PROGRESS.of(members))
 
 
 def failures(host: str) -> list[str]:

@@ -8,6 +8,7 @@ from typing import Any
 from ansible.plugins.loader import lookup_loader
 
 from .._settings.typed import Values
+from .._settings.values import is_blank
 
 NODE_GROUPS = ("jetsons", "llama_nodes")
 
@@ -30,7 +31,7 @@ def inventory_nodes(variables: Values, loader: object, templar: Any) -> list[str
     # A play's keywords see extra vars, but not the inventory's. All hosts must agree, so the first one is used.
     first = variables["hostvars"][groups["all"][0]] if groups["all"] and "hostvars" in variables else {}
     pattern = first.get("llama_hosts") or templar.template(variables.get("llama_hosts"))
-    if not pattern:
+    if is_blank(plain(pattern)):
         return list(dict.fromkeys(plain(host) for group in NODE_GROUPS for host in groups.get(group, [])))
     return matching_hosts(pattern, variables, loader, templar)
 

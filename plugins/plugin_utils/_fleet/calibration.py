@@ -11,13 +11,18 @@ from ...module_utils._contracts.calibration import Candidate, Changes, Finding, 
 from ...module_utils._contracts.lock import Calibration
 from ...module_utils._contracts.model import Resolution
 from ...module_utils._contracts.spec import Model, PlannedMemory, context_of
+from .._admit.availability import Availability, Replica
 from .._memory.gateway import gateway_memory
 from .._memory.running import footprint_of, resolved_models
 from .._memory.sizing import beside_desktop, room_of
-from .._plan import speed
-from .._plan.endpoints import running_instances
-from .._plan.result import Node
+from .._plan.hosts import Node
+from .._plan.result import NodePlan, running_instances
+from .._resolve.fleet import Fleet
+from .._resolve.stage import resolve
 from .._settings.server_flags import kind_of
+from .._size import speed
+
+_Place = tuple[str, str]  # a node and an instance
 
 
 class Entry(NamedTuple):
@@ -30,6 +35,10 @@ class Entry(NamedTuple):
     flags: Mapping[str, object]  # of its release
     subject: Subject
 
+    @property
+    def place(self) -> _Place:
+        return self.node, self.subject["instance"]
+
 
 @dataclass
 class CalibrationPlan:
@@ -38,30 +47,59 @@ class CalibrationPlan:
     warnings: list[str] = field(default_factory=list)
 
 
-def plan_calibration(nodes: Mapping[str, Node]) -> CalibrationPlan:
-    plan, kinds = CalibrationPlan(), defaultdict(list)
+def plan_calibration(fleet: Fleet) -> CalibrationPlan:
+    resolved, plan = resolve(fleet), CalibrationPlan()
+    nodes = {name: found.node for name, found in resolved.nodes.items()}
+    running = {name: NodePlan(node.address, instances=running_instances(node)) for name, node in nodes.items()}
+    availability = Availability(fleet, {**running, **resolved.externals})
+    kinds = defaultdict(list)
     for name, node in nodes.items():
+        if problems := _problems(node):
+            plan.problems += [f"{name}: {problem}" for problem in problems]
+            continue
         for entry in _entries(name, node, plan.warnings):
             kinds[entry.name].append(entry)
-    stopping: set[tuple[str, str]] = set()
-    standing_in: set[tuple[str, str]] = set()
+    stopping: set[_Place] = set()
+    standing_in: set[_Place] = set()
     for name, entries in kinds.items():
-        options = [
-            (x, _twins(x, nodes, stopping)) for x in entries if (x.node, x.subject["instance"]) not in standing_in
-        ]
-        found = next((each for each in options if each[1] is not None), None)
-        found = found or next(((x, None) for x in entries if nodes[x.node].settings.allow_downtime), None)
-        if found is None:
+        choice = _choose(entries, nodes, availability, stopping, standing_in)
+        if choice is None:
             plan.problems.append(
                 f"To calibrate {name}, {entries[0].node} must stop serving it, and no other node of this run would "
                 "serve its clients through a gateway. Include one that answers (in --limit too), drain the instance, "
                 "or set llama_allow_downtime=true."
             )
             continue
-        plan.chosen.setdefault(found[0].node, []).append(found[0])
-        stopping.add((found[0].node, found[0].subject["instance"]))
-        standing_in |= found[1] or set()
+        entry, stand_ins = choice
+        plan.chosen.setdefault(entry.node, []).append(entry)
+        stopping.add(entry.place)
+        standing_in.update((replica.node, replica.instance) for replica in stand_ins)
     return plan
+
+
+def _problems(node: Node) -> list[str]:
+    if node.settings.lock.lower() == "none":
+        return ["llama_lock is none, so there is no lock file to record the flags in."]
+    return [mistake.message for mistake in node.mistakes]
+
+
+def _choose(
+    entries: list[Entry],
+    nodes: Mapping[str, Node],
+    availability: Availability,
+    stopping: set[_Place],
+    standing_in: set[_Place],
+) -> tuple[Entry, set[Replica]] | None:
+    """The entry whose instance stops, and the replicas that take its clients."""
+    for entry in entries:
+        node, instance = nodes[entry.node], entry.subject["instance"]
+        if entry.place in standing_in or not node.settings.gated:
+            continue
+        own = [replica for replica in availability.now.on(entry.node) if replica.instance == instance]
+        stand_ins = availability.stand_ins(own, lambda other: (other.node, other.instance) not in stopping)
+        if stand_ins is not None:
+            return entry, stand_ins
+    return next(((entry, set()) for entry in entries if nodes[entry.node].settings.allow_downtime), None)
 
 
 def recorded(entry: Entry, finding: Finding, earlier: Calibration | None) -> Calibration:
@@ -76,7 +114,7 @@ def _entries(name: str, node: Node, warnings: list[str]) -> Iterator[Entry]:
     for server in node.settings.instances:
         found = node.state["instances"][server.name]
         release, listed = found["release"], {model.alias: model for model in server.served}
-        if server.state == "stopped" or server.is_worker:
+        if server.state == "stopped":
             continue
         if found["trouble"] and found["trouble"]["kind"] == "paused":
             warnings.append(f"{name}/{server.name} is not calibrated in this run. {found['trouble']['message']}")
@@ -98,22 +136,6 @@ def _entries(name: str, node: Node, warnings: list[str]) -> Iterator[Entry]:
                 kind = speed.calibration_name(listed[model["alias"]], node.state["hardware"])
                 label = " at ".join(filter(None, [conditions["engine"], conditions.get("power_mode")]))
                 yield Entry(name, f"{kind} with {label}", kind, conditions, dict(model["flags"]), subject)
-
-
-def _twins(entry: Entry, nodes: Mapping[str, Node], stopping: set[tuple[str, str]]) -> set[tuple[str, str]] | None:
-    """The instances that would take its clients, or None if some would be left without."""
-    own = running_instances(nodes[entry.node])[entry.subject["instance"]].running
-    if not own or not own.gated:
-        return None
-    others = [
-        ((name, instance), each.running)
-        for name, node in nodes.items()
-        for instance, each in running_instances(node).items()
-        if name != entry.node and (name, instance) not in stopping and each.running and each.serves
-    ]
-    able = [(where, x.aliases) for where, x in others if x.gated and set(x.key_tags) >= set(own.key_tags)]
-    twins = [next((where for where, aliases in able if alias in aliases), None) for alias in own.aliases]
-    return set() if own.state == "drained" else None if None in twins else set(filter(None, twins))
 
 
 def _spare(node: Node, sharers: int) -> PlannedMemory:

@@ -1,56 +1,85 @@
-"""Which of the planned batches go ahead, once staging has shown which hosts have failed."""
+"""A plan's steps, as far as the run has got: on which hosts each can go ahead."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+import re
+from collections.abc import Collection
 from typing import NamedTuple
 
-from .._plan.outcome import Progress
-from .._plan.rollout import Order
-
-KEYS_AT_GATEWAY = (
-    "The keys of this node change, but this run does not update the gateway, which goes on accepting only the keys "
-    "that it has now. Run site.yml --tags gateway."
-)
+from ...module_utils._base.errors import FleetError
+from .._plan.outcome import ByHost, Progress
+from .._plan.result import NodePlan
+from .._schedule.steps import Action, Condition, Rollout
+from .._schedule.workers import ending_request
 
 
-class Rollout(NamedTuple):
-    nodes: list[str]
-    gateways: list[str]  # those that go on
-    order: Order
-    need_gateway: list[str]  # the nodes whose change needs new routes
-    lending: Sequence[str] = ()  # the nodes that have a worker, or are to get one
-    compiles: bool = False  # on some node, so that downloads are worth starting early
+class Run(NamedTuple):
+    rollout: Rollout
+    plans: ByHost[NodePlan]
+    nodes: ByHost[Progress]
+    gateways: ByHost[Progress]
+
+    def ready_hosts(self, action: Action) -> list[list[str]]:
+        """For each step with this action, its hosts without those that have dropped out."""
+        steps = [[host for host in hosts if self._is_ready(host, action)] for hosts in self.rollout.hosts_of(action)]
+        return [hosts for hosts in steps if hosts]
+
+    def routing_gateways(self) -> list[str]:
+        """Those that have the routes to the staged servers."""
+        return [name for name in self.rollout.gateways if self.gateways[name].switched]
+
+    def require_step(self, action: Action, hosts: Collection[str]) -> None:
+        """Ansible chooses the hosts of a play and its batches, so a step makes sure that they are the plan's."""
+        planned = self.rollout.hosts_of(action)
+        if not any(set(hosts) <= set(step) for step in planned):
+            expected = "; then ".join(", ".join(step) for step in planned) or "no host"
+            raise FleetError(
+                f"Ansible has started the step {action} on {', '.join(hosts)}, but the plan has it on {expected}. "
+                "The step was not run. Please report this as a fault of the collection, with your ansible.cfg."
+            )
+
+    def why_held_back(self, node: str) -> str | None:
+        """Why a staged node must not switch after all."""
+        for condition in self.rollout.conditions.get(node, ()):
+            if not self._holds(condition):
+                return condition.refusal
+        return self.why_workers_are_not_ready(node)
+
+    def why_workers_are_not_ready(self, head: str) -> str | None:
+        for name, instance in self.plans[head].instances.items():
+            if not instance.wanted:
+                continue
+            for worker in instance.wanted.workers:
+                progress = self.nodes[worker["node"]]
+                if not progress.worker_ready:
+                    return f"Its worker {worker['node']} is not ready, for the reason above. Fix that node first."
+                ours, theirs = self.nodes[head].builds.get(name), progress.builds.get(worker["instance"])
+                if ours and theirs and _commit(ours) != _commit(theirs):
+                    return (
+                        f"Its llama.cpp is {ours}, and that of its worker {worker['node']} is {theirs}. They must be "
+                        "the same commit. Give them the same llama_version, and run lock.yml if that names a branch."
+                    )
+        return None
+
+    def _is_ready(self, host: str, action: Action) -> bool:
+        if action == "add_routes":
+            has_switches = bool(self.ready_hosts("switch"))
+            return has_switches and not self.gateways[host].failure
+        if action == "set_routes":
+            return not self.gateways[host].failure
+        if action == "start_worker":
+            head = self.plans[host].work["start_worker"]["head"]["node"]
+            return self.nodes[host].staged and self.nodes[head].staged
+        if action == "end_workers":
+            return ending_request(host, self.plans, self.nodes) is not None
+        return self.nodes[host].staged
+
+    def _holds(self, condition: Condition) -> bool:
+        progress = self.gateways if condition.event == "routed" else self.nodes
+        return any(progress[host].switched and not progress[host].failure for host in condition.hosts)
 
 
-def held_back(rollout: Rollout, progress: Mapping[str, Progress], failed_gateways: Sequence[str]) -> dict[str, str]:
-    """The staged nodes that must not switch after all, each with the reason."""
-    held = {node: gateway_failed(failed_gateways[0]) for node in rollout.need_gateway} if failed_gateways else {}
-    for node in (node for batch in rollout.order.batches for node in batch):
-        for model, successors in rollout.order.successors.get(node, {}).items():
-            if not any(
-                progress[each].staged and not progress[each].failure and each not in held for each in successors
-            ):
-                held[node] = f"{model} was to move to {successors[0]}, which has failed. Fix that node first."
-    return {node: reason for node, reason in held.items() if progress[node].staged and not progress[node].switched}
-
-
-def ready_batches(rollout: Rollout, progress: Mapping[str, Progress], held: Collection[str]) -> list[list[str]]:
-    batches = [
-        [node for node in batch if progress[node].staged and node not in held] for batch in rollout.order.batches
-    ]
-    return [batch for batch in batches if batch]
-
-
-def gateway_failed(gateway: str) -> str:
-    return (
-        f"This change needs the gateway {gateway} to change too, and that has failed. "
-        "Fix the gateway first, or its clients would lose access to this node."
-    )
-
-
-def gateway_skipped(gateway: str) -> str:
-    return (
-        f"This change needs the gateway {gateway} to change too, but --limit or --tags leaves that out. "
-        "Include the gateway, or its clients would lose access to this node."
-    )
+def _commit(version: str) -> str:
+    """Builds of one commit differ in their numbers, and in how much of the commit they show."""
+    found = re.search(r"[( ]([0-9a-f]{7})[0-9a-f]*\)", version)
+    return found[1] if found else version

@@ -20,7 +20,7 @@ from ...module_utils._contracts.routes import (
     script_path,
 )
 from .._plan import node_files
-from .._plan.result import AgentWork
+from .._plan.work import AgentWork
 from .._settings.role_data import ROLES
 from . import haproxy, script
 from .host import Gateway

@@ -11,7 +11,7 @@ from ...module_utils._contracts.routes import (
     Listener,
     Route,
 )
-from .._plan.result import Certificate
+from .._plan.certificates import Certificate
 from .._settings.typed import GatewaySettings, Mistake
 
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from ...module_utils._base.tls import first_certificate
 from ...module_utils._contracts.keys import key_tag
@@ -14,11 +14,12 @@ from ...module_utils._contracts.routes import (
     Route,
 )
 from ...module_utils._contracts.state import full_disk
-from .._plan.certificates import plan_certificate
+from .._plan.certificates import check_certificate
+from .._plan.draft import Draft
 from .._plan.outcome import NodeOutcome
 from .._plan.result import Plan
 from .._plan.spec import diff_of
-from .._plan.staging import INSTALL_AGENT
+from .._plan.work import INSTALL_AGENT
 from .._settings.values import shown_name
 from . import script
 from .files import OLDEST_HAPROXY, GatewayWork, work_for
@@ -29,7 +30,7 @@ from .routes import accepted_keys, described, distinct, is_closed, key_names, ro
 NO_ROUTES = "The gateway has no server to route to. Deploy a node first, and check that its llama_host is not loopback."
 
 
-@dataclass
+@dataclass(frozen=True)
 class GatewayPlan(Plan):
     routes: list[Route] = field(default_factory=list)  # once every node has switched
     kept: list[Route] = field(default_factory=list)  # those of them to nodes that were not read
@@ -45,73 +46,92 @@ def plan_gateway(
     outcomes: Mapping[str, NodeOutcome],
     unread_keys: Mapping[str, Collection[str]] | None = None,
 ) -> GatewayPlan:
-    state, members = gateway.state, set(gateway.nodes)
+    state, members, draft = gateway.state, set(gateway.nodes), Draft()
     plan = GatewayPlan(gateway.address, unread_keys=unread_keys or {})
     if gateway.only_routes and not state["listener"]:
         return plan
     saved = [route for route in state["routes"] if route["node"] in members]
-    plan.kept = kept_routes(saved, gateway.listed, state["sightings"], gateway.settings.replace_keys)
-    plan.routes = plan.routes_after(name, saved, {node: each for node, each in outcomes.items() if node in members})
-    if not plan.routes and not state["routes"]:  # a new gateway that is set up before its nodes
-        plan.routes = plan.kept = distinct(gateway.listed)
+    plan = replace(plan, kept=kept_routes_of(gateway))
+    routes = plan.routes_after(name, saved, {node: outcomes[node] for node in outcomes if node in members})
+    if not routes and not state["routes"]:  # a new gateway that is set up before its nodes
+        routes = distinct(gateway.listed)
+        plan = replace(plan, kept=routes)
     if not gateway.only_routes:
-        _check_settings(plan, gateway)
-    plan.problems += _route_problems(plan.routes)
-    plan.warnings += [
+        _check_settings(draft, gateway, routes)
+    draft.problems += _route_problems(routes)
+    draft.warnings += [
         f"{node} has left the inventory, so the gateway no longer routes to it. It keeps serving there, with the keys "
         "that it has now. To stop it, put it back and run uninstall.yml with --limit."
         for node in sorted({route["node"] for route in state["routes"] if not route["external"]} - members)
     ]
-    if plan.routes and (found := plan.attempt(work_for, gateway, plan.routes)):
-        _describe(plan, gateway, found[0])
-    if plan.steps:
-        plan.problems += map(full_disk, state["full_disks"])
-    return plan
+    if routes and (found := draft.attempt(work_for, gateway, routes)):
+        _describe(draft, gateway, routes, found[0])
+    if draft.steps:
+        draft.problems += map(full_disk, state["full_disks"])
+    plan = replace(plan, routes=routes, problems=draft.problems, warnings=draft.warnings)
+    return plan if draft.problems else replace(plan, steps=draft.steps, diff=draft.diff)
 
 
-def _describe(plan: GatewayPlan, gateway: Gateway, work: GatewayWork) -> None:
+def kept_routes_of(gateway: Gateway) -> list[Route]:
+    """Its routes, as far as it can tell by itself which still hold."""
+    members = set(gateway.nodes)
+    saved = [route for route in gateway.state["routes"] if route["node"] in members]
+    return kept_routes(saved, gateway.listed, gateway.state["sightings"], gateway.settings.replace_keys)
+
+
+def _describe(draft: Draft, gateway: Gateway, routes: Sequence[Route], work: GatewayWork) -> None:
     state, listener = gateway.state, gateway.listener
-    plan.steps += ["install haproxy"] if "haproxy" in work else []
-    plan.steps += [INSTALL_AGENT] if "agent" in work else []
+    if "haproxy" in work:
+        draft.steps.append("install haproxy")
+    if "agent" in work:
+        draft.steps.append(INSTALL_AGENT)
     if "files" not in work:
         return
-    before, after = _outline(state["listener"], state["routes"]), _outline(listener, plan.routes)
+    before, after = _outline(state["listener"], state["routes"]), _outline(listener, routes)
     changes = []
     if listener != state["listener"]:
         instead = f", instead of {before['listens']}" if state["listener"] else ""
         changes.append(f"make the gateway serve {after['listens']}{instead}")
     elif str(CERTIFICATE) in work["files"]:
         changes.append("replace the gateway's certificate")
-    old, new = ({route["server"]: route for route in routes} for routes in (state["routes"], plan.routes))
-    changes += [f"route {x['model']} to {described(x)}" for name, x in new.items() if name not in old]
-    models = {route["model"] for route in plan.routes}
-    changes += [
-        f"stop routing {x['model']} to {described(x)}{'' if x['model'] in models else ', and stop listing it'}"
-        for name, x in old.items()
-        if name not in new
-    ]
-    served = {route["model"] for route in plan.routes if not route["resting"]}
-    for route in (x for name, x in new.items() if name in old and x["resting"] != old[name]["resting"]):
-        last = (
-            f", which is the last server of {route['model']}"
-            if is_closed(route) and route["model"] not in served
-            else ""
-        )
-        changes.append(
-            f"mark {route['model']} on {described(route)} as {'out of' if route['resting'] else 'in'} service{last}"
-        )
-    if old and accepted_keys(state["routes"]) != accepted_keys(plan.routes):
+    changes += _route_changes(state["routes"], routes)
+    if state["routes"] and accepted_keys(state["routes"]) != accepted_keys(routes):
         changes.append("change the API keys that the gateway accepts")
-    elif old and key_names(state["routes"]) != key_names(plan.routes):
+    elif state["routes"] and key_names(state["routes"]) != key_names(routes):
         changes.append("change the names of the API keys at the gateway")
     if state["key_limits"] != gateway.key_limits:
         changes.append("change the limits of the API keys")
-    was, now = (script.names_of(routes) for routes in (state["routes"], plan.routes))
-    for model, names in now.items():
-        changes += [f"answer to {name} with {model}" for name in names[1:] if name not in was.get(model, [])]
-        changes += [f"stop answering to {name} with {model}" for name in was.get(model, []) if name not in names]
-    plan.steps += changes or ["reload the gateway with an updated configuration"]
-    plan.diff.append(diff_of("the gateway", before, after))
+    changes += _name_changes(state["routes"], routes)
+    draft.steps += changes or ["reload the gateway with an updated configuration"]
+    draft.diff.append(diff_of("the gateway", before, after))
+
+
+def _route_changes(before: Sequence[Route], after: Sequence[Route]) -> Iterator[str]:
+    old = {route["server"]: route for route in before}
+    new = {route["server"]: route for route in after}
+    for name, route in new.items():
+        if name not in old:
+            yield f"route {route['model']} to {described(route)}"
+    listed = {route["model"] for route in after}
+    for name, route in old.items():
+        if name not in new:
+            ending = "" if route["model"] in listed else ", and stop listing it"
+            yield f"stop routing {route['model']} to {described(route)}{ending}"
+    served = {route["model"] for route in after if not route["resting"]}
+    for name, route in new.items():
+        if name in old and route["resting"] != old[name]["resting"]:
+            is_last = is_closed(route) and route["model"] not in served
+            ending = f", which is the last server of {route['model']}" if is_last else ""
+            place = "out of" if route["resting"] else "in"
+            yield f"mark {route['model']} on {described(route)} as {place} service{ending}"
+
+
+def _name_changes(before: Sequence[Route], after: Sequence[Route]) -> Iterator[str]:
+    old_names = script.names_of(before)
+    for model, names in script.names_of(after).items():
+        had = old_names.get(model, [])
+        yield from (f"answer to {name} with {model}" for name in names[1:] if name not in had)
+        yield from (f"stop answering to {name} with {model}" for name in had if name not in names)
 
 
 def _outline(listener: Listener | None, routes: Sequence[Route]) -> dict[str, str]:
@@ -136,32 +156,32 @@ def _route_problems(routes: Sequence[Route]) -> list[str]:
     return []
 
 
-def _check_settings(plan: GatewayPlan, gateway: Gateway) -> None:
+def _check_settings(draft: Draft, gateway: Gateway, routes: Sequence[Route]) -> None:
     settings, state, owner = gateway.settings, gateway.state, gateway.state["port_owner"]
-    plan.problems += [mistake.message for mistake in gateway.mistakes]
-    plan.warnings += gateway.warnings
+    draft.problems += [mistake.message for mistake in gateway.mistakes]
+    draft.warnings += gateway.warnings
     if (state["haproxy"] or state["haproxy_offered"] or OLDEST_HAPROXY) < OLDEST_HAPROXY:
-        plan.problems.append(
+        draft.problems.append(
             "The gateway needs HAProxy 2.4 or later. Put it on Ubuntu 22.04, Debian 12 or a newer system."
         )
     if owner and owner["unit"] != UNIT:
         holder = owner["unit"] or f"{owner['program']} (pid {owner['pid']})"
-        plan.problems.append(f"Port {settings.gateway_port} is held by {holder}. Choose another llama_gateway_port.")
+        draft.problems.append(f"Port {settings.gateway_port} is held by {holder}. Choose another llama_gateway_port.")
     if not state["can_listen"]:
-        plan.problems.append(f"llama_gateway_host is {settings.gateway_host}, which is not an address of this host.")
-    names = key_names(plan.routes)
-    plan.warnings += [
+        draft.problems.append(f"llama_gateway_host is {settings.gateway_host}, which is not an address of this host.")
+    names = key_names(routes)
+    draft.warnings += [
         f"llama_key_limits names {'a key itself' if key_tag(name) in names else shown_name(name)}, but llama_api_key "
         "has no such name on any node, so it limits nothing."
         for name in settings.key_limits
         if name not in names.values()
     ]
-    if not settings.tls_cert and any(route["tls"] for route in plan.routes):
-        plan.warnings.append(
+    if not settings.tls_cert and any(route["tls"] for route in routes):
+        draft.warnings.append(
             "The nodes use HTTPS, but the gateway serves plain HTTP, so its clients' keys are not encrypted. "
             "Set llama_tls_cert and llama_tls_key for the gateway's host too."
         )
     wanted, running = (
         gateway.certificates.get(first_certificate(x)) for x in (settings.tls_cert, state["certificate"])
     )
-    plan_certificate(plan, "the gateway", wanted, running)
+    check_certificate(draft, "the gateway", gateway.address, wanted, running)

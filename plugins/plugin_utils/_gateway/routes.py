@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from ...module_utils._base.files import digest
 from ...module_utils._contracts.routes import Route
+from .._plan.endpoints import Endpoint
 from .._plan.outcome import NodeOutcome
-from .._plan.result import Endpoint
 
 
 def route_to(node: str, address: str, server: Endpoint, is_gateway: bool) -> Route | None:

@@ -104,6 +104,12 @@ class Room:
         return self.main + (min(self.gpu, 0) if self.spills else 0)
 
     @property
+    def lacking(self) -> int:
+        """The bytes by which it is overfull."""
+        beyond_cards = 0 if self.spills else max(-self.gpu, 0)
+        return max(-self.spare_main, 0) + beyond_cards
+
+    @property
     def cards_overflow(self) -> bool:
         return not self.spills and any(self.spare_on(cards) < 0 for cards, _size in self.claims)
 

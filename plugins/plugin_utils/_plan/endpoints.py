@@ -1,81 +1,131 @@
-"""The endpoints that a node has, and those that its settings ask for."""
+"""Servers as their clients and the gateway see them."""
 
 from __future__ import annotations
 
 import ipaddress
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
 
 from ...module_utils._contracts.keys import key_tag
-from ...module_utils._contracts.spec import Model, ServerSpec, context_of, is_router, models_of
+from ...module_utils._contracts.spec import ServerSpec, ServerState, Worker, context_of, is_router, models_of
 from .._settings.server_flags import kind_of
 from .._settings.typed import ServerSettings
-from .result import Endpoint, InstancePlan, Node, Offered
+from .hosts import Node
 
 
-def running_instances(node: Node) -> dict[str, InstancePlan]:
-    """One that has left the inventory counts while it is meant to run."""
-    listed, running = {server.name: server for server in node.settings.instances}, {}
-    for name, found in node.state["instances"].items():
-        if (release := found["release"]) and (name in listed or found["enabled"] or found["active"]):
-            endpoint = endpoint_of(release["spec"], release["key_tags"], node, name)
-            if name in listed and listed[name].state == found["state"] == "stopped" and not node.mistakes:
-                endpoint = endpoint.stopped(list(map(key_tag, listed[name].api_key)))
-            running[name] = InstancePlan(endpoint, found["probe"], release["command"])
-            running[name].earlier_workers = found["previous"]["spec"]["workers"] if found["previous"] else []
-    return running
+class Endpoint(NamedTuple):
+    """One model on one port."""
+
+    alias: str
+    host: str
+    port: int
+    tls: bool
+    parallel: int
+    gated: bool
+    devices: list[str]
+    key_tags: list[str]
+    kind: str  # completion, embedding or rerank
+    anonymous: bool  # it is meant to be used without a key. A server on loopback may merely have none
+    other_names: Sequence[str] = ()
+    key_names: Sequence[tuple[str, str]] = ()  # tags, with the names that the inventory gives their keys
+    state: ServerState = "serving"
+    external: bool = False
+    has_other_keys: bool = False  # which the gateway is not to accept
+    on_demand: bool = False  # a router loads it for a request
+    context: int = 0  # of one that is on demand, unless only the inventory is known
+    pending: bool = False  # a rollout is to start it, and may fail to
 
 
-def endpoint_of(spec: ServerSpec, key_tags: list[str], node: Node, instance: str) -> Endpoint:
-    allowed = any(server.allow_anonymous for server in node.settings.instances if server.name == instance)
-    anonymous = not spec["keyed"] and (allowed or not ipaddress.ip_address(spec["host"]).is_loopback)
-    first = models_of(spec)[0]
-    return Endpoint(
-        first["alias"],
-        spec["host"],
-        spec["port"],
-        spec["tls"],
-        first["parallel"],
-        spec["gated"],
-        spec["devices"],
-        key_tags,
-        kind_of(dict(spec["flags"])),
-        anonymous,
-        first["other_names"],
-        [pair for server in node.settings.instances for pair in _key_names(server)],
-        node.state["instances"][instance]["state"],
-        models=[_offered(model) for model in models_of(spec)] if is_router(spec) else [],
-        workers=spec["workers"],
-    )
+class Service(NamedTuple):
+    """All that one release offers. Its endpoints share their port, keys and state."""
+
+    endpoints: Sequence[Endpoint]
+    workers: Sequence[Worker] = ()
+
+    @property
+    def aliases(self) -> list[str]:
+        return [endpoint.alias for endpoint in self.endpoints]
+
+    @property
+    def key_tags(self) -> list[str]:
+        return self.endpoints[0].key_tags
+
+    @property
+    def state(self) -> ServerState:
+        return self.endpoints[0].state
+
+    @property
+    def gated(self) -> bool:
+        return self.endpoints[0].gated
+
+    def changed(self, **changes: Any) -> Service:
+        return self._replace(endpoints=[endpoint._replace(**changes) for endpoint in self.endpoints])
+
+    def stopped(self, listed_tags: Collection[str]) -> Service:
+        """It gets its new keys before it runs again, so the gateway need not accept the old ones."""
+        kept = [tag for tag in self.key_tags if tag in listed_tags]
+        return self.changed(state="stopped", key_tags=kept, has_other_keys=kept != self.key_tags)
 
 
-def _offered(model: Model) -> Offered:
-    kind = kind_of(dict(model["flags"]))
-    return Offered(model["alias"], model["other_names"], model["parallel"], model["devices"], kind, context_of(model))
+def service_of(spec: ServerSpec, key_tags: list[str], node: Node, instance: str) -> Service:
+    servers = node.settings.instances
+    allows_anonymous = any(server.allow_anonymous for server in servers if server.name == instance)
+    is_loopback = ipaddress.ip_address(spec["host"]).is_loopback
+    key_names = [pair for server in servers for pair in _key_names(server)]
+    endpoints = [
+        Endpoint(
+            alias=model["alias"],
+            host=spec["host"],
+            port=spec["port"],
+            tls=spec["tls"],
+            parallel=model["parallel"],
+            gated=spec["gated"],
+            devices=model["devices"],
+            key_tags=key_tags,
+            kind=kind_of(dict(model["flags"])),
+            anonymous=not spec["keyed"] and (allows_anonymous or not is_loopback),
+            other_names=model["other_names"],
+            key_names=key_names,
+            state=node.state["instances"][instance]["state"],
+            on_demand=is_router(spec),
+            context=context_of(model) if is_router(spec) else 0,
+        )
+        for model in models_of(spec)
+    ]
+    return Service(endpoints, spec["workers"])
+
+
+def listed_service(server: ServerSettings) -> Service:
+    """For a node that was not read."""
+    endpoints = [
+        Endpoint(
+            alias=model.alias,
+            host=server.host,
+            port=server.port,
+            tls=bool(server.tls_cert),
+            parallel=model.parallel,
+            gated=True,
+            devices=[],
+            key_tags=key_tags_of(server),
+            kind=kind_of(model.args),
+            anonymous=server.allow_anonymous and not server.api_key,
+            other_names=model.other_names,
+            key_names=_key_names(server),
+            state=server.state,
+            external=server.runtime == "external",
+            on_demand=bool(server.models),
+        )
+        for model in server.served
+    ]
+    return Service(endpoints)
+
+
+def key_tags_of(server: ServerSettings) -> list[str]:
+    return [key_tag(key) for key in server.api_key]
 
 
 def _key_names(server: ServerSettings) -> list[tuple[str, str]]:
     return [(key_tag(key), name) for key, name in server.key_names.items()]
-
-
-def listed_endpoint(server: ServerSettings) -> Endpoint:
-    """For a node that was not read."""
-    key_tags, anonymous = list(map(key_tag, server.api_key)), server.allow_anonymous and not server.api_key
-    return Endpoint(
-        server.alias,
-        server.host,
-        server.port,
-        bool(server.tls_cert),
-        server.parallel,
-        True,
-        [],
-        key_tags,
-        kind_of(server.args),
-        anonymous,
-        server.other_names,
-        _key_names(server),
-        server.state,
-        server.runtime == "external",
-        models=[Offered(x.alias, x.other_names, x.parallel, [], kind_of(x.args), 0) for x in server.models],
-    )
 
 
 def url_of(address: str, host: str, port: int, tls: bool) -> str:

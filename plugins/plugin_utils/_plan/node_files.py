@@ -15,7 +15,7 @@ from ...module_utils._base.files import digest
 from ...module_utils._contracts.agents import ENTRY_POINT, HOOKS, agent_name, heading, hook_code_of
 from ...module_utils._contracts.state import AgentState, NodeState, ReleaseState
 from .._settings.role_data import COLLECTION, UNITS
-from .result import AgentWork
+from .work import AgentWork
 
 UNIT_PATHS = [str(layout.UNITS / name) for name in UNITS]
 

@@ -3,14 +3,24 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol, TypeVar
 
 from ...module_utils._contracts.jobs import Outcome
 from ...module_utils._contracts.probe import ProbeResult
-from .result import Endpoint, InstancePlan, NodePlan
+from .endpoints import Endpoint
+from .result import InstancePlan, NodePlan
 
 Failure = Literal["unreachable", "refused", "failed"]
 State = Literal["answering", "busy", "asleep", "unloaded", "drained", "stopped", "down", "pending", "new", "failed"]
+_T_co = TypeVar("_T_co", covariant=True)
+
+
+class ByHost(Protocol[_T_co]):
+    """A dict, or the files in which a run keeps such values."""
+
+    def __contains__(self, host: str, /) -> bool: ...
+
+    def __getitem__(self, host: str, /) -> _T_co: ...
 
 
 @dataclass
@@ -23,7 +33,7 @@ class Progress:
     staged: bool = False  # it is ready for its batch
     releases: dict[str, str] = field(default_factory=dict)
     builds: dict[str, str] = field(default_factory=dict)  # of those releases
-    lent: bool = False  # the worker that its head is to use runs, and keeps other hosts out
+    worker_ready: bool = False  # the worker that its head is to use runs, and keeps other hosts out
     switched: bool = False
     uncertain: bool = False  # its switch has begun, and how that ended is not known
     unreached: str = ""  # why the gateway cannot use its new servers
@@ -49,7 +59,7 @@ class NodeOutcome(NamedTuple):
     servers: list[ServerOutcome]
     endpoints: list[Endpoint]  # all that may be listening from now on, the newest first
     keeps_old_keys: bool  # whether it was to get other keys, and has not
-    lending: tuple[str, str] | None = None  # the head of its worker, and that worker's state
+    worker: tuple[str, str] | None = None  # its head, and its state
 
 
 def outcome_of(plan: NodePlan, progress: Progress, checking: bool = False, settled: bool = False) -> NodeOutcome:
@@ -58,29 +68,51 @@ def outcome_of(plan: NodePlan, progress: Progress, checking: bool = False, settl
     failure = "refused" if plan.problems else progress.failure
     if not failure and not going and "switch" in plan.work:
         failure = "failed"  # while staging
-    servers, endpoints, keeps_old_keys = [], [], False
+    done = progress.switched
+    may_switch = progress.uncertain or (going and not settled and not failure)
+    servers: list[ServerOutcome] = []
+    endpoints: list[Endpoint] = []
+    keeps_old_keys = False
     for name, instance in plan.instances.items():
-        old, new, done = instance.running, instance.upcoming, progress.switched
-        if new and (done or progress.uncertain or (going and not settled and not failure)):
-            endpoints += new._replace(pending=not done).each()
-        endpoints += old.each() if old and not (done and (new or instance.leaving)) else []
-        keeps_old_keys |= bool(old and new and old.key_tags != new.key_tags and not done and not checking)
-        if (endpoint := (new if done else None) or old or new) and not (done and instance.leaving):
-            probe = progress.probes.get(name) or instance.probe
-            for model in endpoint.each():
-                own = probe and probe.get("models_on_demand", {}).get(model.alias, probe)
-                state = _state(instance, model, own, done, failure)
-                servers.append(
-                    ServerOutcome(name, model, state, None if state == "stopped" else own, bool(old or done))
-                )
-    return NodeOutcome(plan.address, failure, servers, endpoints, keeps_old_keys, _lending(plan, progress, failure))
+        old, new = instance.running, instance.upcoming
+        if new and (done or may_switch):
+            endpoints += new.changed(pending=not done).endpoints
+        if old and not (done and (new or instance.leaving)):
+            endpoints += old.endpoints
+        if old and new and old.key_tags != new.key_tags and not done and not checking:
+            keeps_old_keys = True
+        servers += _servers(name, instance, progress, failure)
+    return NodeOutcome(plan.address, failure, servers, endpoints, keeps_old_keys, _worker(plan, progress, failure))
 
 
-def _lending(plan: NodePlan, progress: Progress, failure: Failure | None) -> tuple[str, str] | None:
-    if "lend" in plan.work and (failure or progress.lent or not any(each.runs for each in plan.lent.values())):
-        return plan.work["lend"]["head"]["node"], "failed" if failure else "lending" if progress.lent else "new"
-    found = ((x.head["node"], "lending" if x.is_well else "down") for x in plan.lent.values() if x.head and x.runs)
-    return next(found, None)
+def _servers(name: str, instance: InstancePlan, progress: Progress, failure: Failure | None) -> list[ServerOutcome]:
+    done = progress.switched
+    service = (instance.upcoming or instance.running) if done else (instance.running or instance.upcoming)
+    if not service or (done and instance.leaving):
+        return []
+    probe = progress.probes.get(name) or instance.probe
+    servers = []
+    for endpoint in service.endpoints:
+        own_probe = probe.get("models_on_demand", {}).get(endpoint.alias, probe) if probe else None
+        state = _state(instance, endpoint, own_probe, done, failure)
+        shown_probe = None if state == "stopped" else own_probe
+        servers.append(ServerOutcome(name, endpoint, state, shown_probe, installed=bool(instance.running or done)))
+    return servers
+
+
+def _worker(plan: NodePlan, progress: Progress, failure: Failure | None) -> tuple[str, str] | None:
+    if "start_worker" in plan.work:
+        head = plan.work["start_worker"]["head"]["node"]
+        if failure:
+            return head, "failed"
+        if progress.worker_ready:
+            return head, "lending"
+        if not any(worker.runs for worker in plan.workers.values()):
+            return head, "new"
+    for worker in plan.workers.values():
+        if worker.head and worker.runs:
+            return worker.head["node"], "lending" if worker.is_well else "down"
+    return None
 
 
 def intended_outcome(plan: NodePlan) -> NodeOutcome:
@@ -108,7 +140,7 @@ def state_of(probe: ProbeResult) -> State:
 
 
 def note_outcome(progress: Progress, job: str, outcome: Outcome) -> None:
-    if job in ("lend", "retire"):
+    if job in ("start_worker", "end_workers"):
         return
     if job in ("switch", "settle"):
         # The job's own errors have a kind, and come after its undo. Any other says only that the job was lost.

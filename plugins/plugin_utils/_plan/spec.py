@@ -32,7 +32,8 @@ from .._memory.split import CPU, HEAD, Split
 from .._platforms.engine import Engine, describe
 from .._settings.server_flags import Flags
 from .._settings.typed import NodeSettings, ServerSettings
-from .result import Diff, Sized
+from .sized import Sized
+from .work import Diff
 
 # The keys of a spec that no flag shows, in the user's words.
 _LABELS = {

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from ...module_utils._base.errors import FleetError
 from ...module_utils._contracts.hardware import Hardware
@@ -19,7 +19,7 @@ from ...module_utils._contracts.recipe import (
 from ...module_utils._contracts.state import NodeState
 from .._settings.typed import ServerSettings
 from . import backends, versions
-from .toolchain import build_packages, cuda_version, runtime_packages, toolchain
+from .toolchain import cuda_version, runtime_packages, toolchain
 
 _CMAKE_OPTIONS = {
     "CMAKE_BUILD_TYPE": "Release",
@@ -41,26 +41,23 @@ class Engine:
     recipe: Recipe
     environment: dict[str, str]
     docker_flags: list[str]
-    packages: list[str]
+    packages: list[str]  # that it needs to run
     stored: bool  # whether the node has it, untouched
-    compiler: list[str]  # the packages needed to compile it, if it is a source build that the node lacks
-    giver: str = ""  # the neighbour to copy it from, instead of compiling
+    locked: str = ""  # the commit, checksum or digest that it must have
 
     @property
     def name(self) -> str:
         return engine_name(self.recipe)
 
 
-def choose_engine(server: ServerSettings, state: NodeState, givers: Mapping[str, str] | None = None) -> Engine:
-    """`givers` names the neighbour, if any, that has an engine or is to compile it."""
+def choose_engine(server: ServerSettings, state: NodeState) -> Engine:
     hardware = state["hardware"]
     backend = backends.choose_backend(hardware, server.backend)
     docker = server.runtime == "docker"
     unified_memory = {"on": True, "off": False}.get(server.unified_memory)
     environment = backends.gpu_environment(hardware, backend, unified_memory, docker)
     recipe = _recipe(server, backend, state)
-    stored = state["engines"].get(engine_name(recipe), False)
-    flags, compiler, giver = [], [], ""
+    flags = []
     if docker:
         flags = backends.docker_gpu_flags(hardware, backend)
         flags += backends.docker_unset_flags({**environment, **server.env})
@@ -68,12 +65,19 @@ def choose_engine(server: ServerSettings, state: NodeState, givers: Mapping[str,
         packages = backends.docker_packages(hardware, backend, found["installed"], found["nvidia_runtime"])
     elif server.engine == "existing":
         packages = []  # whoever made it chose its libraries
-    elif server.engine == "source" and not stored:
-        compiler, giver = build_packages(hardware, backend), (givers or {}).get(engine_name(recipe), "")
-        packages = runtime_packages(hardware, backend) if giver else compiler
     else:
         packages = runtime_packages(hardware, backend)
-    return Engine(backend, recipe, environment, flags, packages, stored, compiler, giver)
+    return Engine(backend, recipe, environment, flags, packages, state["engines"].get(engine_name(recipe), False))
+
+
+def under_lock(engine: Engine, origin: str, state: NodeState, renamed: bool) -> Engine:
+    """`renamed` puts the origin into the engine's name. An archive's name has its checksum already."""
+    recipe = engine.recipe
+    if renamed and recipe["kind"] == "image":
+        recipe = {"kind": "image", "image": f"{repository_of(recipe['image'])}@{origin}"}
+    elif renamed and recipe["kind"] == "source":
+        recipe = {**recipe, "origin": origin}
+    return replace(engine, recipe=recipe, stored=state["engines"].get(engine_name(recipe), False), locked=origin)
 
 
 def describe(recipe: Recipe) -> str:
@@ -87,12 +91,9 @@ def describe(recipe: Recipe) -> str:
 def _recipe(server: ServerSettings, backend: str, state: NodeState) -> Recipe:
     hardware = state["hardware"]
     if server.runtime == "docker":
-        image = server.image or _default_image(server, backend, state)
-        is_renamed = server.renames_engine
-        return {"kind": "image", "image": f"{repository_of(image)}@{server.locked_engine}" if is_renamed else image}
+        return {"kind": "image", "image": server.image or _default_image(server, backend, state)}
     if server.engine == "source":
-        source = source_recipe(server, backend, hardware)
-        return {**source, "origin": server.locked_engine} if server.renames_engine else source
+        return source_recipe(server, backend, hardware)
     if server.engine == "archive":
         recipe: ArchiveRecipe = {"kind": "archive", "sha256": server.archive_sha256, "variant": None}
         if not server.archive_url:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...module_utils._contracts.calibration import KINDS, Finding
-from .._plan.speed import spelt
+from .._size.speed import spelt
 from .deploy import table
 
 HEADINGS = ("  TOKENS/S", "BEFORE", "AFTER", "CHANGE")

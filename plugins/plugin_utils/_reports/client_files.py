@@ -13,7 +13,7 @@ import yaml
 
 from ...module_utils._base.errors import FleetError
 from ...module_utils._contracts.keys import key_tag
-from .._plan.endpoints import listed_endpoint
+from .._plan.endpoints import listed_service
 from .._settings.typed import ServerSettings
 from . import monitoring
 from .clients import GatewayEntry, Route, Server, routes_of, server_of
@@ -62,7 +62,7 @@ class Keys:
 
 def listed_servers(node: str, address: str, settings: ServerSettings) -> list[Server]:
     """An instance as the inventory describes it: one server for each of its models."""
-    models = listed_endpoint(settings).each()
+    models = listed_service(settings).endpoints
     return [server_of(node, address, settings.name, each)._replace(kind=each.kind, key_tags=()) for each in models]
 
 

@@ -10,9 +10,8 @@ from typing import NamedTuple
 from ...module_utils._contracts.routes import UNIT
 from .._gateway.host import Gateway
 from .._gateway.routes import accepted_keys
-from .._plan.endpoints import url_of
+from .._plan.endpoints import Endpoint, url_of
 from .._plan.outcome import NodeOutcome
-from .._plan.result import Endpoint
 
 MODELS_SHOWN = 8
 _LOOPBACK = ("127.", "::1", "localhost")

@@ -39,8 +39,8 @@ def rows_of(node: str, outcome: NodeOutcome) -> list[Row]:
         return [Row(node, outcome.failure.upper())]
     only_default = {server.instance for server in outcome.servers} == {"default"}
     rows = [_row(node if only_default else f"{node}/{x.instance}", outcome.address, x) for x in outcome.servers]
-    if outcome.lending:
-        head, state = outcome.lending
+    if outcome.worker:
+        head, state = outcome.worker
         rows.append(Row(node, _STATES.get(state, state), f"(for {head})"))
     return rows
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TypedDict, cast
 
 from ...module_utils._base.layout import Instance
 from ...module_utils._contracts.probe import ProbeResult, gpus_in_use, probes_by_model
-from ...module_utils._contracts.routes import UNIT
+from ...module_utils._contracts.routes import UNIT, Route
 from ...module_utils._contracts.spec import ServerSpec, WorkerSpec, models_of
 from ...module_utils._contracts.state import InstanceState, ReleaseState, Trouble, WorkerState
 from .._gateway.host import Gateway
@@ -16,10 +16,10 @@ from .._gateway.plan import GatewayPlan
 from .._gateway.routes import described
 from .._memory.running import footprint_of, resolved_models
 from .._memory.sizing import room_of
-from .._plan.certificates import why_invalid
-from .._plan.deploy import without_worker
+from .._plan.certificates import Certificate, why_invalid
+from .._plan.hosts import External, Node
 from .._plan.outcome import Progress, state_of
-from .._plan.result import Certificate, External, Node, NodePlan
+from .._plan.result import NodePlan
 from .._platforms.engine import describe
 from .sense import sense_warning
 
@@ -72,7 +72,6 @@ class HostStatus(TypedDict):
 
 def status_of(name: str, node: Node, plan: NodePlan, others: Mapping[str, Node] | None = None) -> HostStatus:
     """`others` are the nodes that were read."""
-    node = without_worker(node)
     state, status = node.state, without_servers(name)
     telemetry, room = state["telemetry"], room_of(state["hardware"])
     listed = set(state["instances"]) if node.mistakes else {server.name for server in node.settings.instances}
@@ -98,8 +97,7 @@ def status_of(name: str, node: Node, plan: NodePlan, others: Mapping[str, Node] 
     if telemetry:
         status["disk_free"], status["temperature"] = telemetry["disk_free"], telemetry["temperature"]
         status["power_mode"] = telemetry["power_mode"]
-    # Wrong settings count as unset, so the plan would describe changes that nobody asked for.
-    status["drift"] = None if node.mistakes else plan.drift
+    status["drift"] = None if node.mistakes or plan.problems else plan.drift
     status["refusals"] = list(dict.fromkeys([each.message for each in node.mistakes] or plan.problems))
     status["warnings"] = list(node.warnings if node.mistakes else plan.warnings)
     for each, found in state["instances"].items():
@@ -161,7 +159,7 @@ def external_status(name: str, host: External, plan: NodePlan | None) -> HostSta
     return {
         **without_servers(name),
         "healthy": not host.trouble,
-        "warnings": plan.warnings if plan else [],
+        "warnings": list(plan.warnings) if plan else [],
         "instances": rows,
     }
 
@@ -186,16 +184,16 @@ def _invalid(certificate: Certificate | None) -> str | None:
     return f"Its certificate {fault}, so clients refuse it. Renew llama_tls_cert, and run site.yml." if fault else None
 
 
-def with_gateway(host: HostStatus, gateway: Gateway, plan: GatewayPlan) -> HostStatus:
+def with_gateway(host: HostStatus, gateway: Gateway, plan: GatewayPlan, routes_now: Sequence[Route]) -> HostStatus:
     """A gateway is one more row of its host. It is healthy while it has a server for each of its models.
 
-    Its plan is made from what the nodes run now, so the steps say where its routes or keys differ from that.
+    `routes_now` are those to the servers that the nodes run, whatever the gateway has and the inventory says.
     """
     found = gateway.state
     routes, statuses, log = found["routes"], found["statuses"], f"journalctl -u {UNIT}"
     reached = [route for route in routes if statuses.get(route["server"], "").startswith("UP")]
     # A run that left the gateway out may have drained a server, or put it back.
-    resting = {route["server"] for route in plan.routes if route["resting"]}
+    resting = {route["server"] for route in routes_now if route["resting"]}
     expected = [route for route in routes if route["server"] not in resting]
     missed = [
         f"The gateway does not reach {described(route)}: {statuses.get(route['server'], 'not loaded')}."

@@ -165,7 +165,7 @@ class Reader:
         if len({server.runtime == "external" for server in instances}) > 1:
             self._note("runtime", "llama_runtime=external must hold for all of a host's instances, or for none.")
         values = self._with_defaults(own, [field.name for field in fields(NodeSettings)])
-        values.update(instances=instances, gated=gated, is_gateway=is_gateway, has_twin=False)
+        values.update(instances=instances, gated=gated, is_gateway=is_gateway)
         values.update(names_instances="instances" in own)
         return NodeSettings(**values)
 

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ...module_utils._contracts.jobs import EngineAccess, JobSecrets
 from ...module_utils._contracts.spec import Secrets
-from .typed import NodeSettings, ServerSettings
+from .typed import ServerSettings
 
 
-def release_secrets(settings: NodeSettings) -> dict[str, Secrets]:
+def release_secrets(servers: Sequence[ServerSettings]) -> dict[str, Secrets]:
     return {
         server.name: Secrets(
             keys=server.api_key, environment=server.env, tls_cert=server.tls_cert, tls_key=server.tls_key
         )
-        for server in settings.instances
+        for server in servers
     }
 
 
@@ -21,12 +23,11 @@ def engine_access(server: ServerSettings) -> EngineAccess:
     return EngineAccess(url=url, environment=server.env)
 
 
-def for_job(kind: str, settings: NodeSettings) -> JobSecrets:
-    servers = settings.instances
+def for_job(kind: str, servers: Sequence[ServerSettings]) -> JobSecrets:
     if kind in ("engine", "image"):
         return {"engines": {server.name: engine_access(server) for server in servers}}
     if kind == "model":
         models = {asset.key: asset.access for server in servers for asset in server.assets}
         sources = {x.name: EngineAccess(url=x.source_url, environment={}) for x in servers if x.convert}
         return {"models": models, "engines": sources}
-    return {"releases": release_secrets(settings)} if kind == "release" else {}
+    return {"releases": release_secrets(servers)} if kind == "release" else {}

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ...module_utils._base.layout import WORKER_PREFIX
 from ...module_utils._contracts.model import Projector, Source
 from ...module_utils._contracts.routes import KeyLimit
 from ...module_utils._contracts.spec import ServerState, folder_of
@@ -70,17 +69,10 @@ class ServerSettings:
     restart: bool
     models: list[ServerSettings]  # of a router. Its model and names are then those of the first, and its assets of all
     workers: list[str]
-    locked_engine: str = ""  # not a setting: the commit, checksum or digest that the lock has for its engine
-    renames_engine: bool = False  # not a setting: whether the engine's usual name is taken by other bytes
 
     @property
     def served(self) -> list[ServerSettings]:
         return self.models or [self]
-
-    @property
-    def is_worker(self) -> bool:
-        """It stands for the engine with which the node lends its memory."""
-        return self.name == WORKER_PREFIX
 
     def model_of(self, asset: Asset) -> ServerSettings:
         return next(each for index, each in enumerate(self.served) if folder_of(index) == asset.folder)
@@ -125,7 +117,6 @@ class NodeSettings:
     stop_ollama: bool
     allow_reboot: bool
     allow_downtime: bool
-    has_twin: bool  # not a setting: whether other nodes will serve its clients while it compiles
 
     @property
     def is_external(self) -> bool:

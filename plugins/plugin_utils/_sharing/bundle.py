@@ -10,7 +10,7 @@ from ...module_utils._contracts.recipe import engine_name, handed_source
 from ...module_utils._contracts.state import NodeState
 from .._settings.assets import Asset
 from . import lock
-from .rounds import Want
+from .rounds import ArtifactRequest
 
 GIVER = "the bundle"
 _DOCKER_NAMES = {"x86_64": "amd64", "aarch64": "arm64"}
@@ -36,7 +36,7 @@ def resolution_of(asset: Asset, index: BundleIndex) -> Resolution:
     return found
 
 
-def supplied(want: Want, index: BundleIndex, state: NodeState) -> Want:
+def supplied(want: ArtifactRequest, index: BundleIndex, state: NodeState) -> ArtifactRequest:
     """The want, with the files that the controller hands to the first node that has no neighbour to copy from."""
     if want["repair"]:
         return {**want, "repair": supplied(want["repair"], index, state)}

@@ -19,7 +19,8 @@ class Compile(NamedTuple):
     shortage: str  # why not even one compiler fits
 
 
-def plan_compile(settings: NodeSettings, state: NodeState) -> Compile:
+def plan_compile(settings: NodeSettings, state: NodeState, has_replicas: bool) -> Compile:
+    """`has_replicas`: other nodes can serve its clients meanwhile."""
     hardware = state["hardware"]
     serving = {name: x["release"]["memory"] for name, x in state["instances"].items() if x["release"] and x["active"]}
     # A compile that is under way, which this run will join, must not count against itself.
@@ -28,7 +29,7 @@ def plan_compile(settings: NodeSettings, state: NodeState) -> Compile:
     beside = spare_for_compile(hardware, [*serving.values(), *lent], own)
     alone = spare_for_compile(hardware, lent, own + sum(each["main"] for each in serving.values()))
     must_pause = beside < JOB_MEMORY <= alone
-    pauses = must_pause and (settings.has_twin or settings.allow_downtime)
+    pauses = must_pause and (has_replicas or settings.allow_downtime)
     if jobs := min(hardware["cpu"]["cores"], max(alone if pauses else beside, 0) // JOB_MEMORY):
         return Compile(jobs, list(serving) if pauses else [], "")
     fix = "Set llama_allow_downtime=true to stop it for the compile" if must_pause else "Stop other programs"

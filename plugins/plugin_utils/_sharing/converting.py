@@ -11,20 +11,20 @@ from .._platforms.engine import Engine, source_recipe
 from .._platforms.toolchain import build_packages
 from .._settings.typed import NodeSettings, ServerSettings
 from .compiling import JOB_MEMORY, no_apt
-from .rounds import Want
+from .rounds import ArtifactRequest
 
 PYTHONS = ([3, 10], [3, 13])  # the first and the last that the converter's pinned packages support
 TOOLS_SIZE = 2 * GIB  # with llama.cpp's source
 
 
 def converting(
-    want: Want,
+    want: ArtifactRequest,
     conversion: Conversion,
     server: ServerSettings,
     engine: Engine | None,
     settings: NodeSettings,
     state: NodeState,
-) -> Want:
+) -> ArtifactRequest:
     """A model's want, for a node that may have to make the file."""
     if want["repair"]:
         return {**want, "repair": converting(want["repair"], conversion, server, engine, settings, state)}
@@ -35,11 +35,11 @@ def converting(
     compiles = conversion["quant"] not in DIRECT_QUANTS and not has_quantizer
     packages = {"ca-certificates", "git", "python3-venv", *(build_packages(hardware, "cpu") if compiles else [])}
     missing = sorted(packages - set(state["packages"].split()))
-    is_commit = server.engine == "source" and server.runtime == "native" and server.locked_engine
+    locked_commit = engine.locked if engine and engine.recipe["kind"] == "source" else ""
     converter = Converter(
         instance=server.name,
         engine=name,
-        version=server.locked_engine if is_commit else server.version,
+        version=locked_commit or server.version,
         quantizer=source_recipe(server, "cpu", hardware, own_options=engine is not None and engine.backend == "cpu"),
     )
     refusal = _refusal(conversion, missing, spare, server, settings, state)

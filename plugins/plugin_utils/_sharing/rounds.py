@@ -19,7 +19,7 @@ class _OnlyFromBundle(TypedDict, total=False):
     bundled: dict[str, str]  # a path on the node -> the checksum of the bundle's file that the controller puts there
 
 
-class Want(_OnlyFromBundle):
+class ArtifactRequest(_OnlyFromBundle):
     """An engine or a model that a node is to provide."""
 
     kind: EntryKind
@@ -29,21 +29,21 @@ class Want(_OnlyFromBundle):
     rank: list[int]  # the node with the highest rank downloads or compiles
     packages: list[str]  # what that download or compile needs, beyond the plan's packages
     refusal: str  # why the node cannot download or compile it
-    repair: Want | None  # takes the place of one that only verifies, if that finds damage
+    repair: ArtifactRequest | None  # takes the place of one that only verifies, if that finds damage
 
 
 class _OnlyDuringCompile(TypedDict, total=False):
     head_start: str  # the job that downloads meanwhile
 
 
-class Stock(_OnlyDuringCompile):
+class NodeStore(_OnlyDuringCompile):
     """What a node has and wants, and what has happened to it in this run."""
 
     data_dir: str
     agent: str  # the path of the one that runs its jobs
     holds: dict[str, str]  # need -> entry. They differ for a file whose checksum was not known in advance
     pins: list[Pin]
-    wants: list[Want]
+    wants: list[ArtifactRequest]
     missed: list[tuple[str, str, bool]]  # subject, giver, and whether the giver was up but could not be reached
     fetching: list[str]  # the subjects for which it is at the origin, or was when it dropped out
 
@@ -53,25 +53,25 @@ class Supplier(NamedTuple):
     node: str = ""  # the giver, or those that failed
 
 
-def subject_of(want: Want) -> str:
+def subject_of(want: ArtifactRequest) -> str:
     return " ".join(want["needs"])
 
 
-def next_want(stock: Stock, kind: str) -> Want | None:
-    return next((want for want in stock["wants"] if want["kind"] == kind), None)
+def next_want(store: NodeStore, kind: str) -> ArtifactRequest | None:
+    return next((want for want in store["wants"] if want["kind"] == kind), None)
 
 
-def assign(stocks: Mapping[str, Stock], live: Collection[str], kind: str) -> dict[str, Supplier]:
-    """One round's supplier for each live node that wants something. `stocks` has the nodes that dropped out too."""
+def assign(stores: Mapping[str, NodeStore], live: Collection[str], kind: str) -> dict[str, Supplier]:
+    """One round's supplier for each live node that wants something. `stores` has the nodes that dropped out too."""
     useless, failed, firewalled = defaultdict(set), defaultdict(list), set()
-    for node, stock in stocks.items():
-        for subject, giver, blocked in stock["missed"]:
+    for node, store in stores.items():
+        for subject, giver, blocked in store["missed"]:
             useless[subject].add(giver)
             firewalled.update([subject] if blocked else [])
-        for subject in [] if node in live else stock["fetching"]:
+        for subject in [] if node in live else store["fetching"]:
             failed[subject].append(node)
-    alive = {node: stock for node, stock in stocks.items() if node in live}
-    wanted = [(node, want) for node, stock in alive.items() if (want := next_want(stock, kind))]
+    alive = {node: store for node, store in stores.items() if node in live}
+    wanted = [(node, want) for node, store in alive.items() if (want := next_want(store, kind))]
 
     suppliers: dict[str, Supplier] = {}
     under_way: set[str] = set()
@@ -80,11 +80,11 @@ def assign(stocks: Mapping[str, Stock], live: Collection[str], kind: str) -> dic
     for node, want in _ranked(wanted):
         subject = subject_of(want)
         if subject not in givers:
-            holders = [name for name, stock in alive.items() if all(need in stock["holds"] for need in want["needs"])]
+            holders = [name for name, store in alive.items() if all(need in store["holds"] for need in want["needs"])]
             givers[subject] = [name for name in holders if name not in useless[subject]]
             slots[subject] = itertools.chain(*[givers[subject]] * FAN_OUT)
-        misses = sum(each[0] == subject for each in stocks[node]["missed"])
-        has_it = all(need in stocks[node]["holds"] for need in want["needs"])  # through another instance
+        misses = sum(each[0] == subject for each in stores[node]["missed"])
+        has_it = all(need in stores[node]["holds"] for need in want["needs"])  # through another instance
         if has_it or misses >= NEIGHBOURS_TRIED:
             suppliers[node] = Supplier("origin")
         elif givers[subject]:
@@ -100,15 +100,37 @@ def assign(stocks: Mapping[str, Stock], live: Collection[str], kind: str) -> dic
     return suppliers
 
 
-def head_starts(stocks: Mapping[str, Stock]) -> dict[str, list[Want]]:
+class Supply(NamedTuple):
+    want: ArtifactRequest
+    supplier: Supplier
+
+
+def planned_supplies(stores: Mapping[str, NodeStore]) -> dict[str, list[Supply]]:
+    """Where each node gets each engine and model, by the very rounds that the run goes through if nothing fails."""
+    left: dict[str, NodeStore] = {
+        node: {**store, "holds": dict(store["holds"]), "wants": list(store["wants"])} for node, store in stores.items()
+    }
+    supplies: dict[str, list[Supply]] = {node: [] for node in stores}
+    for kind in ("engine", "image", "model"):
+        while suppliers := assign(left, left, kind):
+            for node, supplier in suppliers.items():
+                want = next_want(left[node], kind)
+                if want and supplier.way != "later":
+                    supplies[node].append(Supply(want, supplier))
+                    left[node]["holds"].update({need: need for need in want["needs"]})
+                    left[node]["wants"].remove(want)
+    return supplies
+
+
+def head_starts(stores: Mapping[str, NodeStore]) -> dict[str, list[ArtifactRequest]]:
     """The downloads that each node can begin during a compile: those that the rounds would give it.
 
     A file with no checksum waits, as a later job could not tell that it is there.
     """
-    held = {need for stock in stocks.values() for need in stock["holds"]}
+    held = {need for store in stores.values() for need in store["holds"]}
     found = defaultdict(list)
     for node, want in _ranked(
-        (node, x) for node, stock in stocks.items() for x in stock["wants"] if x["kind"] == "model"
+        (node, x) for node, store in stores.items() for x in store["wants"] if x["kind"] == "model"
     ):
         (order,) = want["request"]["models"]
         files = order["pin"]["resolution"]["files"]
@@ -123,22 +145,22 @@ def head_starts(stocks: Mapping[str, Stock]) -> dict[str, list[Want]]:
     return found
 
 
-def early_downloads(stocks: Mapping[str, Stock]) -> dict[str, Want]:
+def early_downloads(stores: Mapping[str, NodeStore]) -> dict[str, ArtifactRequest]:
     """The first round's downloads whose nodes have their engines, while other nodes still wait for theirs."""
-    waiting = {node for node, stock in stocks.items() if next_want(stock, "engine")}
+    waiting = {node for node, store in stores.items() if next_want(store, "engine")}
     return {
         node: want
-        for node, (want, *_later) in head_starts(stocks).items()
-        if waiting and node not in waiting and want is next_want(stocks[node], "model") and not _needs_image(want)
+        for node, (want, *_later) in head_starts(stores).items()
+        if waiting and node not in waiting and want is next_want(stores[node], "model") and not _needs_image(want)
     }
 
 
-def _needs_image(want: Want) -> bool:
+def _needs_image(want: ArtifactRequest) -> bool:
     """Images come after the engines, and this one is to say whether it can load the model."""
     return any("loader" in x and x["loader"]["recipe"]["kind"] == "image" for x in want["request"]["models"])
 
 
-def _ranked(wanted: Iterable[tuple[str, Want]]) -> list[tuple[str, Want]]:
+def _ranked(wanted: Iterable[tuple[str, ArtifactRequest]]) -> list[tuple[str, ArtifactRequest]]:
     """Equals keep the inventory's order, so that a second run picks the node whose job is still running."""
     return sorted(wanted, key=lambda each: each[1]["rank"], reverse=True)
 
@@ -152,11 +174,3 @@ def common_pins(pins: Iterable[Pin]) -> list[Pin]:
         distinct.setdefault(key, pin)
         votes[key] += 1
     return [distinct[key] for key, _count in votes.most_common()]
-
-
-def engine_givers(stocks: Mapping[str, Stock]) -> dict[str, str]:
-    """For each engine that is wanted, a node that has it, or else the one that is to compile it."""
-    wanted = [(node, want) for node, stock in stocks.items() for want in stock["wants"] if want["kind"] == "engine"]
-    compilers = {need: node for node, want in reversed(_ranked(wanted)) for need in want["needs"]}
-    holders = {need: node for node in reversed(list(stocks)) for need in stocks[node]["holds"]}
-    return {engine: holders.get(engine, compiler) for engine, compiler in compilers.items()}

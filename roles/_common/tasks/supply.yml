@@ -61,9 +61,7 @@
     - name: Start downloading the model, while the other nodes get llama.cpp
       llamafleet.llamacpp._supply:
         step: early_download
-      when:
-        - _common_kind == 'engine' and 'models' in _llama_plan.work and 'head_start' not in _llama_plan.work
-        - not _common_supplied.more | default(true)
+      when: _common_supplied.may_download | default(false)
 
 - name: Repeat for the nodes that still need an engine or a model
   ansible.builtin.include_tasks: supply.yml

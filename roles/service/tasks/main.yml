@@ -27,12 +27,14 @@
   ansible.builtin.import_tasks: stage.yml
 
 - name: Start the workers
-  ansible.builtin.include_tasks: lend.yml
-  when: "'lend' in _llama_plan.work and inventory_hostname in query('llamafleet.llamacpp._rollout', 'lending')"
+  ansible.builtin.include_tasks: start_worker.yml
+  when:
+    - "'start_worker' in _llama_plan.work"
+    - inventory_hostname in query('llamafleet.llamacpp._rollout', 'start_worker') | flatten
 
 - name: Restart the servers with their new releases
   ansible.builtin.import_tasks: switch.yml
 
 - name: End the old workers
-  ansible.builtin.include_tasks: retire.yml
-  when: "'retire' in _llama_plan.work"
+  ansible.builtin.include_tasks: end_workers.yml
+  when: "'end_workers' in _llama_plan.work"

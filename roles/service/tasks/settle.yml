@@ -4,7 +4,7 @@
     step: try_node
     gateway: "{{ item }}"
   delegate_to: "{{ item }}"
-  loop: "{{ query('llamafleet.llamacpp._rollout', 'ready_gateways') }}"
+  loop: "{{ query('llamafleet.llamacpp._rollout', 'routing_gateways') }}"
   become: true
 
 - name: Keep the change, or undo it if the gateway cannot use it

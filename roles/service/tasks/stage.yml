@@ -10,21 +10,13 @@
         owner: root
         group: root
         mode: "0644"
-      loop: "{{ _llama_plan.work.units.files }}"
+      loop: "{{ _llama_plan.work.units }}"
       register: _service_unit_files
 
     - name: Make systemd read the unit files  # noqa: no-handler (the tasks that follow need it now)
       ansible.builtin.systemd_service:
         daemon_reload: true
-      when: _service_unit_files is changed and _llama_plan.work.units.enable | length == 0
-
-    - name: Enable the instances, so that they start at boot
-      ansible.builtin.systemd_service:
-        name: "{{ item }}"
-        enabled: true
-        masked: false
-        daemon_reload: "{{ _service_unit_files is changed }}"
-      loop: "{{ _llama_plan.work.units.enable }}"
+      when: _service_unit_files is changed
 
 - name: Write the releases, and check their command lines against the engine
   llamafleet.llamacpp._job:

@@ -1,7 +1,8 @@
 import pytest
 
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.sizes import GIB
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._fleet.plan import Fleet, plan_fleet
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._fleet.plan import plan_fleet
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._resolve.fleet import Fleet
 from unit.states import HEADER, bare, flags, idle, node, plan, resolution, serving
 
 CONVERT = {"llama_convert": True, "llama_engine": "archive", "llama_archive_sha256": "a" * 64}

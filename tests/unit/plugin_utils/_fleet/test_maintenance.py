@@ -6,11 +6,12 @@ import pytest
 
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.keys import key_tag
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.spec import serves_alike, with_gating
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._fleet.plan import Fleet, plan_fleet
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._fleet.plan import plan_fleet
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._memory.gateway import gateway_memory
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan.hosts import External, ExternalServer
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan.outcome import intended_outcome
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan.result import External, ExternalServer
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._reports.status import external_status, status_of
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._resolve.fleet import Fleet
 from unit import nodes, states
 from unit.fleets import gateway, running_gateway
 
@@ -47,15 +48,12 @@ def test_a_stopped_instance_gets_no_change_until_it_serves_again():
     change = {"llama_version": "b9222", "llama_ctx_size": 2048}
     assert plan(read("a", change | {"llama_state": "stopped"}, state="stopped")).nodes["a"].work == {}
     work = plan(read("a", change, state="stopped")).nodes["a"].work
-    assert (work["switch"]["states"], work["units"]["enable"]) == (
-        {"default": "serving"},
-        ["llamafleet@default.service"],
-    )
+    assert (work["switch"]["states"], work["switch"]["enable"]) == ({"default": "serving"}, ["default"])
     assert work["engines"] and work["releases"]
 
 
 def test_a_rollback_leaves_a_stopped_instance_alone():
-    node = plan(read("a", state="stopped"), rollback=True).nodes["a"]
+    node = plan(read("a", state="stopped"), purpose="rollback").nodes["a"]
     assert (node.work, node.problems, "is not rolled back" in node.warnings[0]) == ({}, [], True)
 
 
@@ -71,7 +69,7 @@ def test_the_plan_says_when_a_model_loses_its_last_server():
 
 
 def test_a_node_returns_before_the_other_is_drained():
-    assert plan(read("a", {"llama_state": "drained"}), read("b", state="drained")).rollout.order.batches == [
+    assert plan(read("a", {"llama_state": "drained"}), read("b", state="drained")).rollout.hosts_of("switch") == [
         ["b"],
         ["a"],
     ]
@@ -79,7 +77,7 @@ def test_a_node_returns_before_the_other_is_drained():
 
 def test_a_restart_rolls():
     planned = plan(*(read(name, {"llama_restart": "yes", "llama_serial": "100%"}) for name in NAMES))
-    assert planned.rollout.order.batches == [["a"], ["b"]]
+    assert planned.rollout.hosts_of("switch") == [["a"], ["b"]]
     assert "default" in planned.nodes["a"].work["switch"]["failing"]
 
 

@@ -2,9 +2,10 @@ import dataclasses
 
 import pytest
 
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._fleet.plan import Fleet, plan_fleet
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._fleet.plan import plan_fleet
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway.routes import route_to
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan.outcome import Progress, outcome_of
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._resolve.fleet import Fleet
 from unit.fleets import gateway, running_gateway
 from unit.states import ENDPOINT, bare, node, serving
 
@@ -30,7 +31,10 @@ def routed(plan):
 
 def test_a_fleet_that_is_as_it_should_be_has_no_steps():
     plan = plan_fleet(fleet())
-    assert ([each.steps for each in (*plan.nodes.values(), *plan.gateways.values())], plan.rollout.order.batches) == (
+    assert (
+        [each.steps for each in (*plan.nodes.values(), *plan.gateways.values())],
+        plan.rollout.hosts_of("switch"),
+    ) == (
         [[], [], []],
         [],
     )
@@ -38,13 +42,13 @@ def test_a_fleet_that_is_as_it_should_be_has_no_steps():
 
 def test_one_plan_has_the_work_the_batches_and_the_routes():
     plan = plan_fleet(fleet({name: {"llama_alias": "new"} for name in NAMES}))
-    assert (plan.rollout.order.batches, routed(plan)) == ([["a"], ["b"]], [("a", "new"), ("b", "new")])
+    assert (plan.rollout.hosts_of("switch"), routed(plan)) == ([["a"], ["b"]], [("a", "new"), ("b", "new")])
 
 
 def test_a_mistake_fails_that_node_alone_and_it_keeps_its_route():
     plan = plan_fleet(fleet({"a": {"llama_alias": "new", "llama_model": "typo"}, "b": {"llama_alias": "new"}}))
     assert [bool(each.problems) for each in (*plan.nodes.values(), *plan.gateways.values())] == [True, False, False]
-    assert (plan.rollout.order.batches, routed(plan)) == ([["b"]], [("a", "tiny"), ("b", "new")])
+    assert (plan.rollout.hosts_of("switch"), routed(plan)) == ([["b"]], [("a", "tiny"), ("b", "new")])
 
 
 def test_a_node_that_was_not_read_keeps_its_route():
@@ -70,12 +74,15 @@ def test_without_its_gateway_a_node_makes_only_changes_that_keep_its_route(chang
     both = fleet({"a": change, "b": {"llama_threads": 2}}).nodes
     refused = gateway({"haproxy": [2, 0]}, nodes=NAMES)
     for plan in map(plan_fleet, [Fleet(both, lost_gateways=["gate"]), Fleet(both, {"gate": refused})]):
-        assert ("gateway gate" in "".join(plan.nodes["a"].problems), plan.rollout.order.batches[-1]) == (held, ["b"])
+        assert ("gateway gate" in "".join(plan.nodes["a"].problems), plan.rollout.hosts_of("switch")[-1]) == (
+            held,
+            ["b"],
+        )
 
 
 def test_a_later_batch_of_a_users_play_takes_the_engine_of_an_earlier_one():
-    earlier = plan_fleet(Fleet({"a": node({}, serving())})).stocks
-    plan = plan_fleet(Fleet({"b": node({}, bare(), found=False)}, earlier_stocks=earlier)).nodes["b"]
+    earlier = plan_fleet(Fleet({"a": node({}, serving())})).stores
+    plan = plan_fleet(Fleet({"b": node({}, bare(), found=False)}, earlier_stores=earlier)).nodes["b"]
     assert ("copy llama.cpp v1.1.0 for cpu from a" in plan.steps, plan.unresolved) == (True, [])
 
 
@@ -119,7 +126,7 @@ def test_a_model_stays_on_its_last_node_while_its_new_one_does_not_change(succes
     plan = moving(successor, **changes)
     (problem,) = plan.nodes["a"].problems
     assert f"last node of rare. That is to move to b, which {why}" in problem
-    assert (routed(plan), plan.rollout.order.batches) == ([("a", "rare"), ("b", "tiny")], [])
+    assert (routed(plan), plan.rollout.hosts_of("switch")) == ([("a", "rare"), ("b", "tiny")], [])
 
 
 def test_a_model_that_leaves_the_inventory_goes():

@@ -5,10 +5,12 @@ import pytest
 
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.sizes import GIB
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.recipe import engine_name
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._fleet.plan import Fleet, plan_fleet
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._fleet.workers import retirement, why_not_ready
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._fleet.plan import plan_fleet
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._fleet.rollout import Run
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._memory.sizing import room_of
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan.outcome import Progress
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._resolve.fleet import Fleet
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._schedule.workers import ending_request
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings.scope import scope_of
 from unit import nodes
 from unit.states import HEADER, agents, bare, fail, flags, idle, node, probe, resolution
@@ -31,7 +33,7 @@ def plans(states, weights=10, rollback=False, everywhere=None, **by_node):
     read = {name: node((everywhere or {}) | by_node.get(name, {}), x, model(weights)) for name, x in states.items()}
     if rollback:
         read = {name: dataclasses.replace(each, scope=scope_of([])) for name, each in read.items()}
-    return plan_fleet(Fleet(read, rollback=rollback)).nodes
+    return plan_fleet(Fleet(read, purpose="rollback" if rollback else "deploy")).nodes
 
 
 def deployed(states, planned):
@@ -73,7 +75,7 @@ def test_layers_follow_the_budgets_and_only_the_head_gets_the_file():
         assert (planned[name].problems, "models" in planned[name].work) == ([], name == "head")
         assert planned[name].work["releases"][0]["memory"]["main"] <= room_of(state["hardware"]).main
     assert sum(plan.work["releases"][0]["memory"]["main"] for plan in planned.values()) > 20 * GIB
-    assert planned["w"].work["lend"]["witness"] == "v"
+    assert planned["w"].work["start_worker"]["witness"] == "v"
 
 
 def test_two_sparks_keep_the_output_on_the_head():
@@ -117,7 +119,7 @@ def test_a_worker_needs_neither_a_model_nor_a_key_and_follows_the_version_of_its
 def test_refusals(settings, told):
     planned = plans({"head": machine(8), "w": machine(8)}, **settings)
     assert told in " ".join(planned["head"].problems)
-    assert "lend" not in planned["w"].work
+    assert "start_worker" not in planned["w"].work
 
 
 @pytest.mark.parametrize(
@@ -142,18 +144,18 @@ def test_an_engine_without_rpc_is_refused_by_name(pair):
 
 
 def test_a_second_run_starts_nothing_and_a_worker_alone_stays_a_worker(pair):
-    assert not any(plan.work.keys() & {"switch", "lend", "releases"} for plan in plans(pair).values())
+    assert not any(plan.work.keys() & {"switch", "start_worker", "releases"} for plan in plans(pair).values())
     alone = plan_fleet(Fleet({"w": node({}, pair["w"])}, unread_workers=["w"])).nodes["w"]
-    assert (alone.work.keys() & {"switch", "lend", "models"}, alone.warnings) == (set(), [])
+    assert (alone.work.keys() & {"switch", "start_worker", "models"}, alone.warnings) == (set(), [])
 
 
 def test_the_old_worker_ends_only_once_its_head_has_left_it(pair):
     (old,), planned = pair["w"]["workers"], plans(pair, everywhere={"llama_env": "A=1"})
-    new = planned["w"].work["lend"]["worker"]
+    new = planned["w"].work["start_worker"]["worker"]
     assert (new["instance"] != old, new["port"]) == (True, 31054)
 
     def ending(**head):
-        request = retirement("w", planned, {"head": Progress(**head), "w": Progress(staged=True)})
+        request = ending_request("w", planned, {"head": Progress(**head), "w": Progress(staged=True)})
         return request and (request.get("states"), request.get("remove"))
 
     assert ending(switched=True, replaced=["default"]) == ({old: "stopped"}, None)
@@ -165,7 +167,7 @@ def test_a_rollback_starts_the_previous_worker_and_a_third_release_removes_it(pa
     (first,) = pair["w"]["workers"]
     upgraded = deployed(pair, plans(pair, everywhere={"llama_env": "A=1"}))
     planned = plans(upgraded, rollback=True)
-    assert (planned["w"].problems, planned["w"].work["lend"]["request"]["states"]) == ([], {first: "serving"})
+    assert (planned["w"].problems, planned["w"].work["start_worker"]["request"]["states"]) == ([], {first: "serving"})
     assert (
         "remove the workers that no release of their head needs"
         in plans(upgraded, everywhere={"llama_env": "A=2"})["w"].steps
@@ -187,15 +189,16 @@ def test_a_head_that_is_down_announces_no_removal_of_the_worker_for_its_rollback
 )
 def test_a_head_waits_for_a_worker_of_its_own_commit(lent, build, told):
     planned = plans({"head": machine(8), "w": machine(8)})
-    own = Progress(lent=lent, builds={planned["w"].work["lend"]["worker"]["instance"]: build})
-    reason = why_not_ready("head", planned, {"head": Progress(builds={"default": "9 (abcdef0)"}), "w": own})
+    own = Progress(worker_ready=lent, builds={planned["w"].work["start_worker"]["worker"]["instance"]: build})
+    progress = {"head": Progress(builds={"default": "9 (abcdef0)"}), "w": own}
+    reason = Run(None, planned, progress, {}).why_workers_are_not_ready("head")
     assert reason is None if told is None else told in reason
 
 
 def test_a_former_worker_gets_its_memory_back_once_its_head_has_left(pair):
     read = {name: node({"llama_model": "lab/s"}, state, model(3)) for name, state in pair.items()}
     planned = plan_fleet(Fleet(dict(reversed(read.items()))))
-    assert (planned.nodes["w"].problems, planned.rollout.order.batches) == ([], [["head"], ["w"]])
+    assert (planned.nodes["w"].problems, planned.rollout.hosts_of("switch")) == ([], [["head"], ["w"]])
     assert flags(planned.nodes["w"])["--ctx-size"] == flags(planned.nodes["head"])["--ctx-size"]
     assert "Its worker holds" in plan_fleet(Fleet({"w": read["w"]})).nodes["w"].problems[1]
     too_large = plan_fleet(Fleet(read | {"head": node({}, pair["head"], model(10))})).nodes

@@ -253,8 +253,9 @@ def test_adapters_count_as_weights(scale):
 def test_an_apu_has_its_share_of_the_bios_and_then_the_main_memory(share, gibibytes, fits):
     state = bare()
     state["hardware"] = boards.hardware("amd-apu", boards.amd_gpu(0, 110501, share, apu=True))
-    planned = plan({}, idle(state), resolution(HEADER | {"tensor_bytes": gibibytes * GIB}))
-    assert (not planned.problems, flags(planned)["--n-gpu-layers"]) == (fits, "all")
+    model = resolution(HEADER | {"tensor_bytes": gibibytes * GIB})
+    assert (not plan({}, idle(state), model).problems) == fits
+    assert flags(plan({"llama_memory_check": False}, idle(state), model))["--n-gpu-layers"] == "all"
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,10 @@
 import pytest
 
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan.certificates import plan_certificate
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan.result import Certificate, Plan
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan.certificates import (
+    Certificate,
+    check_certificate,
+)
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan.draft import Draft
 
 GOOD = Certificate(1, "2030-01-01", 30, True, ["orin.example"], True)
 EXPIRED = GOOD._replace(serial=2, days_left=-1)
@@ -19,7 +22,7 @@ EXPIRED = GOOD._replace(serial=2, days_left=-1)
     ],
 )
 def test_only_a_new_certificate_that_is_invalid_is_refused(wanted, running, problem, warning):
-    plan = Plan("192.0.2.7")
-    plan_certificate(plan, "the gateway", wanted, running)
+    plan = Draft()
+    check_certificate(plan, "the gateway", "192.0.2.7", wanted, running)
     assert [problem in each for each in plan.problems] == [True] * bool(problem)
     assert [warning in each for each in plan.warnings] == [True] * bool(warning)

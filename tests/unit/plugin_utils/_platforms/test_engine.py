@@ -75,12 +75,8 @@ def test_so_does_the_default_tag_which_pins_its_web_ui(settings, number):
     assert engine(settings).recipe["cmake_options"].get("LLAMA_BUILD_NUMBER") == number
 
 
-def test_compilers_are_needed_only_until_the_engine_is_stored_whole():
-    name = engine().name
-    assert "g++" in engine().packages
-    assert "g++" in engine(stored={name: False}).packages
-    assert "g++" not in engine(stored={name: True}).packages
-    assert "g++" not in engine(ARCHIVE, "cpu").packages
+def test_an_engine_needs_only_its_libraries_and_an_existing_one_none():
+    assert engine().packages == ["libgomp1", "libssl3", "cuda-cudart-12-6", "libcublas-12-6"]
     assert engine(EXISTING).packages == []
 
 

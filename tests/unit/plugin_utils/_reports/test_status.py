@@ -123,7 +123,7 @@ ROUTES = [route_to(name, f"{name}.example", states.ENDPOINT, is_gateway=False) f
 
 
 def beside_gateway(host, state):
-    return with_gateway(host, fleets.gateway(state), GatewayPlan("hub"))
+    return with_gateway(host, fleets.gateway(state), GatewayPlan("hub"), state["routes"])
 
 
 @pytest.mark.parametrize(

@@ -30,9 +30,9 @@ def test_every_option_is_a_field_and_every_field_an_option():
     names = {
         f"llama_{field.name}" for kind in (ServerSettings, NodeSettings, GatewaySettings) for field in fields(kind)
     }
-    derived = {"llama_name", "llama_gated", "llama_has_twin", "llama_names_version", "llama_names_instances"}
+    derived = {"llama_name", "llama_gated", "llama_names_version", "llama_names_instances"}
     derived |= {"llama_is_gateway", "llama_other_names", "llama_key_names"}
-    derived |= {"llama_assets", "llama_locked_engine", "llama_renames_engine", "llama_own_flags"}
+    derived |= {"llama_assets", "llama_own_flags"}
     assert names - derived == set(OPTIONS) - {"llama_hosts"}  # the playbook reads llama_hosts
 
 

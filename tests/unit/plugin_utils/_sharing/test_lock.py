@@ -5,8 +5,9 @@ import pytest
 
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.errors import FleetError
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.recipe import engine_name
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._fleet.plan import Fleet, plan_fleet
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan.deploy import to_look_up
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._fleet.plan import plan_fleet
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._resolve.files import to_look_up
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._resolve.fleet import Fleet
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._sharing import lock, lock_file
 from unit import nodes
 from unit.states import bare, node, resolution, serving

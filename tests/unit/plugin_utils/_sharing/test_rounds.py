@@ -2,17 +2,15 @@ from collections import Counter
 
 import pytest
 
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._fleet.plan import Fleet, plan_fleet
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._fleet.plan import plan_fleet
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._resolve.fleet import Fleet
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._sharing.rounds import FAN_OUT, Supplier, assign
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._sharing.stock import (
-    gained,
-    learn_checksums,
-)
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._sharing.store import gained, learn_checksums
 from unit.states import bare, plan, resolution, serving
 from unit.states import node as read
 
 
-def stock(holds="", needs="", rank=0, missed=(), failed=False, blocked=False):
+def store(holds="", needs="", rank=0, missed=(), failed=False, blocked=False):
     want = {"kind": "model", "needs": needs.split(), "rank": [rank]}
     return {
         "holds": {need: need for need in holds.split()},
@@ -22,51 +20,51 @@ def stock(holds="", needs="", rank=0, missed=(), failed=False, blocked=False):
     }
 
 
-def ways(stocks, gone=""):
-    return {node: route.node or route.way for node, route in assign(stocks, set(stocks) - set(gone), "model").items()}
+def ways(stores, gone=""):
+    return {node: route.node or route.way for node, route in assign(stores, set(stores) - set(gone), "model").items()}
 
 
 @pytest.mark.parametrize(("size", "rounds"), [(1, 1), (5, 2), (25, 3), (30, 4), (1000, 6)])
 def test_a_fleet_goes_to_the_origin_once(size, rounds):
-    stocks, taken = {f"n{i}": stock(needs="m") for i in range(size)}, Counter()
+    stores, taken = {f"n{i}": store(needs="m") for i in range(size)}, Counter()
     for _ in range(rounds):
-        routes = assign(stocks, stocks, "model")
+        routes = assign(stores, stores, "model")
         assert max(Counter(x.node for x in routes.values() if x.node).values(), default=0) <= FAN_OUT
         for node, route in routes.items():
             taken[route.way] += 1
             if route.way != "later":
-                assert route.way == "origin" or stocks[route.node]["holds"]
-                stocks[node] = stock(holds="m")
+                assert route.way == "origin" or stores[route.node]["holds"]
+                stores[node] = store(holds="m")
     assert (taken["origin"], taken["neighbour"]) == (1, size - 1)
 
 
 def test_each_model_has_its_own_first_node_and_a_projector_comes_with_its_model():
-    stocks = {"a": stock(needs="m", rank=1), "b": stock(needs="m p", rank=2), "c": stock(needs="other", rank=1)}
-    assert ways(stocks) == {"a": "later", "b": "origin", "c": "origin"}
+    stores = {"a": store(needs="m", rank=1), "b": store(needs="m p", rank=2), "c": store(needs="other", rank=1)}
+    assert ways(stores) == {"a": "later", "b": "origin", "c": "origin"}
 
 
 def test_a_node_that_dropped_out_neither_gives_nor_is_waited_for():
-    stocks = {"a": stock(holds="m"), "b": stock(needs="m"), "c": stock(needs="m"), "d": stock(needs="m")}
-    assert ways(stocks, gone="ab") == {"c": "origin", "d": "later"}
+    stores = {"a": store(holds="m"), "b": store(needs="m"), "c": store(needs="m"), "d": store(needs="m")}
+    assert ways(stores, gone="ab") == {"c": "origin", "d": "later"}
 
 
 def test_a_giver_that_was_missed_is_asked_by_nobody():
-    stocks = {"a": stock(holds="m"), "b": stock(holds="m"), "c": stock(needs="m", missed="a"), "d": stock(needs="m")}
-    assert ways(stocks) == {"c": "b", "d": "b"}
+    stores = {"a": store(holds="m"), "b": store(holds="m"), "c": store(needs="m", missed="a"), "d": store(needs="m")}
+    assert ways(stores) == {"c": "b", "d": "b"}
 
 
 def test_behind_firewalls_all_go_to_the_origin_at_once():
-    stocks = {"a": stock(holds="m"), "b": stock(needs="m", missed="a", blocked=True), "c": stock(needs="m")}
-    assert ways(stocks) == {"b": "origin", "c": "origin"}
+    stores = {"a": store(holds="m"), "b": store(needs="m", missed="a", blocked=True), "c": store(needs="m")}
+    assert ways(stores) == {"b": "origin", "c": "origin"}
 
 
 def test_when_the_only_giver_dies_or_is_damaged_one_node_takes_its_place():
-    stocks = {"a": stock(holds="m"), "b": stock(needs="m", missed="a"), "c": stock(needs="m", missed="a")}
-    assert ways(stocks) == {"b": "origin", "c": "later"}
+    stores = {"a": store(holds="m"), "b": store(needs="m", missed="a"), "c": store(needs="m", missed="a")}
+    assert ways(stores) == {"b": "origin", "c": "later"}
 
 
 def test_a_node_is_not_its_own_giver():
-    assert ways({"a": stock(holds="m p", needs="m")}) == {"a": "origin"}
+    assert ways({"a": store(holds="m p", needs="m")}) == {"a": "origin"}
 
 
 def test_a_node_that_only_took_its_engine_can_repair_it():
@@ -80,15 +78,15 @@ def test_a_node_that_only_took_its_engine_can_repair_it():
 
 
 def test_a_node_tries_two_neighbours():
-    stocks = {**{name: stock(holds="m") for name in "abc"}, "d": stock(needs="m", missed="ab")}
-    assert ways(stocks) == {"d": "origin"}
+    stores = {**{name: store(holds="m") for name in "abc"}, "d": store(needs="m", missed="ab")}
+    assert ways(stores) == {"d": "origin"}
 
 
 def test_what_failed_on_two_nodes_is_not_tried_on_a_third():
-    stocks = {"a": stock(needs="m", failed=True), "b": stock(needs="m"), "c": stock(needs="m")}
-    assert ways(stocks, gone="a") == {"b": "origin", "c": "later"}
-    stocks["b"] = stock(needs="m", failed=True)
-    assert assign(stocks, "c", "model") == {"c": Supplier("nowhere", "a and b")}
+    stores = {"a": store(needs="m", failed=True), "b": store(needs="m"), "c": store(needs="m")}
+    assert ways(stores, gone="a") == {"b": "origin", "c": "later"}
+    stores["b"] = store(needs="m", failed=True)
+    assert assign(stores, "c", "model") == {"c": Supplier("nowhere", "a and b")}
 
 
 def planned_together(states, variables=None):

@@ -1,0 +1,61 @@
+"""The one place where what a run has read becomes the input of a plan, whatever the playbook."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from .._plan.endpoints import key_tags_of
+from .._resolve.fleet import Fleet, aliases_of, may_give_up_a_model_or_key
+from .action import FleetAction, Listed
+from .run import EXTERNALS, GATEWAY_PLANS, GATEWAY_PROGRESS, GATEWAYS, NODE_PLANS, STORES, outcomes, unplanned_nodes
+from .variables import plain
+
+
+def fleet_of(action: FleetAction) -> Fleet:
+    """Of the play's hosts that have been read, and have no plan yet."""
+    hosts = plain(action.variables["ansible_play_hosts"])
+    nodes = unplanned_nodes(hosts)
+    gateways = GATEWAYS.of(host for host in hosts if host not in GATEWAY_PLANS)
+    members = list(dict.fromkeys(node for gateway in gateways.values() for node in gateway.nodes))
+    tried = GATEWAY_PROGRESS.of(plain(action.variables["ansible_play_hosts_all"]))
+    lost = [name for name, progress in tried.items() if progress.failure or name not in hosts]
+    others = [name for name in action.gateways() if name not in gateways and name not in lost]
+    # In a play of the user's own, the gateway may follow in a later play.
+    skipped = [name for name in others if name not in tried] if action.playbook else []
+    unread = {}
+    # Evaluating the settings of other hosts is slow, and matters only where a model or a key may be going.
+    if any(map(may_give_up_a_model_or_key, nodes.values())):
+        unread = {name: action.listed(name) for name in members if name not in nodes}
+    return Fleet(
+        nodes,
+        gateways,
+        purpose=action.playbook.purpose if action.playbook else "deploy",
+        externals=EXTERNALS.of(host for host in hosts if host not in NODE_PLANS),
+        lost_gateways=lost,
+        skipped_gateways=skipped,
+        later_gateways=[name for name in others if name not in skipped],
+        unread_models={name: aliases_of(listed.settings) for name, listed in unread.items()},
+        unread_keys={name: _key_tags(listed) for name, listed in unread.items() if _has_readable_keys(listed)},
+        unread_workers=_workers_of_others(action, nodes) if nodes else (),
+        earlier_stores=STORES.of(hosts),
+        earlier_outcomes=outcomes(members, settled=True),
+    )
+
+
+def _has_readable_keys(listed: Listed) -> bool:
+    return not any(mistake.setting in ("llama_api_key", "llama_instances") for mistake in listed.mistakes)
+
+
+def _key_tags(listed: Listed) -> list[str]:
+    return [tag for server in listed.settings.instances for tag in key_tags_of(server)]
+
+
+def _workers_of_others(action: FleetAction, read: Collection[str]) -> set[str]:
+    """A worker must not take itself for a server because its head is not in the run."""
+    workers = set()
+    for name in action.members():
+        variables = {} if name in read else action.variables["hostvars"].raw_get(name)
+        if variables.get("llama_workers") or variables.get("llama_instances"):
+            for server in action.listed(name).settings.instances:
+                workers.update(server.workers)
+    return workers

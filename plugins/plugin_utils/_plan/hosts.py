@@ -1,0 +1,90 @@
+"""Hosts as they were read."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Union
+
+from ...module_utils._contracts.lock import BundleIndex, Calibration, Lock
+from ...module_utils._contracts.model import Resolution
+from ...module_utils._contracts.probe import ProbeResult
+from ...module_utils._contracts.state import NodeState, ReadRequest
+from ...module_utils._contracts.tuning import Wish
+from .._settings.scope import Scope
+from .._settings.typed import Mistake, NodeSettings
+from .certificates import Certificate
+from .node_files import UNIT_PATHS
+
+Lookup = Union[Resolution, str]  # what a model's name means, or why that could not be found out
+
+
+@dataclass(frozen=True)
+class Node:
+    address: str
+    settings: NodeSettings
+    state: NodeState
+    scope: Scope
+    mistakes: Sequence[Mistake] = ()
+    warnings: Sequence[str] = ()
+    lookups: Mapping[str, Lookup] = field(default_factory=dict)  # by asset
+    certificates: Mapping[str, Certificate] = field(default_factory=dict)  # by PEM text
+    lock: Lock | None = None
+    bundle: BundleIndex | None = None
+    calibrations: Mapping[str, Calibration] = field(default_factory=dict)
+
+    @property
+    def unlisted(self) -> list[str]:
+        """The instances that the node has, and its settings do not name."""
+        listed = {server.name for server in self.settings.instances}
+        return [name for name in self.state["instances"] if name not in listed]
+
+
+class ExternalServer(NamedTuple):
+    probe: ProbeResult
+    keys: list[str]  # those of the settings that it accepts
+
+    @property
+    def name(self) -> str:
+        """Without --alias, a server may report the whole path of its file."""
+        model = self.probe["model"]
+        return model.rpartition("/")[2] if model.endswith(".gguf") else model
+
+
+@dataclass(frozen=True)
+class External:
+    """A host whose servers someone else runs, as they were seen over HTTP."""
+
+    address: str
+    settings: NodeSettings
+    sightings: Mapping[str, ExternalServer]  # by instance. One that is stopped is not looked at
+    warnings: Sequence[str] = ()
+    trouble: str = ""  # why they could not be seen. The gateway then keeps what it knew
+
+
+def tuning_wish(settings: NodeSettings) -> Wish:
+    return Wish(
+        power_mode=settings.power_mode,
+        cpu_governor=settings.cpu_governor,
+        jetson_clocks=settings.jetson_clocks,
+        stop_ollama=settings.stop_ollama,
+    )
+
+
+def read_request(settings: NodeSettings, telemetry: bool, worker_addresses: Mapping[str, str]) -> ReadRequest:
+    return {
+        "data_dir": settings.data_dir,
+        "installed": UNIT_PATHS,
+        "tuning": tuning_wish(settings),
+        "instances": {
+            server.name: {
+                "host": server.host,
+                "port": server.port,
+                "docker": server.runtime == "docker",
+                "engine_path": server.engine_path if server.engine == "existing" else None,
+            }
+            for server in settings.instances
+        },
+        "workers": dict(worker_addresses),
+        "telemetry": telemetry,
+    }

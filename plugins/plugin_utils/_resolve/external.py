@@ -1,0 +1,42 @@
+"""The plan of a host whose servers someone else runs. It has no work, and only tells the gateway what is there."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from .._plan.endpoints import listed_service
+from .._plan.hosts import External, ExternalServer
+from .._plan.result import InstancePlan, NodePlan
+from .._settings.typed import ServerSettings
+
+
+def plan_external(host: External, without_gateway: bool) -> NodePlan:
+    instances, warnings = {}, list(host.warnings)
+    for server in host.settings.instances:
+        if seen := host.sightings.get(server.name):
+            instances[server.name] = _as_seen(server, seen)
+            warnings += [f"The external server on port {server.port} {fault}" for fault in _faults(server, seen)]
+        else:
+            instances[server.name] = InstancePlan(listed_service(server).changed(gated=bool(server.alias)))
+    if without_gateway and any(server.state != "serving" for server in host.settings.instances):
+        warnings.append("Only the gateway can keep requests from an external server. Include it in the run.")
+    return NodePlan(host.address, warnings=warnings, instances=instances)
+
+
+def _as_seen(server: ServerSettings, seen: ExternalServer) -> InstancePlan:
+    settings = replace(server, alias=server.alias or seen.name, parallel=seen.probe["slots"], api_key=seen.keys)
+    service = listed_service(settings).changed(has_other_keys=seen.keys != server.api_key)
+    if seen.probe["kind"]:
+        service = service.changed(kind=seen.probe["kind"])
+    return InstancePlan(service, seen.probe)
+
+
+def _faults(server: ServerSettings, seen: ExternalServer) -> Iterator[str]:
+    model = seen.probe["model"]
+    if seen.probe["key_enforced"] is False:
+        yield "answers without a key, so only the gateway checks keys. Start it with --api-key-file."
+    if refused := {server.key_names.get(key, "unnamed") for key in server.api_key if key not in seen.keys}:
+        yield f"refuses some keys of llama_api_key ({', '.join(sorted(refused))}), so it gets no requests with them."
+    if server.alias not in ("", model) and not model.endswith(".gguf"):  # one without --alias names its file
+        yield f"calls its model {model}, but gets the requests for {server.alias}. Check its --alias."

@@ -1,0 +1,68 @@
+"""Which bytes each model and side file means: a pin of the node or the fleet, the lock, the bundle or a look-up."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from ...module_utils._base.errors import FleetError
+from ...module_utils._contracts.lock import LOCK_FILE
+from ...module_utils._contracts.model import ModelAccess, Pin
+from .._plan.hosts import Node
+from .._settings.assets import Asset
+from .._settings.typed import ServerSettings
+from .._sharing import bundle, lock, pins
+from .._sharing.rounds import NodeStore, common_pins
+from .._sharing.store import pins_of
+from .fleet import Purpose
+
+
+def fleet_pins(nodes: Iterable[Node], earlier: Iterable[NodeStore]) -> list[Pin]:
+    """Of the nodes as they were read, so that the look-up and the plan see the same ones."""
+    known = [pin for store in earlier for pin in store["pins"]]
+    for node in nodes:
+        known += pins_of(node.settings, node.state)
+    return common_pins(known)
+
+
+def assets_of(server: ServerSettings, node: Node) -> list[Asset]:
+    if not node.scope.needs_models:
+        return []
+    if "service" in node.scope.roles:
+        return server.assets
+    # A later play may still put a side file in its place.
+    return [asset for asset in server.assets if asset.role == "model" or not asset.names_a_path]
+
+
+def to_look_up(node: Node, known: Sequence[Pin] = ()) -> list[tuple[Asset, ModelAccess]]:
+    return [
+        (asset, pins.access_for_look_up(asset, node.state, known))
+        for server in node.settings.instances
+        for asset in assets_of(server, node)
+        if _may_look_up(asset, node) and not pins.find(asset, node.state, known)
+    ]
+
+
+def _may_look_up(asset: Asset, node: Node) -> bool:
+    """The bundle answers for its files, and the plan refuses those that the lock lacks."""
+    return not node.settings.bundle and bool(asset.locked or not node.lock)
+
+
+def pin_of(asset: Asset, node: Node, known: Sequence[Pin], purpose: Purpose) -> Pin | None:
+    """None where only a look-up could tell, and the playbook makes none."""
+    if node.lock and not asset.locked:
+        raise FleetError(lock.not_covered(lock.name_of(asset)))
+    if node.lock and asset.update:
+        raise FleetError(
+            f"{LOCK_FILE} decides the revisions. "
+            "Run lock.yml with llama_update_lock, and site.yml without llama_update_model."
+        )
+    if pin := pins.find(asset, node.state, known):
+        return pin
+    found = bundle.resolution_of(asset, node.bundle) if node.bundle else node.lookups.get(asset.key)
+    if isinstance(found, dict):
+        return pins.make(asset, found)
+    if found:
+        raise FleetError(found)
+    if purpose == "inspect":
+        return None
+    raise FleetError(f"{asset.label} was not looked up, as the node that had it has left the run. Run this again.")

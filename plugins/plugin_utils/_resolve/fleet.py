@@ -1,0 +1,48 @@
+"""All that goes into a plan."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from ...module_utils._contracts.spec import models_of
+from .._gateway.host import Gateway
+from .._plan.hosts import External, Node
+from .._plan.outcome import NodeOutcome
+from .._settings.typed import NodeSettings
+from .._sharing.rounds import NodeStore
+
+Purpose = Literal["deploy", "rollback", "inspect"]  # an inspection looks no model up, and changes nothing
+
+
+@dataclass(frozen=True)
+class Fleet:
+    nodes: Mapping[str, Node]
+    gateways: Mapping[str, Gateway] = field(default_factory=dict)
+    purpose: Purpose = "deploy"
+    lost_gateways: Sequence[str] = ()  # they are in the run, but could not be read
+    skipped_gateways: Sequence[str] = ()  # --limit or --tags leaves them out
+    later_gateways: Sequence[str] = ()  # a later play of the user's may update them
+    unread_models: Mapping[str, Sequence[str]] = field(default_factory=dict)  # as listed for the other nodes
+    unread_keys: Mapping[str, Sequence[str]] = field(default_factory=dict)  # likewise, as tags
+    unread_workers: Collection[str] = ()  # the nodes that those list as their workers
+    externals: Mapping[str, External] = field(default_factory=dict)
+    # What an earlier batch or play of the user's has left on other nodes
+    earlier_stores: Mapping[str, NodeStore] = field(default_factory=dict)
+    earlier_outcomes: Mapping[str, NodeOutcome] = field(default_factory=dict)
+
+
+def aliases_of(settings: NodeSettings) -> list[str]:
+    return [model.alias for server in settings.instances for model in server.served]
+
+
+def may_give_up_a_model_or_key(node: Node) -> bool:
+    listed = aliases_of(node.settings)
+    for found in node.state["instances"].values():
+        release = found["release"]
+        if release and "keys" in release["other_secrets"]:
+            return True
+        if release and any(model["alias"] not in listed for model in models_of(release["spec"])):
+            return True
+    return False

@@ -1,0 +1,103 @@
+"""Stage 1: what each host is to run. Versions, engines and model files are chosen here, once."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from ...module_utils._base.errors import FleetError
+from ...module_utils._contracts.model import Pin
+from ...module_utils._contracts.state import not_mounted
+from .._plan.draft import Draft
+from .._plan.hosts import Node
+from .._platforms import backends
+from .._platforms.engine import Engine, toolkit_warnings
+from .._settings.scope import NODE_ROLES
+from .._settings.typed import ServerSettings
+from . import chat, engines, files, workers
+from .external import plan_external
+from .fleet import Fleet
+from .rollback import resolve_rollback
+from .versions import with_versions
+from .wishes import ResolvedFleet, ResolvedNode, Server, Worker
+from .workers import Duty
+
+
+def resolve(fleet: Fleet) -> ResolvedFleet:
+    versioned = with_versions(fleet.nodes)
+    duties = workers.duties_of(versioned, fleet.unread_workers)
+    if fleet.purpose == "rollback":
+        nodes = resolve_rollback(duties)
+    else:
+        pins = files.fleet_pins(fleet.nodes.values(), fleet.earlier_stores.values())
+        locked = engines.held_under_a_lock(fleet.nodes.values())
+        nodes = {name: _resolve_node(name, duty, fleet, pins, locked) for name, duty in duties.items()}
+    externals = {
+        name: plan_external(host, without_gateway=bool(fleet.skipped_gateways))
+        for name, host in fleet.externals.items()
+        if not host.trouble
+    }
+    return ResolvedFleet(fleet, nodes, externals)
+
+
+def _resolve_node(name: str, duty: Duty, fleet: Fleet, fleet_pins: Sequence[Pin], held: engines.Held) -> ResolvedNode:
+    node, draft = duty.node, Draft()
+    if node.scope.roles.isdisjoint(NODE_ROLES):
+        return ResolvedNode(name, node, is_asked_to_lend=duty.is_asked_to_lend)
+    draft.problems += [mistake.message for mistake in node.mistakes if node.scope.requires(mistake.setting)]
+    draft.warnings += [*node.warnings, *backends.hardware_warnings(node.state["hardware"])]
+    if node.state["missing_mount"] and not node.settings.force:
+        advice = "If that disk is gone for good, set llama_force=true."
+        draft.problems.append(f"{not_mounted(node.state['missing_mount'])} {advice}")
+
+    servers, unresolved = [], []
+    for settings in node.settings.instances:
+        engine = _engine(draft, settings, node, held)
+        pins = {}
+        for asset in files.assets_of(settings, node):
+            try:
+                if pin := files.pin_of(asset, node, fleet_pins, fleet.purpose):
+                    pins[asset.key] = pin
+                else:
+                    unresolved.append(f"look up {asset.label} for the instance {asset.instance}")
+            except FleetError as error:
+                draft.problems.append(str(error))
+        servers.append(Server(settings, engine, pins))
+        draft.warnings += _known_faults(servers[-1], node)
+    worker = None
+    if duty.worker:
+        engine = _engine(draft, duty.worker, fleet.nodes[name], held)
+        draft.warnings += toolkit_warnings(engine, []) if engine else []
+        worker = Worker(workers.as_worker(duty.worker), engine, duty.head)
+    return ResolvedNode(
+        name,
+        node,
+        servers=servers,
+        worker=worker,
+        is_asked_to_lend=duty.is_asked_to_lend,
+        freed_workers=[] if duty.is_asked_to_lend else workers.freed_by_settings(node, fleet.nodes),
+        problems=draft.problems,
+        warnings=draft.warnings,
+        unresolved=unresolved,
+    )
+
+
+def _engine(draft: Draft, settings: ServerSettings, node: Node, held: engines.Held) -> Engine | None:
+    scope = node.scope
+    if "service" in scope.roles or "prerequisites" in scope.named or engines.role_of(settings) in scope.roles:
+        return draft.attempt(engines.engine_for, settings, node, held)
+    return None
+
+
+def _known_faults(server: Server, node: Node) -> list[str]:
+    if not server.engine:
+        return []
+    warnings = list(toolkit_warnings(server.engine, _model_files(server.settings, server.pins)))
+    if "service" in node.scope.roles and server.settings.state != "stopped":
+        for model in server.models:
+            warnings += chat.template_warnings(model.server, model.pin["resolution"])
+    return warnings
+
+
+def _model_files(settings: ServerSettings, pins: Mapping[str, Pin]) -> list[str]:
+    known = [pins[asset.key] for asset in settings.assets if asset.role == "model" and asset.key in pins]
+    return [file["name"] for pin in known for file in pin["resolution"]["files"]]
