@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._fleet.plan import plan_fleet
@@ -95,3 +97,37 @@ def test_a_rollback_with_nothing_to_do_still_fails_for_a_server_that_is_down():
     state = serving()
     fail(state, "It hangs.", previous=sketch(NEW), rejected=sketch(NEW))
     assert "It hangs." in rollback(state).problems[0]
+
+
+def after_making_room():
+    """The instance chat has shrunk, and code has taken the memory."""
+    instances = {"chat": {"ctx_size": 2048}, "code": {"port": 8081, "ctx_size": 2048}}
+    state = serving({"llama_instances": instances})
+    chat = state["instances"]["chat"]
+    large = {"main": state["hardware"]["memory"]["total"] * 7 // 8, "gpu": 0}
+    chat["previous"] = sketch({}) | {"memory": large}
+    return state, {"llama_instances": instances}
+
+
+def test_a_rollback_that_does_not_fit_beside_a_new_instance_is_refused_with_the_figures():
+    state, variables = after_making_room()
+    (problem,) = rollback(state, variables).problems
+    assert re.search(
+        r"would need [\d.]+ GiB more than this node can provide: chat [\d.]+ GiB, code [\d.]+ GiB", problem
+    )
+    assert rollback(state, variables | {"llama_memory_check": False}).work["previous"] == ["chat"]
+    state["instances"]["code"].update(enabled=False, active=False, state="stopped")
+    assert rollback(state, variables).work["previous"] == ["chat"]
+
+
+def test_a_rollback_to_a_port_that_another_instance_has_taken_is_refused():
+    variables = {"llama_instances": {"chat": {"port": 8081}, "code": {}}}
+    state = serving(variables)
+    state["instances"]["chat"]["previous"] = sketch({}) | {"memory": {"main": 0, "gpu": 0}}
+    assert "port 8080, which the instance code holds" in rollback(state, variables).problems[0]
+
+
+def test_a_model_that_was_not_looked_up_is_refused_and_is_only_drift_to_status():
+    assert "was not looked up" in plan({}, bare(), False).problems[0]
+    inspected = plan({}, bare(), False, purpose="inspect")
+    assert (inspected.problems, inspected.drift) == ([], ["look up lab/tiny-GGUF:F16 for the instance default"])

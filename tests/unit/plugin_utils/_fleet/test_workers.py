@@ -13,7 +13,7 @@ from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._resolve.fleet
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._schedule.workers import ending_request
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings.scope import scope_of
 from unit import nodes
-from unit.states import HEADER, agents, bare, fail, flags, idle, node, probe, resolution
+from unit.states import HEADER, agents, bare, fail, flags, idle, node, probe, resolution, serving
 
 LINKS = {name: {"head": "192.0.2.1", "worker": f"192.0.2.{n}"} for n, name in enumerate(("w", "v"), 2)}
 
@@ -220,3 +220,60 @@ def test_a_rollback_starts_no_worker_beside_a_model_that_has_taken_its_place(pai
 def test_a_worker_rests_only_with_its_head(pair):
     assert "Set llama_state on the head" in plans(pair, w={"llama_state": "stopped"})["w"].problems[0]
     assert plans(pair, everywhere={"llama_state": "stopped"})["w"].problems == []
+
+
+def with_a_server(gibibytes, weights, alias="tiny"):
+    """A machine that serves a model by itself."""
+    state = machine(gibibytes)
+    planned = plan_fleet(Fleet({"head": node({"llama_alias": alias}, state, model(weights))})).nodes
+    return deployed({"head": state}, planned)["head"]
+
+
+def moving_to_a_head(gibibytes, **settings):
+    """The model that w serves is to be split between w and a new head. Only w has its pin."""
+    own = {"llama_remove_instances": True, "llama_ctx_size": 2048} | settings
+    nodes = {
+        "w": node(own, with_a_server(gibibytes, 4), False),
+        "head": node(own | {"llama_workers": "w"}, machine(8), False),
+    }
+    return plan_fleet(Fleet(nodes))
+
+
+def test_a_node_that_becomes_a_worker_serves_its_model_until_the_head_does():
+    plan = moving_to_a_head(32)
+    assert (plan.nodes["head"].problems, plan.nodes["head"].pending) == ([], ["default"])
+    assert plan.rollout.hosts_of("switch") == [["head"], ["w"]]
+    assert [(condition.event, condition.hosts) for condition in plan.rollout.conditions["w"]] == [
+        ("switched", ["head"])
+    ]
+
+
+def test_a_worker_with_no_room_for_both_gives_up_its_model_only_if_downtime_is_allowed():
+    refused = moving_to_a_head(8).nodes
+    assert "a failed trial would leave no server" in refused["w"].problems[0]
+    assert "Its worker w is refused" in refused["head"].problems[0]
+    allowed = moving_to_a_head(8, llama_allow_downtime=True)
+    assert allowed.rollout.hosts_of("switch") == [["w"], ["head"]]
+    assert "Nobody will serve tiny" in allowed.nodes["w"].warnings[-1]
+
+
+def test_a_refused_head_keeps_its_worker_and_so_the_model_that_was_to_move_there_stays(pair):
+    nodes = {
+        "head": node({}, pair["head"], model(10)),
+        "w": node({"llama_model": "lab/s", "llama_alias": "rare"}, pair["w"], model(3)),
+        "c": node({"llama_alias": "other"}, serving({"llama_alias": "rare"})),
+    }
+    plan = plan_fleet(Fleet(nodes))
+    assert "That is to move to w, which is refused" in plan.nodes["c"].problems[0]
+    assert plan.rollout.steps == []
+
+
+def test_a_worker_changes_heads_only_after_the_first_has_left_it(pair):
+    nodes = {
+        "next": node({"llama_workers": "w", "llama_alias": "next"}, machine(8), model(10)),
+        "head": node({"llama_model": "lab/s"}, pair["head"], model(3)),
+        "w": node({}, pair["w"]),
+    }
+    assert plan_fleet(Fleet(nodes)).rollout.hosts_of("switch")[-2:] == [["head"], ["next"]]
+    too_large = plan_fleet(Fleet(nodes | {"head": node({}, pair["head"], model(10))})).nodes
+    assert "Its worker w is refused" in too_large["next"].problems[0]

@@ -159,3 +159,21 @@ def test_a_node_that_is_refused_compiles_for_nobody():
     ).nodes
     assert "compile llama.cpp v1.1.0 for cpu" in plans["b"].steps
     assert "copy llama.cpp v1.1.0 for cpu from b" in plans["c"].steps
+
+
+def test_the_plan_names_the_one_node_that_fetches_and_each_giver():
+    plans = planned_together({f"n{number}": bare() for number in range(7)})
+    steps = [next(step for step in plan.steps if "lab/tiny" in step).partition(" (")[0] for plan in plans.values()]
+    label = "lab/tiny-GGUF:F16"
+    assert steps == [f"fetch {label}", *[f"copy {label} from n0"] * 5, f"copy {label} from n1"]
+
+
+def test_nobody_copies_from_a_node_that_is_refused_for_want_of_its_gateway():
+    upgrade = {"llama_version": "b13000"}
+    nodes = {
+        "a": read(upgrade | {"llama_port": 8081}, serving(gated=True), gated=True),
+        "b": read(upgrade, serving(gated=True), gated=True),
+    }
+    plans = plan_fleet(Fleet(nodes, skipped_gateways=["gate"])).nodes
+    assert (plans["a"].steps, "leaves that out" in plans["a"].problems[0]) == ([], True)
+    assert "compile llama.cpp b13000 for cpu" in plans["b"].steps
