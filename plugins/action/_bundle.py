@@ -159,34 +159,28 @@ class ActionModule(LockingAction):
         return True
 
     def _resolution(self, asset: Asset) -> Resolution:
-        if not asset.locked:
-            raise FleetError(lock.not_covered(lock.name_of(asset)))
-        known = self._bundle.known()["models"].get(lock.name_of(asset))
-        if known and not lock.difference(known, asset.locked):
+        state = self._node.state if self._node else None
+        known = bundle.resolution_to_add(asset, self._bundle.known(), state, self.fleet_pins())
+        if known:
             return known
-        if pin := pins.find(asset, self._node.state if self._node else None, self.fleet_pins()):
-            return lock.obeyed(pin["resolution"], asset)
-        if "converted_from" in asset.locked:
-            raise FleetError(
-                f"No node of this run has converted {asset.label}. Run site.yml without llama_bundle first."
-            )
-        access = lock.at_locked_revisions(asset.access, asset.locked)
+        access = pins.access_for_look_up(asset, None, [])
         return lock.obeyed(self.look_up(asset, access, asset.names_a_path, self._settings.lock), asset)
 
     def _add_file(self, file: File, asset: Asset, resolution: Resolution) -> None:
         checksum, source = str(file["sha256"]), source_of(file, asset.access)
-        partial, is_stored = self._bundle.partial(checksum), self._node and self._node.state["models"].get(checksum)
+        partial = self._bundle.partial(checksum)
         try:
             if "conversion" in resolution and file["role"] != "mmproj":
                 raise FleetError(f"No node of this run has the conversion of {asset.label}.")
             here: File = {**file, "location": own_files.path_of(file, source, self._base)}
             from_origin(asset.access, self._rate, self._progress)(here, partial)
         except FleetError:
-            if not is_stored and not (self._node and source["kind"] == "path" and "conversion" not in resolution):
+            data = DataDir(self._settings.data_dir)
+            copy = self._node and bundle.copy_on_node(file, source, resolution, self._node.state, data)
+            if not copy:
                 raise
             self._progress(f"copying {file['name']} from {self.host}")
-            stored = DataDir(self._settings.data_dir).models / checksum / "data.gguf"
-            self._take(stored if is_stored else Path(file["location"]), partial, checksum)
+            self._take(copy, partial, checksum)
         file["size"] = partial.stat().st_size
         self._bundle.adopt(partial, checksum)
 

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Callable
 
 from ..module_utils._base.errors import FleetError
 from ..module_utils._contracts.lock import Lock, LockedFiles
-from ..module_utils._contracts.model import checksums_of
-from ..module_utils._contracts.recipe import engine_name
 from ..module_utils._transfer.registry import Registry
 from ..plugin_utils._ansible import hand_in, scratch
 from ..plugin_utils._ansible.action import Result
@@ -19,7 +16,7 @@ from ..plugin_utils._ansible.places import write_lock
 from ..plugin_utils._plan.hosts import Node
 from ..plugin_utils._settings.assets import Asset
 from ..plugin_utils._settings.typed import Values
-from ..plugin_utils._sharing import lock, lock_file, pins
+from ..plugin_utils._sharing import lock, lock_file, locking
 
 _DRAFTS = scratch.Topic[tuple[Lock, set[str]]]("lock")  # by path, with the names that this run has settled
 
@@ -56,7 +53,7 @@ class ActionModule(LockingAction):
         self, section: dict[str, Any], name: str, update: bool, find: Callable[..., Any], *about: object
     ) -> None:
         """The first host that has an entry decides it. A later one may only add the result of a conversion."""
-        moves = name not in self._settled and (update or not {"all", name}.isdisjoint(self._settings.update_lock))
+        moves = name not in self._settled and locking.is_to_move(name, update, self._settings.update_lock)
         old = section.get(name)
         try:
             section[name] = find(*about, old, moves)
@@ -64,44 +61,22 @@ class ActionModule(LockingAction):
             self._findings.failures[name] = str(error)
             return
         self._settled.add(name)
-        self._findings.done[name] = (
-            "kept" if old == section[name] else "added" if not old else "moved" if moves else "completed"
-        )
+        self._findings.done[name] = locking.verdict(old, section[name], moves)
 
     def _origin(self, wish: EngineWish, base: Path, old: str | None, moves: bool) -> str:
-        server = wish.server
-        if old and not moves:
-            return old
-        if wish.recipe and not moves:  # what the fleet runs, so that locking changes nothing
-            name = engine_name(wish.recipe)
-            facts = [resolved.node.state["engine_facts"] for resolved in self.fleet().values()]
-            held = [engines[name]["origin"] for engines in facts if name in engines]
-            if known := [origin for origin in held if origin]:
-                return max(known, key=known.count)
-        if server.runtime == "docker":
-            return wish.name.partition("@")[2] or Registry(wish.name).digest()
-        if server.engine == "archive":
-            return f"sha256:{server.archive_sha256}"
-        return hand_in.source(server.source_url, server.version, base, self.say).origin
+        known = None if moves else old
+        if not known and not moves and wish.recipe:
+            known = locking.running_origin(wish.recipe, [resolved.node.state for resolved in self.fleet().values()])
+        return known or locking.named_origin(wish.server, wish.name) or self._ask_upstream(wish, base)
+
+    def _ask_upstream(self, wish: EngineWish, base: Path) -> str:
+        if wish.server.runtime == "docker":
+            return Registry(wish.name).digest()
+        return hand_in.source(wish.server.source_url, wish.server.version, base, self.say).origin
 
     def _files(self, asset: Asset, node: Node | None, old: LockedFiles | None, moves: bool) -> LockedFiles:
         asset = replace(asset, update=moves, locked=None if moves else old)
-        common = pins.find(asset, None, self.fleet_pins())
-        pin = common or (pins.find(asset, node.state) if node else None)
-        found = pin["resolution"] if pin and all(checksums_of(pin)) else None
+        running = locking.running_files(asset, node.state if node else None, self.fleet_pins())
         if old and not moves:
-            is_incomplete = "converted_from" in old and "converter" not in old
-            return (
-                {**lock.entry_of(found), **old, "files": lock.entry_of(found)["files"]}
-                if found and is_incomplete
-                else old
-            )
-        entry = lock.entry_of(found or self.look_up(asset, asset.access, True, self._settings.lock))
-        with contextlib.suppress(KeyError):  # the same safetensors keep the result that they had
-            if (
-                old
-                and old["converted_from"].items() <= entry["converted_from"].items()
-                and old.get("revision") == entry.get("revision")
-            ):
-                return old
-        return entry
+            return locking.completed(old, running)
+        return locking.moved(old, running or self.look_up(asset, asset.access, True, self._settings.lock))

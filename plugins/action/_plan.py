@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from ..module_utils._base.errors import FleetError
 from ..plugin_utils._ansible import scratch
@@ -23,12 +24,19 @@ from ..plugin_utils._ansible.run import (
 from ..plugin_utils._ansible.variables import plain
 from ..plugin_utils._fleet.jobs import checkable, share_of
 from ..plugin_utils._fleet.plan import plan_fleet
+from ..plugin_utils._plan.outcome import Progress
 from ..plugin_utils._plan.result import NodePlan, Plan
 from ..plugin_utils._plan.work import SHARES
 from ..plugin_utils._reports.deploy import after_a_refusal
 from ..plugin_utils._resolve.files import to_look_up
 from ..plugin_utils._settings.scope import with_needs
 from ..plugin_utils._settings.typed import Values
+
+
+class _Duty(NamedTuple):
+    name: str
+    plan: Plan
+    progress: scratch.Topic[Progress]
 
 
 class ActionModule(FleetAction):
@@ -45,30 +53,40 @@ class ActionModule(FleetAction):
         with scratch.locked("plan"):
             if self.host not in (NODE_PLANS if visit.as_node else GATEWAY_PLANS):
                 save_plan(plan_fleet(fleet_of(self)))
-        node = NODE_PLANS[self.host] if visit.as_node else None
-        plans = [*([node] if node else []), *([GATEWAY_PLANS[self.host]] if visit.as_gateway else [])]
-        with (PROGRESS if node else GATEWAY_PROGRESS).changing(self.host) as progress:
-            is_first, progress.taken = progress.taken is None, progress.taken or set()
-            if is_first:
-                for warning in dict.fromkeys(each for plan in plans for each in plan.warnings):
-                    self._display.warning(f"{self.host}: {warning}")
-            going = [plan for plan in plans if not plan.problems]
-            if not going:
-                raise FleetError(self._refusal(plans[0]))
-            result = self._show(going) if is_first else {"changed": False}
-            if node is None or node.problems:
-                work: Result = {}
-            elif self._task.check_mode:
-                work = {"check": True} if is_first and node.work and checkable(node, NODES[self.host].state) else {}
-            else:
-                progress.staged |= not node.work.keys() & {"switch", "releases"}
-                work = self._take_share(node, progress.taken)
+        duties: list[_Duty] = []
+        if visit.as_node:
+            duties.append(_Duty("node", NODE_PLANS[self.host], PROGRESS))
+        if visit.as_gateway:
+            duties.append(_Duty("gateway", GATEWAY_PLANS[self.host], GATEWAY_PROGRESS))
+        with duties[0].progress.changing(self.host) as progress:
+            result = self._take_plan([duty.plan for duty in duties], progress)
         # A host that is a node and a gateway goes on as the one if it is refused as the other, and fails at the end.
-        for plan in (plan for plan in plans if plan.problems):
-            with (PROGRESS if plan is node else GATEWAY_PROGRESS).changing(self.host) as progress:
-                progress.failure, progress.message = "refused", self._refusal(plan)
-            self.say(f"is refused as a {'node' if plan is node else 'gateway'}. The end of the run says why")
-        return {**result, "work": work}
+        for duty in duties:
+            if duty.plan.problems:
+                with duty.progress.changing(self.host) as progress:
+                    progress.failure, progress.message = "refused", self._refusal(duty.plan)
+                self.say(f"is refused as a {duty.name}. The end of the run says why")
+        return result
+
+    def _take_plan(self, plans: Sequence[Plan], progress: Progress) -> Result:
+        """Only the first role of a play shows it."""
+        is_first = progress.taken is None
+        progress.taken = progress.taken or set()
+        if is_first:
+            for warning in dict.fromkeys(warning for plan in plans for warning in plan.warnings):
+                self._display.warning(f"{self.host}: {warning}")
+        if all(plan.problems for plan in plans):
+            raise FleetError(self._refusal(plans[0]))
+        result = self._show(plans) if is_first else {"changed": False}
+        node = plans[0]
+        if not isinstance(node, NodePlan) or node.problems:
+            return {**result, "work": {}}
+        if self._task.check_mode:
+            can_check = is_first and node.work and checkable(node, NODES[self.host].state)
+            return {**result, "work": {"check": True} if can_check else {}}
+        if "switch" not in node.work and "releases" not in node.work:
+            progress.staged = True
+        return {**result, "work": self._take_share(node, progress.taken)}
 
     def _is_quiet(self) -> bool:
         """Whether no host has anything to do. Their warnings are then given here."""
@@ -82,8 +100,9 @@ class ActionModule(FleetAction):
             return False
         for warning in dict.fromkeys(f"{host}: {each}" for host, plan in plans for each in plan.warnings):
             self._display.warning(warning)
-        for host in [] if self._task.check_mode else nodes:
-            PROGRESS[host] = replace(PROGRESS[host], staged=True)
+        if not self._task.check_mode:
+            for host in nodes:
+                PROGRESS[host] = replace(PROGRESS[host], staged=True)
         return True
 
     def _refusal(self, plan: Plan) -> str:
@@ -95,7 +114,8 @@ class ActionModule(FleetAction):
         return "\n".join([*dict.fromkeys(plan.problems), ending])
 
     def _show(self, plans: Sequence[Plan]) -> Result:
-        checking, steps = self._task.check_mode, list(dict.fromkeys(step for plan in plans for step in plan.steps))
+        checking = self._task.check_mode
+        steps = list(dict.fromkeys(step for plan in plans for step in plan.steps))
         if steps:
             self.say("\n  - ".join(["would" if checking else "will", *steps]))
         diff = [each for plan in plans for each in plan.diff]

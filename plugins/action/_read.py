@@ -12,12 +12,10 @@ from typing import Any
 from ..module_utils._base.errors import FleetError
 from ..module_utils._base.tls import NOT_A_PAIR, is_pair
 from ..module_utils._contracts.jobs import JobSecrets
-from ..module_utils._contracts.lock import LOCK_FILE
 from ..module_utils._contracts.routes import GatewayRequest, GatewayState, KeyLimit, Route, with_masked_keys
 from ..module_utils._contracts.state import public_facts, read_node_state
 from ..plugin_utils._ansible import own_files, python_support, scratch
 from ..plugin_utils._ansible.action import COLLECTION_PREFIX, FleetAction, Result
-from ..plugin_utils._ansible.bundle_folder import Bundle
 from ..plugin_utils._ansible.certificates import read_certificates
 from ..plugin_utils._ansible.playbooks import PLAYBOOKS
 from ..plugin_utils._ansible.run import (
@@ -46,8 +44,6 @@ from ..plugin_utils._settings.reader import Reader
 from ..plugin_utils._settings.scope import ALL_ROLES, NODE_ROLES, scope_of, scope_of_tags
 from ..plugin_utils._settings.secrets import release_secrets
 from ..plugin_utils._settings.typed import GatewaySettings, Mistake, NodeSettings, ServerSettings, Values
-from ..plugin_utils._sharing.lock import with_locked_assets
-from ..plugin_utils._sharing.lock_file import pins_anything
 
 
 class ActionModule(FleetAction):
@@ -146,35 +142,14 @@ class ActionModule(FleetAction):
         running = [found["release"]["certificate"] for found in state["instances"].values() if found["release"]]
         certificates = read_certificates([*(x.tls_cert for x in settings.instances), *running], [address, self.host])
         node = Node(address, settings, state, visit.scope, reader.mistakes, reader.warnings, certificates=certificates)
-        try:
-            return node if self._is_rollback else self._with_own_files(node)
-        except FleetError as error:
-            # With no assets, nothing is looked up for a run that is refused anyway.
-            unplanned = replace(settings, instances=[replace(server, assets=[]) for server in settings.instances])
-            return replace(node, settings=unplanned, mistakes=[*reader.mistakes, Mistake("llama_lock", str(error))])
+        if self._is_rollback:
+            return node
+        return own_files.with_own_files(node, self.places(settings.lock), self.playbook or PLAYBOOKS["site"])
 
     def _address_as_worker(self, name: str) -> str:
         node = self.listed(name)
         own = [ipaddress.ip_address(server.host) for server in node.settings.instances[:1]]
         return next((str(each) for each in own if not each.is_unspecified and not each.is_loopback), node.address)
-
-    def _with_own_files(self, node: Node) -> Node:
-        """With what the controller has: the lock, the bundle, and side files."""
-        settings, playbook = node.settings, self.playbook or PLAYBOOKS["site"]
-        places = self.places(settings.lock)
-        if not settings.bundle or playbook.writes_lock:
-            own_files.forget_edited(settings, node.state, places.base)
-        lock = None if playbook.writes_lock else places.lock()
-        node = replace(node, calibrations=lock.get("calibrations", {})) if lock else node
-        lock = lock if lock and pins_anything(lock) else None
-        node = replace(node, lock=lock, settings=with_locked_assets(settings, lock)) if lock else node
-        if not settings.bundle or not playbook.takes_from_bundle:
-            return node
-        if not lock:
-            raise FleetError(
-                f"llama_bundle needs the {LOCK_FILE} that it was filled by. Restore that, or run lock.yml."
-            )
-        return replace(node, bundle=Bundle(places.located(settings.bundle)).index())
 
     def _show_pasted(self, reader: Reader) -> None:
         """Once for all the hosts that have the same command."""

@@ -7,18 +7,16 @@ from typing import cast
 
 from ansible.errors import AnsibleError
 
-from ...module_utils._base.errors import FleetError, OtherBytesError
+from ...module_utils._base.errors import FleetError
 from ...module_utils._base.files import digest
 from ...module_utils._contracts.jobs import JobCall, JobRequest, JobStatus, Outcome, Ticket
-from ...module_utils._contracts.lock import LOCK_FILE
 from .._plan.node_files import agent_path
 from .._plan.outcome import NodeOutcome
-from .._reports.deploy import OLD_KEYS
+from .._reports.deploy import after_a_failure
 from .._settings.secrets import for_job
 from .action import FleetAction, ModuleCrashError
 from .run import NODES, PROGRAMS, outcomes
 
-LOCKED = f"{LOCK_FILE} names the bytes that are wanted. To accept others, run lock.yml with llama_update_lock."
 POLL_SECONDS = 20
 RECONNECT_SECONDS = 120
 
@@ -49,12 +47,8 @@ class JobAction(FleetAction):
 
     def failure(self, message: str, kind: str = "", outcome: NodeOutcome | None = None) -> FleetError:
         """`kind` is that of the error which has caused it."""
-        lines = [message]
-        if kind == OtherBytesError.kind and NODES[self.host].lock:
-            lines.append(LOCKED)
-        if (outcome or outcomes([self.host])[self.host]).keeps_old_keys:
-            lines.append(OLD_KEYS)
-        return FleetError("\n".join(lines))
+        keeps_old_keys = (outcome or outcomes([self.host])[self.host]).keeps_old_keys
+        return FleetError(after_a_failure(message, kind, bool(NODES[self.host].lock), keeps_old_keys))
 
     def _poll(self, request: JobCall) -> JobStatus:
         """The job continues without the connection, so wait for a lost connection to return."""

@@ -160,27 +160,39 @@ def _candidates(model: Model, resolution: Resolution, node: Node, on_card: bool)
 
 
 def _changes(model: Model, resolution: Resolution, cores: int) -> Iterator[tuple[Changes, Changes]]:
-    """The likeliest gains come first, as the time may run out."""
-    flags, drafts = dict(model["flags"]), speed.can_draft(resolution["header"], model["engine"])
-    uses_cpu = not model["devices"] or flags.get("--n-gpu-layers") != "all"
-    threads = [str(x) for x in dict.fromkeys((cores // 2, cores, cores * 3 // 4)) if x and uses_cpu]
-    yield from (({"--threads": count}, {}) for count in threads)
-    if not any(file["role"] == "model-draft" for file in model["files"]):
-        yield from (({"--spec-type": kind}, {}) for kind in [*["draft-mtp"] * drafts, "ngram-simple", "none"])
-    yield from (({"--threads-batch": count}, {}) for count in threads)
+    """Each change, with the flags that it depends on. The likeliest gains come first, as the time may run out."""
+    flags = dict(model["flags"])
+    roles = {file["role"] for file in model["files"]}
+    drafts = speed.can_draft(resolution["header"], model["engine"])
+    thread_counts = []
+    if not model["devices"] or flags.get("--n-gpu-layers") != "all":
+        thread_counts = [str(count) for count in dict.fromkeys((cores // 2, cores, cores * 3 // 4)) if count]
+    for count in thread_counts:
+        yield {"--threads": count}, {}
+    if "model-draft" not in roles:
+        if drafts:
+            yield {"--spec-type": "draft-mtp"}, {}
+        yield {"--spec-type": "ngram-simple"}, {}
+        yield {"--spec-type": "none"}, {}
+    for count in thread_counts:
+        yield {"--threads-batch": count}, {}
+    batch = str(flags.get("--ubatch-size", 512))
     # Some projectors scale an image down to the batch, which no text prompt would show.
-    least = int(str(flags.get("--ubatch-size", 512))) if any(x["role"] == "mmproj" for x in model["files"]) else 0
-    for size in (size for size in (512, 2048, 128, 1024) if least <= size <= context_of(model)):
-        if str(size) != flags.get("--ubatch-size", "512"):
+    least = int(batch) if "mmproj" in roles else 0
+    for size in (512, 2048, 128, 1024):
+        if str(size) != batch and least <= size <= context_of(model):
             yield {"--batch-size": "2048", "--ubatch-size": str(size)}, {}
     # A quantized cache needs flash attention, and `auto` turns it on wherever it works.
-    if flags["--flash-attn"] == "off" or flags.get("--cache-type-v", "f16") == "f16":
-        yield {"--flash-attn": "on" if flags["--flash-attn"] == "off" else "off"}, {}
-    yield from (({"--parallel": str(slots)}, {}) for slots in (2, 4) if slots > model["parallel"])
-    yield from (({"--spec-ngram-simple-size-m": x}, {"--spec-type": "ngram-simple"}) for x in ("16", "48", "96"))
+    if flags["--flash-attn"] == "off":
+        yield {"--flash-attn": "on"}, {}
+    elif flags.get("--cache-type-v", "f16") == "f16":
+        yield {"--flash-attn": "off"}, {}
+    for slots in (2, 4):
+        if slots > model["parallel"]:
+            yield {"--parallel": str(slots)}, {}
+    for length in ("16", "48", "96"):
+        yield {"--spec-ngram-simple-size-m": length}, {"--spec-type": "ngram-simple"}
     for kind in ("draft-mtp", "draft-simple"):
-        yield from (
-            ({"--spec-draft-n-max": x}, {"--spec-type": kind})
-            for x in ("2", "5")
-            if drafts or flags.get("--spec-type") == kind
-        )
+        if drafts or flags.get("--spec-type") == kind:
+            for length in ("2", "5"):
+                yield {"--spec-draft-n-max": length}, {"--spec-type": kind}

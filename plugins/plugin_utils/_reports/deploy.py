@@ -6,6 +6,8 @@ import shlex
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from ...module_utils._base.errors import OtherBytesError
+from ...module_utils._contracts.lock import LOCK_FILE
 from ...module_utils._contracts.probe import gpus_in_use
 from .._plan.endpoints import url_of
 from .._plan.outcome import NodeOutcome, Progress, ServerOutcome
@@ -69,6 +71,17 @@ def after_a_refusal(plan: NodePlan, rotating: bool) -> str:
     return f"Nothing was changed{f', and {who} still serving' if serving else ''}." + (
         f"\n{OLD_KEYS}" if rotating else ""
     )
+
+
+def after_a_failure(message: str, kind: str, is_locked: bool, keeps_old_keys: bool) -> str:
+    lines = [message]
+    if is_locked and kind == OtherBytesError.kind:
+        lines.append(
+            f"{LOCK_FILE} names the bytes that are wanted. To accept others, run lock.yml with llama_update_lock."
+        )
+    if keeps_old_keys:
+        lines.append(OLD_KEYS)
+    return "\n".join(lines)
 
 
 def undo_advice(plans: Mapping[str, NodePlan], progress: Mapping[str, Progress], inventories: Sequence[str]) -> str:

@@ -3,17 +3,40 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from ...module_utils._base.errors import FleetError
-from ...module_utils._contracts.lock import LOCK_FILE
+from ...module_utils._contracts.lock import LOCK_FILE, Lock
 from ...module_utils._contracts.model import ModelAccess, Pin
 from .._plan.hosts import Node
 from .._settings.assets import Asset
-from .._settings.typed import ServerSettings
+from .._settings.typed import Mistake, ServerSettings
 from .._sharing import bundle, lock, pins
+from .._sharing.lock_file import pins_anything
 from .._sharing.rounds import NodeStore, common_pins
 from .._sharing.store import pins_of
 from .fleet import Purpose
+
+
+def with_lock(node: Node, found: Lock | None) -> Node:
+    if found is None:
+        return node
+    node = replace(node, calibrations=found.get("calibrations", {}))
+    if not pins_anything(found):
+        return node
+    return replace(node, lock=found, settings=lock.with_locked_assets(node.settings, found))
+
+
+def require_lock_for_bundle(node: Node) -> None:
+    if not node.lock:
+        raise FleetError(f"llama_bundle needs the {LOCK_FILE} that it was filled by. Restore that, or run lock.yml.")
+
+
+def with_unusable_lock(node: Node, reason: str) -> Node:
+    """With no assets, nothing is looked up for a run that is refused anyway."""
+    servers = [replace(server, assets=[]) for server in node.settings.instances]
+    mistakes = [*node.mistakes, Mistake("llama_lock", reason)]
+    return replace(node, settings=replace(node.settings, instances=servers), lock=None, mistakes=mistakes)
 
 
 def fleet_pins(nodes: Iterable[Node], earlier: Iterable[NodeStore]) -> list[Pin]:

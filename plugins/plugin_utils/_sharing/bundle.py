@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from pathlib import Path
+
 from ...module_utils._base.errors import FleetError
 from ...module_utils._base.layout import DataDir
 from ...module_utils._contracts.lock import BundleIndex
-from ...module_utils._contracts.model import Resolution
+from ...module_utils._contracts.model import File, Pin, Resolution, Source
 from ...module_utils._contracts.recipe import engine_name, handed_source
 from ...module_utils._contracts.state import NodeState
 from .._settings.assets import Asset
-from . import lock
+from . import lock, pins
 from .rounds import ArtifactRequest
 
 GIVER = "the bundle"
@@ -34,6 +37,31 @@ def resolution_of(asset: Asset, index: BundleIndex) -> Resolution:
     if not found or (asset.locked and lock.difference(found, asset.locked)):
         raise _lacks(asset.label)
     return found
+
+
+def resolution_to_add(
+    asset: Asset, index: BundleIndex, state: NodeState | None, fleet_pins: Sequence[Pin]
+) -> Resolution | None:
+    """For bundle.yml: the locked files as the bundle or the fleet knows them. None if only a look-up can tell."""
+    if not asset.locked:
+        raise FleetError(lock.not_covered(lock.name_of(asset)))
+    known = index["models"].get(lock.name_of(asset))
+    if known and not lock.difference(known, asset.locked):
+        return known
+    if pin := pins.find(asset, state, fleet_pins):
+        return lock.obeyed(pin["resolution"], asset)
+    if "converted_from" in asset.locked:
+        raise FleetError(f"No node of this run has converted {asset.label}. Run site.yml without llama_bundle first.")
+    return None
+
+
+def copy_on_node(file: File, source: Source, resolution: Resolution, state: NodeState, data: DataDir) -> Path | None:
+    """For bundle.yml: where a node may have a file that the controller cannot get."""
+    if state["models"].get(file["sha256"] or ""):
+        return data.models / str(file["sha256"]) / "data.gguf"
+    if source["kind"] == "path" and "conversion" not in resolution:
+        return Path(file["location"])
+    return None
 
 
 def supplied(want: ArtifactRequest, index: BundleIndex, state: NodeState) -> ArtifactRequest:

@@ -28,7 +28,7 @@ def make(asset: Asset, resolution: Resolution) -> Pin:
     return {"name": name_of(asset), "resolution": lock.obeyed(resolution, asset), "originals": {}}
 
 
-def access_for_look_up(asset: Asset, state: NodeState, others: Sequence[Pin]) -> ModelAccess:
+def access_for_look_up(asset: Asset, state: NodeState | None, others: Sequence[Pin]) -> ModelAccess:
     """Another choice of projector does not move the model to a newer revision."""
     if asset.locked:
         return lock.at_locked_revisions(asset.access, asset.locked)

@@ -1,9 +1,12 @@
 import pytest
 
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.errors import FleetError
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._engines.checkout import check_out
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan.endpoints import url_of
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan.outcome import Progress, outcome_of
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._reports.deploy import (
     Row,
+    after_a_failure,
     after_a_refusal,
     rows_of,
     table,
@@ -83,3 +86,14 @@ def test_after_a_failure_the_table_has_the_instance_that_stayed_and_no_url_for_t
     planned = plan({"llama_instances": {"new": {"port": 8081}}, "llama_remove_instances": True}, state)
     found = [(row.node, row.state, row.url) for row in rows(planned, Progress("failed", staged=True))]
     assert found == [("orin/default", "answering", URL), ("orin/new", "FAILED", "")]
+
+
+def test_the_lock_is_blamed_for_other_bytes_and_not_for_a_message_that_speaks_of_bytes(tmp_path):
+    source = tmp_path / "llama.cpp.tar.gz"
+    source.write_text("another source")
+    with pytest.raises(FleetError) as raised:
+        check_out(str(source), f"sha256:{'0' * 64}", tmp_path / "tree")
+    wrong, short = raised.value, FleetError("cc1plus: out of memory allocating 65536 bytes")
+    assert "llama_update_lock" in after_a_failure(str(wrong), wrong.kind, True, False)
+    assert after_a_failure(str(wrong), wrong.kind, False, False) == str(wrong)
+    assert after_a_failure(str(short), short.kind, True, False) == str(short)
