@@ -14,7 +14,7 @@ from ..plugin_utils._ansible.job_action import JobAction
 from ..plugin_utils._ansible.run import NODE_PLANS, NODES, PROGRESS, current_run
 from ..plugin_utils._fleet.jobs import request_of
 from ..plugin_utils._fleet.rollout import Run
-from ..plugin_utils._plan.outcome import note_outcome, outcome_of
+from ..plugin_utils._plan.outcome import Progress, note_outcome, outcome_of
 from ..plugin_utils._plan.work import Diff
 from ..plugin_utils._reports.sense import sense_warning
 from ..plugin_utils._settings.typed import Values
@@ -29,12 +29,11 @@ class ActionModule(JobAction):
         self.require_planned_hosts()
         plan, run, kind = NODE_PLANS[self.host], current_run(), str(arguments.get("start", ""))
         with self.recording(PROGRESS) as progress:
-            name = arguments.get("join") or self._start(kind, run, bool(arguments.get("after_reboot")))
+            name = arguments.get("join") or self._start(kind, run, progress, bool(arguments.get("after_reboot")))
             if name is None:
                 return {"changed": False}
             if not arguments.get("wait", True):
                 return {"changed": False, "job": name}
-            progress.uncertain = kind in ("switch", "settle")
             outcome = self.wait(name)
             note_outcome(progress, kind, outcome)
             if "error" in outcome:
@@ -54,12 +53,15 @@ class ActionModule(JobAction):
             result["diff"] = [_command_diff(name, running.get(name, []), commands[name]) for name in commands]
         return result
 
-    def _start(self, kind: str, run: Run, after_reboot: bool) -> str | None:
+    def _start(self, kind: str, run: Run, progress: Progress, after_reboot: bool) -> str | None:
         # A play of the user's own has no step that looks at this first.
         if kind == "switch" and (reason := run.why_workers_are_not_ready(self.host)):
             raise FleetError(f"{reason}\nNothing was restarted.")
         request = request_of(kind, self.host, run, scratch.once(["run"], secrets.token_hex), after_reboot)
-        return None if request is None else self.start(_JOBS.get(kind, kind), request)
+        if request is None:
+            return None
+        progress.uncertain = kind in ("switch", "settle")  # the job may begin even if this call never returns
+        return self.start(_JOBS.get(kind, kind), request)
 
     def _warn_of_nonsense(self, probes: Mapping[str, ProbeResult]) -> None:
         hardware = NODES[self.host].state["hardware"]

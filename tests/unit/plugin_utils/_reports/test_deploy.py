@@ -1,3 +1,5 @@
+import tarfile
+
 import pytest
 
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.errors import FleetError
@@ -90,7 +92,9 @@ def test_after_a_failure_the_table_has_the_instance_that_stayed_and_no_url_for_t
 
 def test_the_lock_is_blamed_for_other_bytes_and_not_for_a_message_that_speaks_of_bytes(tmp_path):
     source = tmp_path / "llama.cpp.tar.gz"
-    source.write_text("another source")
+    (tmp_path / "CMakeLists.txt").write_text("another source")
+    with tarfile.open(source, "w:gz") as archive:
+        archive.add(tmp_path / "CMakeLists.txt", "llama.cpp/CMakeLists.txt")
     with pytest.raises(FleetError) as raised:
         check_out(str(source), f"sha256:{'0' * 64}", tmp_path / "tree")
     wrong, short = raised.value, FleetError("cc1plus: out of memory allocating 65536 bytes")
