@@ -38,8 +38,8 @@ argument_specs:
         default: source
       llama_version:
         description: The tag or commit of llama.cpp. It also selects the default archive and the default
-          llama.cpp image. If you name none, a fleet that runs an earlier default keeps that, and a node
-          with CUDA 11 builds v0.9.0.
+          llama.cpp image. If you name none, a server keeps the version that it runs, and a new one takes
+          that of its fleet. In a new fleet, a node with CUDA 11 builds v0.9.0.
         type: str
         default: v1.1.0
       llama_backend:

@@ -82,8 +82,8 @@ argument_specs:
         default: source
       llama_version:
         description: The tag or commit of llama.cpp. It also selects the default archive and the default
-          llama.cpp image. If you name none, a fleet that runs an earlier default keeps that, and a node
-          with CUDA 11 builds v0.9.0.
+          llama.cpp image. If you name none, a server keeps the version that it runs, and a new one takes
+          that of its fleet. In a new fleet, a node with CUDA 11 builds v0.9.0.
         type: str
         default: v1.1.0
       llama_backend:
@@ -266,7 +266,8 @@ argument_specs:
         description: Allow stopping a node's servers while it compiles an upgrade, if no node of its kind
           has the memory for that and no other node serves its models behind a gateway. The old release
           returns when the compile ends or fails. C(calibrate.yml) needs it for a server that has no such
-          twin.
+          replica. It also lets a node that becomes a worker give up its model before the head has been
+          tried, if its memory does not hold both.
         type: bool
         default: false
       llama_verify:

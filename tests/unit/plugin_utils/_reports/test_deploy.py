@@ -1,9 +1,7 @@
-import tarfile
-
 import pytest
 
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.errors import FleetError
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._engines.checkout import check_out
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._engines.checkout import obtain
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan.endpoints import url_of
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan.outcome import Progress, outcome_of
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._reports.deploy import (
@@ -92,11 +90,10 @@ def test_after_a_failure_the_table_has_the_instance_that_stayed_and_no_url_for_t
 
 def test_the_lock_is_blamed_for_other_bytes_and_not_for_a_message_that_speaks_of_bytes(tmp_path):
     source = tmp_path / "llama.cpp.tar.gz"
-    (tmp_path / "CMakeLists.txt").write_text("another source")
-    with tarfile.open(source, "w:gz") as archive:
-        archive.add(tmp_path / "CMakeLists.txt", "llama.cpp/CMakeLists.txt")
+    source.write_text("another source")
+    recipe = plan({}, bare()).work["releases"][0]["spec"]["engine"]
     with pytest.raises(FleetError) as raised:
-        check_out(str(source), f"sha256:{'0' * 64}", tmp_path / "tree")
+        obtain(recipe, str(source), f"sha256:{'0' * 64}", tmp_path, tmp_path / "tree")
     wrong, short = raised.value, FleetError("cc1plus: out of memory allocating 65536 bytes")
     assert "llama_update_lock" in after_a_failure(str(wrong), wrong.kind, True, False)
     assert after_a_failure(str(wrong), wrong.kind, False, False) == str(wrong)
