@@ -1,8 +1,8 @@
 # Every target sets up what it needs. Tools, downloads and compiles are kept outside the checkout.
 LLAMAFLEET_LAB_CACHE ?= /var/cache/llamafleet-lab
-SCENARIOS ?= default faults roles upgrade gateway sharing
-SLOW_SCENARIOS ?= own demand split convert calibrate promises shipping interruptions versions systems arm64 gpu memory
-SELECT ?= not slow
+# How many parts of a suite run at once. Playbooks spend much of their time waiting, so three suit two cores.
+JOBS ?= 3
+SELECT ?= not slow and not soak
 
 export LLAMAFLEET_LAB_CACHE
 export PATH := $(LLAMAFLEET_LAB_CACHE)/venv/bin:$(PATH)
@@ -16,10 +16,11 @@ export PYTEST_ADDOPTS = -p no:cacheprovider -m "$(SELECT)"
 
 # Older versions of make do not search an exported PATH.
 BIN := "$(LLAMAFLEET_LAB_CACHE)"/venv/bin
-FAILURES := "$(LLAMAFLEET_LAB_CACHE)"/failures.txt
+SUITE = $(BIN)/python tests/suites.py --jobs=$(JOBS)
 
 .NOTPARALLEL:
-.PHONY: help demo test test-all lint unit integration molecule bench docs clean setup tools lab
+.PHONY: help demo test test-all soak lint types unit simulation integration molecule bench docs clean setup tools lab
+.PHONY: lint-ansible lint-python lint-format lint-imports
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
@@ -27,28 +28,43 @@ help: ## List the targets
 demo: setup ## Provision two local hosts, and ask their model a question
 	@$(BIN)/python -m lab demo
 
-test: setup lint unit integration molecule ## Everything but the slow tests and scenarios
+test: lab ## Linters, types, unit, simulation, integration, and every feature on lab hosts; choose with PARTS="..."
+	@$(SUITE) $@ $(PARTS)
 
-test-all: SCENARIOS += $(SLOW_SCENARIOS)
-test-all: SELECT =
-test-all: test ## Everything
+test-all: lab ## Also the slow tests, and other versions, systems and arm64
+	@$(SUITE) $@ $(PARTS)
 
-lint: tools ## Linters and the type check
+soak: lab ## What takes hours: 20 power cuts, whole GPU builds and long histories
+	@$(SUITE) $@ $(PARTS)
+
+lint: lint-ansible lint-python lint-format lint-imports ## Linters
+
+lint-ansible: tools
 	$(BIN)/ansible-lint
+
+lint-python: tools
 	$(BIN)/ruff check
+
+lint-format: tools
 	$(BIN)/ruff format --check
-	$(BIN)/mypy
+
+lint-imports: tools
 	PYTHONPATH=collections $(BIN)/lint-imports --no-cache
+
+types: tools ## The type check
+	$(BIN)/mypy
 
 unit: tools ## Unit tests
 	$(BIN)/pytest tests/unit
+
+simulation: tools ## Seeded histories of simulated fleets
+	$(BIN)/pytest tests/simulation
 
 integration: lab ## Tests with real binaries or the real Hub, but no hosts
 	$(BIN)/pytest tests/integration
 
 molecule: lab ## Scenarios on lab hosts; choose with SCENARIOS="..."
-	@: > $(FAILURES)
-	for scenario in $(SCENARIOS); do $(BIN)/molecule test -s $$scenario || { cat $(FAILURES); exit 1; }; done
+	@$(SUITE) $@ $(SCENARIOS) $(PARTS) --select="$(SELECT)"
 
 bench: lab ## Benchmarks, as ratios taken in turns within one run; choose with BENCHMARKS="..."
 	PYTHONPATH=collections:tests $(BIN)/python -m benchmarks $(BENCHMARKS)

@@ -3,15 +3,7 @@ import contextlib
 import pytest
 
 import lab
-from lab.common import CACHE
 from lab.fleet import Fleet
-
-
-def pytest_terminal_summary(terminalreporter):
-    """Molecule's own output buries the failures, so `make molecule` ends with this file."""
-    reports = terminalreporter.getreports("failed") + terminalreporter.getreports("error")
-    lines = [line for each in reports for line in (*each.longreprtext.splitlines()[-20:], f"FAILED {each.nodeid}")]
-    (CACHE / "failures.txt").write_text("".join(f"{line}\n" for line in lines))
 
 
 @pytest.fixture(scope="module")

@@ -21,20 +21,40 @@ jobs:
   test:
     if: github.event_name == 'pull_request' || github.event_name == 'push'
     runs-on: ubuntu-24.04
-    timeout-minutes: 90
+    timeout-minutes: 120
     steps:
       - uses: actions/checkout@v5
         with:
           fetch-depth: 0  # the tests compare with released commits
           persist-credentials: false
 
-      - name: Run the linters, the tests and the scenarios
-        run: sudo make test
+      - uses: ./.github/actions/suite
+        with:
+          suite: test
 
-  test-all:
+  parts:
     if: github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'
     runs-on: ubuntu-24.04
-    timeout-minutes: 360  # the caches are cold, and the CUDA build alone takes over an hour
+    timeout-minutes: 5
+    outputs:
+      parts: ${{ steps.list.outputs.parts }}
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+
+      - name: List the parts of make test-all
+        id: list
+        run: echo "parts=$(python3 tests/suites.py test-all --list)" >> "$GITHUB_OUTPUT"
+
+  test-all:
+    needs: parts
+    strategy:
+      fail-fast: false
+      matrix:
+        part: ${{ fromJSON(needs.parts.outputs.parts) }}
+    runs-on: ubuntu-24.04
+    timeout-minutes: 150
     steps:
       - uses: actions/checkout@v5
         with:
@@ -49,5 +69,7 @@ jobs:
       - name: Put micromamba on the PATH that sudo uses
         run: sudo install "$RUNNER_TEMP/bin/micromamba" /usr/local/bin/micromamba
 
-      - name: Run everything, with the slow tests and scenarios
-        run: sudo make test-all
+      - uses: ./.github/actions/suite
+        with:
+          suite: test-all
+          parts: ${{ matrix.part }}

@@ -112,4 +112,4 @@ def test_ansible_test_finds_it_sane(installed):
 def test_actionlint_accepts_the_workflow():
     workflow = PROJECT / ".github/workflows/test.yml"
     sh(tools.from_conda(["actionlint"], CACHE / "actionlint") / "bin/actionlint", workflow)
-    assert "make test" in workflow.read_text()
+    assert "suite: test\n" in workflow.read_text()
