@@ -1,4 +1,4 @@
 ---
-# calibrate.yml on a real model.
+# calibrate.yml on two nodes behind a gateway.
 scenario:
   test_sequence: [destroy, create, verify, destroy]

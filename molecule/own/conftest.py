@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 import yaml
 
@@ -32,6 +34,9 @@ class Site(Fleet):
     def set(self, **settings):
         variables = SHARED | {f"llama_{name}": value for name, value in settings.items()}
         self.inventories[0].write_text(yaml.safe_dump({"llama_nodes": {"children": GROUPS, "vars": variables}}))
+
+    def copy_to(self, folder):
+        return Site(shutil.copytree(self.folder, folder))
 
     def serve(self, **settings):
         self.set(**{"model": "lab/tiny-GGUF:F16", "api_key": KEY, "threads": 1, "ctx_size": 512, **settings})

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import openai
 
 from lab import hosts
+from lab.common import wait_until
 from lab.fleet import KEY
 
 MAX_SECONDS, MAX_REQUESTS = 600, 20000
@@ -55,6 +56,18 @@ def load(client, models=("tiny",), tokens=100, workers=4):
             deadline = 0
     for worker in running:
         worker.result()
+
+
+@contextlib.contextmanager
+def loses_no_request(client, model, workers=2, tokens=20, named=True):
+    """Require that this model answers every request, from before the block until after it."""
+    with load(client, (model if named else openai.omit,), tokens, workers) as attempts:
+        wait_until(lambda: attempts, "a request before the change")
+        yield
+        count = len(attempts) + workers
+        wait_until(lambda: len(attempts) >= count, "requests after the change")
+    lost = [attempt for attempt in attempts if attempt.error or attempt.answered_by != model]
+    assert not lost, f"{len(lost)} of {len(attempts)} requests were lost: {lost[:5]}"
 
 
 def _attempt(client, model, number, tokens):

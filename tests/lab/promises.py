@@ -4,8 +4,7 @@ import contextlib
 import json
 import subprocess
 
-from lab.clients import chat, client_of, load
-from lab.common import wait_until
+from lab.clients import chat, client_of, loses_no_request
 from lab.fleet import KEY, Fleet, Node
 
 SECOND_KEY = "second-key-0123456789"
@@ -39,15 +38,9 @@ class Site:
             assert sorted(each.id for each in client.models.list()) == sorted(models)
             assert chat(client, model=model).model == model
 
-    @contextlib.contextmanager
-    def loses_no_request(self, model, key=KEY, workers=3, tokens=20):
+    def loses_no_request(self, model, key=KEY, workers=3, **how):
         """There are more clients than slots, so that there is a queue."""
-        with load(client_of("lab-c", key=key), (model,), tokens, workers) as attempts:
-            yield
-            count = len(attempts) + workers
-            wait_until(lambda: len(attempts) >= count, "requests after the change")
-        lost = [each for each in attempts if each.error or each.answered_by != model]
-        assert not lost, lost[:5]
+        return loses_no_request(client_of("lab-c", key=key), model, workers, **how)
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""These run in order."""
+"""The tiny model is measured in seconds, and far too many threads slow it beyond any noise."""
 
 import os
 
@@ -9,14 +9,17 @@ import lab
 from lab import clients, hosts
 from lab.fleet import Node, Site
 
-REAL = {"model": lab.models.SMOLLM, "alias": "smol", "ctx_size": 1024, "serial": "100%"}
-FAR_TOO_MANY = 4 * os.cpu_count()
+USUAL = {"ctx_size": 1024, "serial": "100%"}
+REAL = USUAL | {"model": lab.models.SMOLLM}
+PLANTED = USUAL | {"threads": 8 * os.cpu_count()}
+OPEN = USUAL | {"threads": "auto"}
+JOB = "systemctl kill --kill-who=main 'llamafleet-job-calibration-*'"
 TRIAL = "pgrep -f 'llama-server.*--host 127.0.0.[1]'"
 
 
-@pytest.fixture(scope="module")
-def site(tmp_path_factory):
-    return Site("calibrate", tmp_path_factory.mktemp("site"))
+@pytest.fixture
+def site(tmp_path):
+    return Site("calibrate", tmp_path)
 
 
 @pytest.fixture
@@ -29,30 +32,32 @@ def winners(site):
     return entry["flags"]
 
 
-def test_a_planted_gain_is_found_while_the_twin_serves(site, node, stays_up):
-    site.set(REAL | {"threads": FAR_TOO_MANY})
+@pytest.fixture(scope="module")
+def calibrated_lock(tmp_path_factory):
+    site, node, replica = Site("calibrate", tmp_path_factory.mktemp("site")), Node("lab-a"), Node("lab-b")
+    site.set(PLANTED)
     site.run("all").succeeded()
+    release, start, start_of_replica = node.release, node.start, replica.start
     site.run("lab-a", playbook="calibrate.yml").failed("llama_allow_downtime=true")
-    with stays_up(node):
-        assert (
-            "would - stop the instance default" in site.run("all", "--check", playbook="calibrate.yml").succeeded().text
-        )
-    with stays_up(node, restarts=True), stays_up(Node("lab-b")):
-        running = site.start("all", playbook="calibrate.yml", calibrate_minutes=7)
-        node.wait_for(TRIAL)
-        assert clients.chat(clients.client_of("lab-gate"), model="smol", tokens=2).choices
-        status = site.run("all", playbook="status.yml").failed("stopped for calibrate.yml's trials")
-        assert "systemctl start" not in status.text
-        site.run("all", "--check", playbook="calibrate.yml").failed("stopped for calibrate.yml's trials")
-        run = running.finish().succeeded()
+    assert "would - stop the instance default" in site.run("all", "--check", playbook="calibrate.yml").succeeded().text
+    assert node.start == start
+
+    running = site.start("all", playbook="calibrate.yml", calibrate_minutes=7)
+    node.wait_for(TRIAL)
+    assert clients.chat(clients.client_of("lab-gate"), tokens=2).choices
+    run = running.finish().succeeded()
     print(run.output)
-    assert int(winners(site)["--threads"]) <= os.cpu_count()
+    assert (node.answers(), node.release, node.start != start, replica.start) == (True, release, True, start_of_replica)
     assert "min left" in run.text and "code edit" in (site.folder / "output/calibration.html").read_text()
+    return (site.folder / "llamafleet.lock").read_text()
 
 
-def test_site_applies_it_as_a_release_once_the_user_leaves_it_open(site, node):
-    assert "your own settings win" in site.run("all", "--check").succeeded().text
-    site.set(REAL | {"threads": "auto"})
+def test_a_planted_gain_is_found_and_applied_once_the_user_leaves_it_open(site, calibrated_lock, node):
+    (site.folder / "llamafleet.lock").write_text(calibrated_lock)
+    assert int(winners(site)["--threads"]) <= os.cpu_count()
+    site.set(PLANTED)
+    assert "your own settings win" in site.run("all").succeeded().text
+    site.set(OPEN)
     assert "as calibrate.yml measured that to be faster" in site.run("all").succeeded().text
     for each in (node, Node("lab-b")):
         assert {flag: each.value_of(flag) for flag in winners(site)} == winners(site)
@@ -61,48 +66,71 @@ def test_site_applies_it_as_a_release_once_the_user_leaves_it_open(site, node):
     assert "--threads" in winners(site)
 
 
-def test_a_stale_entry_is_named_and_left_unused(site, node):
+@pytest.mark.slow
+def test_a_stale_entry_is_named_and_left_unused(site, calibrated_lock, node):
     lock = site.folder / "llamafleet.lock"
-    text, release = lock.read_text(), node.release
-    edited = yaml.safe_load(text)
+    lock.write_text(calibrated_lock)
+    site.set(OPEN)
+    site.run("all").succeeded()
+    release, edited = node.release, yaml.safe_load(calibrated_lock)
     for entry in edited["calibrations"].values():
         entry["engine"] = "archive-000000000000"
     lock.write_text(yaml.safe_dump(edited))
-    try:
-        assert "is stale, as its engine has changed" in site.run("all").succeeded().text
-        assert node.release != release
-    finally:
-        lock.write_text(text)
+    assert "is stale, as its engine has changed" in site.run("all").succeeded().text
+    assert node.release != release
+    lock.write_text(calibrated_lock)
     assert "stale" not in site.run("all").succeeded().text
     assert node.release == release
 
 
-def test_a_drained_server_needs_no_twin_and_stays_drained(site, node, stays_up):
+@pytest.mark.slow
+def test_a_drained_server_of_a_real_model_needs_no_replica_and_stays_drained(site, node, stays_up):
     site.set(REAL, a={"state": "drained"})
     site.run("all").succeeded()
     with stays_up(node, restarts=True):
         assert "measured on lab-a" in site.run("lab-a", playbook="calibrate.yml", calibrate_minutes=4).succeeded().text
     assert "lab-a drained" in site.run("all", playbook="status.yml").succeeded().text
-    site.set(REAL)
-    site.run("all").succeeded()
 
 
+@pytest.mark.slow
 def test_the_only_server_of_a_run_is_stopped_if_downtime_is_allowed(site, stays_up):
+    site.set(USUAL)
+    site.run("all").succeeded()
     with stays_up(Node("lab-b"), restarts=True):
-        run = site.run("lab-b", playbook="calibrate.yml", calibrate_minutes=4, allow_downtime=True)
+        run = site.run("lab-b", playbook="calibrate.yml", calibrate_minutes=1, allow_downtime=True)
     assert "measured on lab-b" in run.succeeded().text
     site.run("all", playbook="status.yml").succeeded()
 
 
-@pytest.mark.parametrize("mishap", ["controller", "job", "power"])
-def test_the_node_returns_to_its_release(site, node, mishap):
-    release = node.release
+def start_trials(site, node):
+    site.set(USUAL)
+    site.run("all").succeeded()
     running = site.start("all", playbook="calibrate.yml", calibrate_minutes=1)
     node.wait_for(TRIAL)
-    running.kill()
-    if mishap == "job":
-        node.sh("systemctl kill --kill-who=main --signal=KILL 'llamafleet-job-calibration-*'")
-    elif mishap == "power":
-        hosts.power_cut(node.name)
+    return running
+
+
+def returns_to(release, node):
     node.wait_until_it_answers(150)
     assert (node.release, node.sh(f"{TRIAL} || true")) == (release, "")
+
+
+def test_status_tells_of_the_trials_and_a_job_that_dies_gives_the_server_back(site, node):
+    running, release = start_trials(site, node), node.release
+    node.sh(f"{JOB} --signal=STOP")  # or the trials might end first
+    status = site.run("all", playbook="status.yml").failed("stopped for calibrate.yml's trials")
+    assert "systemctl start" not in status.text
+    site.run("all", "--check", playbook="calibrate.yml").failed("stopped for calibrate.yml's trials")
+    running.kill()
+    node.sh(f"{JOB} --signal=KILL")
+    returns_to(release, node)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mishap", ["controller", "power"])
+def test_the_node_returns_to_its_release(site, node, mishap):
+    running, release = start_trials(site, node), node.release
+    running.kill()
+    if mishap == "power":
+        hosts.power_cut(node.name)
+    returns_to(release, node)

@@ -1,4 +1,4 @@
-"""These run in order. Only lab-large can install the converter, so a conversion anywhere else would fail."""
+"""Only lab-large can install the converter, so a conversion anywhere else would fail."""
 
 import json
 import shlex
@@ -62,15 +62,22 @@ def whole_weights():
     return [x for x in lab.control.requests("*/model.safetensors", "cdn") if not x.range]
 
 
-def test_it_needs_permission_and_the_check_says_where(fleet, nodes, repository):
+@pytest.fixture
+def converted(fleet, nodes, repository):
+    fleet.run("all", model=MODEL).succeeded()
+    lab.control.reset()
+    lab.control.publish(smollm.REPOSITORY, repository)
+
+
+def test_with_permission_one_node_converts_in_a_sandbox_and_all_answer(fleet, nodes, repository):
+    for node in nodes:
+        node.sh("rm -rf /var/lib/llamafleet/models/* /var/lib/llamafleet/pins")
     fleet.run("all", model=MODEL, convert=False).failed("only safetensors weights (257 MiB)", "llama_convert=true")
     told = fleet.run("all", "--check", model=MODEL).succeeded().text
     assert f"convert {MODEL} from safetensors to Q4_K_M" in told
     assert "from lab-large, which converts it" in told
     assert whole_weights() == []
 
-
-def test_one_node_converts_in_a_sandbox_and_all_answer(fleet, nodes, repository):
     running, large = fleet.start("all", model=MODEL), nodes[1]
     large.wait_for("pgrep -f 'convert_hf_to_ggu[f].py.*--outtype'", timeout=900)
     seen = large.sh(
@@ -86,8 +93,9 @@ def test_one_node_converts_in_a_sandbox_and_all_answer(fleet, nodes, repository)
     assert fleet.run("all", model=MODEL).succeeded().changed == 0
 
 
+@pytest.mark.slow
 def test_the_lock_has_the_result_which_a_second_conversion_repeats_and_a_bundle_carries(
-    fleet, nodes, repository, tmp_path
+    fleet, nodes, converted, tmp_path
 ):
     settings = {"model": MODEL, "lock": str(tmp_path / "llamafleet.lock")}
     fleet.run("all", playbook="lock.yml", **settings).succeeded()
@@ -101,6 +109,7 @@ def test_the_lock_has_the_result_which_a_second_conversion_repeats_and_a_bundle_
     assert len(whole_weights()) == 1
 
 
+@pytest.mark.slow
 def test_an_adapter_on_the_controller_is_converted_and_changes_the_answer(fleet, nodes, repository, tmp_path):
     settings = {"model": MODEL, "args": f"--lora {safetensors.write_adapter(tmp_path / 'my-adapter')}"}
     fleet.run("all", force=True, **settings).succeeded()
@@ -113,15 +122,18 @@ def test_an_adapter_on_the_controller_is_converted_and_changes_the_answer(fleet,
     ("name", "old", "new", "told"),
     [
         ("config.json", "LlamaForCausalLM", "NovelForCausalLM", "does not know the architecture NovelForCausalLM"),
-        (
+        pytest.param(
             "tokenizer.json",
             '"individual_digits": true',
             '"individual_digits": false',
             "pre-tokenizer was not recognized",
+            marks=pytest.mark.slow,
         ),
     ],
 )
-def test_what_the_converter_does_not_know_costs_no_download(fleet, nodes, repository, stays_up, name, old, new, told):
+def test_what_the_converter_does_not_know_costs_no_download(
+    fleet, nodes, repository, converted, stays_up, name, old, new, told
+):
     text = json.dumps(json.loads((repository / name).read_text()))
     (repository / name).write_text(
         text.replace(old, new).replace('"normalizer": null', '"normalizer": {"type": "Lowercase"}')
@@ -133,6 +145,7 @@ def test_what_the_converter_does_not_know_costs_no_download(fleet, nodes, reposi
     assert "partial" not in nodes[1].sh(f"ls {CACHE}")
 
 
+@pytest.mark.slow
 def test_an_embedding_model_in_a_folder_of_the_node_agrees_with_transformers(fleet, nodes):
     large, folder = nodes[1], "/home/nvidia/all-MiniLM-L6-v2"
     sh("scp", "-rF", lab.SSH_CONFIG, safetensors.published(safetensors.MINILM), f"lab-large:{folder}")

@@ -118,6 +118,7 @@ def test_a_damaged_model_and_a_deleted_unit_are_repaired(fleet, node):
 def test_a_model_that_was_only_touched_costs_no_download_or_restart(fleet, node):
     started = node.start
     node.sh(f"touch {served_file(node)}")
+    assert "verify" in fleet.run(node.name, "--check").succeeded().text
     assert fleet.run(node.name).succeeded().changed == 0
     assert (node.start, lab.control.requests()) == (started, [])
-    assert "verify" not in fleet.run(node.name, "--check").text
+    assert "verify" not in fleet.run(node.name, "--check").succeeded().text

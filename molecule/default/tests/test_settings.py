@@ -98,5 +98,5 @@ def test_the_public_modules(fleet, node):
 def test_hosts_that_are_not_nodes_are_left_alone(fleet):
     run = fleet.run("all", hosts="lab-sp*").succeeded()
     assert "lab-spare answering" in run.text
-    assert "[lab-docker]" not in run.output
+    assert "lab-docker" not in run.output
     fleet.run("all", hosts="nobody").failed("jetsons or llama_nodes")

@@ -1,4 +1,4 @@
-"""These run in order. Each of the four models takes 1 GiB with its context, so a host holds one."""
+"""Each of the four models takes 1 GiB with its context, so a host holds one."""
 
 import json
 import time
@@ -59,11 +59,23 @@ def ask(server, model, **how):
     return server.request("/completion", {"model": model, "prompt": "a", "n_predict": 2, "ignore_eos": True}, **how)[0]
 
 
-def test_four_clients_get_four_models_from_a_host_that_holds_one(site, four, files, node):
+@pytest.fixture(scope="module")
+def first_deployment(site, four, files):
     publish(four, files)
     site.set(KEYS, a={"models": four})
     assert "to be loaded 1 at a time" in site.run(WITH_A, client_settings=True).succeeded().text
-    assert loaded(node) == {"coder": "loaded"}
+    assert loaded(Node("lab-a")) == {"coder": "loaded"}
+
+
+@pytest.fixture(autouse=True)
+def serving_four(first_deployment, calm_services, site, four, files, node):
+    publish(four, files)
+    site.set(KEYS, a={"models": four})
+    if len(node.request("/v1/models")[1]["data"]) != len(four):
+        site.run(WITH_A, client_settings=True).succeeded()
+
+
+def test_four_clients_get_four_models_from_a_host_that_holds_one(site, node):
     start, gateway = node.start, clients.client_of("lab-gate")
     assert {each.id for each in gateway.models.list()} == {*NAMES, "gpt-4o"}
     assert gateway.models.retrieve("qwen3:8b").meta["n_ctx"] == 30720
@@ -108,6 +120,7 @@ def test_one_bad_model_is_named_and_undoes_the_change(site, four, node):
     assert (node.release, ask(Node("lab-gate", port=8000), "qwen3:8b")) == (release, 200)
 
 
+@pytest.mark.slow
 def test_looking_wakes_nothing_and_a_rollback_brings_the_four_back(site, node):
     models = {
         "small": TINY,
@@ -135,8 +148,7 @@ def test_looking_wakes_nothing_and_a_rollback_brings_the_four_back(site, node):
 
 
 @pytest.mark.slow
-def test_the_gateway_prefers_the_node_that_has_the_model_also_in_docker(site, four, files, node):
-    publish(four, files)
+def test_the_gateway_prefers_the_node_that_has_the_model_also_in_docker(site, four, node):
     two = {name: four[name] for name in NAMES[:2]}
     docker = {"runtime": "docker", "image": f"{ADDRESS}:{PORTS['registry']}/llama.cpp:server"}
     site.set(KEYS | {"models": two}, b=docker)
@@ -155,6 +167,7 @@ def test_the_gateway_prefers_the_node_that_has_the_model_also_in_docker(site, fo
     assert all(each["model"] in (site.folder / "llamafleet.lock").read_text() for each in two.values())
     assert "default/chat" in site.run("lab-a", playbook="bench.yml").succeeded().text
     (site.folder / "llamafleet.lock").unlink()
+    site.run("all", playbook="uninstall.yml", hosts="lab-b").succeeded()
 
 
 @pytest.mark.slow

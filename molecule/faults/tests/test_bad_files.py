@@ -57,7 +57,7 @@ def test_a_model_that_the_engine_cannot_load_is_refused_before_its_download(flee
     lab.control.publish("lab/misnamed-GGUF", tmp_path)
     with stays_up(node):
         fleet.run(node.name, model="lab/misnamed-GGUF").failed("not downloaded", "blk.1.attn_k", "newer llama_version")
-    assert all(request.range for request in lab.control.requests(FILE))
+    assert {bool(request.range) for request in lab.control.requests(FILE)} == {True}
 
 
 @slow

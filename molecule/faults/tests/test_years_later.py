@@ -1,4 +1,4 @@
-"""Rollback, rotation, pruning and removal. They end with a node uninstalled, so this file sorts last."""
+"""Rollback, rotation, pruning and removal."""
 
 import pytest
 
@@ -13,6 +13,13 @@ NEW = {"model": "lab/tiny-GGUF:Q8_0", "alias": "new"}
 @pytest.fixture
 def node():
     return Node("lab-2")
+
+
+@pytest.fixture
+def put_back(fleet, node):
+    """For a test that leaves the node with other instances, or with none."""
+    yield
+    fleet.run(node.name, remove_instances=True, force=True).succeeded()
 
 
 def count(node, pattern):
@@ -82,7 +89,7 @@ def test_only_what_current_and_previous_use_is_kept(fleet, node, tmp_path):
     node.sh(f"test -s {previous} && test -s {OWN_FILE} && ! ls /var/lib/llamafleet/fleet-cache/*.partial")
 
 
-def test_an_instance_that_left_the_inventory_is_reported_and_removed_on_request(fleet, node):
+def test_an_instance_that_left_the_inventory_is_reported_and_removed_on_request(fleet, node, put_back):
     renamed = {"instances": {"chat": {}}}
     # The small one passes its trial first. The one that was to replace default does not.
     half_bad = {"small": {"port": 8081, "ctx_size": 256}, "chat": {"args": "-ctv q8_0", "flash_attn": "off"}}
@@ -95,7 +102,8 @@ def test_an_instance_that_left_the_inventory_is_reported_and_removed_on_request(
     assert Node(node.name, "chat").answers()
 
 
-def test_uninstall(fleet, node):
+def test_uninstall(fleet, node, put_back):
+    node.sh(f"echo mine > {OWN_FILE}")
     node.start_rival("ollama", 11434)
     fleet.run(
         node.name, instances={"chat": {}}, remove_instances=True, stop_ollama=True, cpu_governor="performance"
@@ -103,8 +111,11 @@ def test_uninstall(fleet, node):
     assert "- the account llamafleet" in fleet.run(node.name, "--check", playbook="uninstall.yml").succeeded().text
     assert node.answers()
 
+    served = node.sh(f"readlink -f {Node(node.name, 'chat').release}/model/*")
+    stored = count(node, "models/*/data.gguf")
     assert "keeps these models" in fleet.run(node.name, playbook="uninstall.yml").succeeded().text
-    assert count(node, "models/*/data.gguf") == 1
+    node.sh(f"test -s {served}")
+    assert count(node, "models/*/data.gguf") == stored
     node.wait_for("systemctl is-enabled ollama && curl -sf localhost:11434/health")
     assert node.sh("sort -u /sys/devices/system/cpu/cpufreq/policy*/scaling_governor") == "schedutil"
 

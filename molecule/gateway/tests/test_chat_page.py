@@ -7,13 +7,13 @@ from playwright.sync_api import expect, sync_playwright
 
 import lab
 from lab import engine
-from lab.common import FILES_URL, sha256
+from lab.common import FILES_URL, PREFIX, sha256
 from lab.fleet import KEY, Node
 
 pytestmark = pytest.mark.slow
 SMOL = 'it\'s "smol" #1 $HOME'
 # The page would ask the Hub for pictures. No name but the lab's addresses is resolved.
-ONLY_THE_LAB = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 10.213.77.*"
+ONLY_THE_LAB = f"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE {PREFIX}.*"
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -71,7 +71,10 @@ def test_on_a_node(page):
 
 
 def test_it_can_be_hidden(fleet, with_page):
+    fetch = "curl -s --compressed localhost:8080/"
+    assert "<html" in Node("lab-b").sh(fetch)
     fleet.run("lab-b", **with_page, web_ui=False).succeeded()
     status, refusal = Node("lab-c", port=8000).request("/", key=None)
     assert (status, "chat page" in refusal["error"]["message"]) == (404, True)
-    assert "<html" not in Node("lab-b").sh("curl -s localhost:8080/")
+    assert "<html" not in Node("lab-b").sh(fetch)
+    fleet.run("lab-b", **with_page).succeeded()

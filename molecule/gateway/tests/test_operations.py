@@ -1,5 +1,6 @@
 """Named keys, maintenance and an external server, each changed while clients are busy."""
 
+import contextlib
 import json
 import subprocess
 
@@ -14,6 +15,7 @@ from lab.fleet import KEY, Node
 
 NODES = ("lab-a", "lab-b", "lab-c")
 KEYS = {"team": KEY, "guest": "guest-key-0123456789"}
+MAC = {"ansible_host": ADDRESS, "ansible_ssh_executable": "false", "llama_runtime": "external", "llama_port": 8110}
 
 
 @pytest.fixture
@@ -129,31 +131,42 @@ def test_a_second_name(fleet, client, hosts):
     fleet.run("all").succeeded()
 
 
-@pytest.mark.slow
-def test_an_external_server_is_routed_and_never_logged_in_to(fleet, client, hosts, tmp_path):
+@contextlib.contextmanager
+def external_server():
     """It runs on this machine, which the lab's hosts can reach and which takes no SSH."""
-    mac = {"ansible_host": ADDRESS, "ansible_ssh_executable": "false", "llama_runtime": "external", "llama_port": 8110}
-    flag, status = hosts({"mac": mac}), {"playbook": "status.yml", "output_dir": str(tmp_path)}
     flags = ["-m", lab.models.tiny() / "tiny-F16.gguf", "--alias", "on-the-mac", "--api-key", KEY, "--threads", "1"]
     server = subprocess.Popen([lab.engine_dir() / "llama-server", *flags, "--host", ADDRESS, "--port", "8110"])
     try:
+        yield
+    finally:
+        server.kill()
+        server.wait()
+
+
+def test_an_external_server_is_routed_and_its_loss_fails_a_run(fleet, client, hosts, tmp_path):
+    flag, status = hosts({"mac": MAC}), {"playbook": "status.yml", "output_dir": str(tmp_path)}
+    with external_server():
         assert "route on-the-mac to mac" in fleet.run("all", flag, "--check").succeeded().text
         fleet.run("all", flag).succeeded()
         assert answering_nodes(client, 1, "on-the-mac") == {"mac"}
         assert "mac answering on-the-mac" in fleet.run("all", flag, **status).succeeded().text
+    fleet.run("all", flag, **status).failed("mac DOWN", "Nothing listens")
+    assert fleet.run("all", flag).failed("Nothing listens").changed == 0
+    fleet.run("all").succeeded()
+
+
+@pytest.mark.slow
+def test_no_playbook_logs_in_to_an_external_server_and_it_can_be_drained(fleet, client, hosts, tmp_path):
+    flag = hosts({"mac": MAC})
+    with external_server():
+        fleet.run("all", flag).succeeded()
         assert fleet.run("all", flag).succeeded().changed == fleet.run("lab-c", flag).succeeded().changed == 0
         assert "It is external" in fleet.run("mac,lab-a", flag, playbook="bench.yml", output_dir=str(tmp_path)).text
         for playbook in ("rollback.yml", "uninstall.yml"):
             fleet.run("mac", flag, playbook=playbook).succeeded()
-        fleet.run("all", hosts({"mac": {**mac, "llama_state": "drained"}})).succeeded()
+        fleet.run("all", hosts({"mac": {**MAC, "llama_state": "drained"}})).succeeded()
         with pytest.raises(openai.InternalServerError, match="No node"):
             chat(client, model="on-the-mac")
-    finally:
-        server.kill()
-        server.wait()
-    flag = hosts({"mac": mac})
-    fleet.run("all", flag, **status).failed("mac DOWN", "Nothing listens")
-    assert fleet.run("all", flag).failed("Nothing listens").changed == 0
     fleet.run("all").succeeded()
 
 

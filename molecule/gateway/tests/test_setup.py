@@ -100,9 +100,11 @@ def test_tls_to_the_gateway_and_from_it(fleet, gateway, tmp_path):
     run = fleet.run("all", "-vvv", "--diff", tls_cert=str(cert), tls_key=str(key)).succeeded()
     assert gateway.request("/completion", {"prompt": "a", "n_predict": 1, "model": "tiny"}, tls=cert)[0] == 200
     assert key.read_text().splitlines()[1] not in run.output
+    fleet.run("all").succeeded()
 
 
 @pytest.mark.slow
 def test_uninstall_takes_the_gateway_too(fleet, gateway):
     fleet.run("lab-c", playbook="uninstall.yml", remove_models=True).succeeded()
     assert gateway.sh("pgrep haproxy; find /etc /run /usr/local /var/lib -path '*llamafleet*'") == ""
+    fleet.run("all").succeeded()

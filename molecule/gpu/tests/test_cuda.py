@@ -8,6 +8,7 @@ import pytest
 
 from lab.common import podman
 from lab.fleet import Node
+from lab.hosts import container
 
 LOG = "/var/lib/llamafleet/fleet-cache/build.log"
 MACHINE_CODE = 2  # 1 is PTX
@@ -30,12 +31,14 @@ def device_code(library):
             at += header + size
 
 
+@pytest.mark.soak
 def test_an_orin_build_ends_with_orin_code_and_never_serves_from_the_cpu(fleet, tmp_path):
     node = with_cuda("12.6")  # as in JetPack 6
     run = fleet.run(node.name).failed("invalid device: CUDA0", "The node has no NVIDIA driver")
     assert "compiling, " in run.text
     engine = node.sh("ls -d /var/lib/llamafleet/engines/source-*")
-    podman("cp", f"{node.name}:{node.sh(f'readlink -e {engine}/libggml-cuda.so')}", tmp_path / "library")
+    library = node.sh(f"readlink -e {engine}/libggml-cuda.so")
+    podman("cp", f"{container(node.name)}:{library}", tmp_path / "library")
     assert set(device_code((tmp_path / "library").read_bytes())) == {(MACHINE_CODE, 87)}
     assert "not found" not in node.sh(f"ldd {engine}/llama-server")
     assert node.show("ActiveState") == "inactive"

@@ -11,17 +11,23 @@ UNPLUG = "rm /opt/driver/lvp.json"
 
 @pytest.fixture
 def node():
-    return Node("lab-vulkan")
+    node = Node("lab-vulkan")
+    node.sh(PLUG_IN)
+    return node
+
+
+@pytest.fixture
+def serving(fleet, node):
+    fleet.run(node.name).succeeded()
 
 
 def test_a_device_that_is_present_is_named_and_used(fleet, node):
-    node.sh(PLUG_IN)
     assert "answering tiny Vulkan0" in fleet.run(node.name).succeeded().text
     assert node.value_of("--device") == "Vulkan0"
     assert "Vulkan0 model buffer size" in node.sh(f"journalctl -u {node.unit}")
 
 
-def test_a_change_is_refused_while_the_device_is_gone(fleet, node):
+def test_a_change_is_refused_while_the_device_is_gone(fleet, node, serving):
     started = node.start
     node.sh(UNPLUG)
     fleet.run(node.name, parallel=2).failed("invalid device: Vulkan0", "does not find the GPU", "Nothing was restarted")
@@ -29,7 +35,8 @@ def test_a_change_is_refused_while_the_device_is_gone(fleet, node):
     assert node.answers()
 
 
-def test_a_device_that_is_missing_at_boot_is_waited_for_and_the_cpu_is_never_used(fleet, node):
+def test_a_device_that_is_missing_at_boot_is_waited_for_and_the_cpu_is_never_used(fleet, node, serving):
+    node.sh(UNPLUG)
     lab.reboot(node.name)
     node.wait_for(f"[ $(journalctl -b -u {node.unit} | grep -c 'invalid device: Vulkan0') -ge 2 ]")
     assert not node.answers()
@@ -38,9 +45,13 @@ def test_a_device_that_is_missing_at_boot_is_waited_for_and_the_cpu_is_never_use
     node.wait_until_it_answers(timeout=180)
 
 
-def test_a_source_build_needs_newer_headers_and_then_finds_the_device(fleet, node):
-    """It is not served: this revision crashes on Debian 12's Mesa while it loads, outside our unit too."""
+def test_a_source_build_needs_newer_headers(fleet, node):
     fleet.run(node.name, engine="source").failed("Vulkan headers", "Nothing was changed")
+
+
+@pytest.mark.soak
+def test_with_them_a_source_build_finds_the_device(fleet, node):
+    """It is not served: this revision crashes on Debian 12's Mesa while it loads, outside our unit too."""
     node.sh("cp -r /opt/vulkan-sdk/include/v* /usr/local/include")
     fleet.run(node.name, playbook="molecule/gpu/build.yml", engine="source").succeeded()
     environment = "VK_DRIVER_FILES=/opt/driver/lvp.json GGML_VK_VISIBLE_DEVICES=0"

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from lab.fleet import Node
+from lab.fleet import Node, fresh_model
 
 MIB = 1024**2
 
@@ -21,8 +21,8 @@ def peak(node):
     return int(node.sh(f"grep VmHWM /proc/{node.show('MainPID')}/status").split()[1]) * 1024
 
 
-def send(node, tokens, seed):
-    prompt = random.Random(seed).choices(range(1000, 40000), k=tokens)
+def send(node, tokens, seed, vocabulary=range(1000, 40000)):
+    prompt = random.Random(seed).choices(vocabulary, k=tokens)
     status, reply = node.request("/completion", {"prompt": prompt, "n_predict": 4}, timeout=1800)
     assert (status, reply["tokens_evaluated"]) == (200, tokens)
 
@@ -36,12 +36,12 @@ def test_the_estimate_covers_the_peak_and_little_more(fleet, node, context):
     assert measured <= estimate <= measured + max(measured // 4, 150 * MIB)
 
 
-def test_300_distinct_prompts_stay_within_the_plan(fleet, node):
-    """With upstream's prompt cache, this server is killed before its 200th."""
-    fleet.run(node.name).succeeded()
+def test_300_distinct_prompts_stay_within_the_plan(fleet, node, tmp_path):
+    """This model computes little, but upstream's prompt cache would keep 16 MiB of each prompt, and pass the cap."""
+    fleet.run(node.name, model=fresh_model(tmp_path, mebibytes=8)[0]).succeeded()
     started = node.start
     for seed in range(300):
-        send(node, 500, seed)
+        send(node, 500, seed, vocabulary=range(3, 250))
     print(f"estimate {planned(node) // MIB} MiB, peak {peak(node) // MIB} MiB")
     assert node.start == started
     assert peak(node) <= planned(node)

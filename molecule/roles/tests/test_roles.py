@@ -1,5 +1,3 @@
-"""One story, in the order of this file."""
-
 import json
 import re
 
@@ -35,25 +33,28 @@ def origins():
     return [request.path for request in lab.control.requests() if request.service != "apt"]
 
 
-def test_model_needs_no_key_or_engine_and_installs_no_package(play, nodes):
+@pytest.fixture
+def serving(fleet):
+    fleet.run("all").succeeded()
+    lab.control.reset()
+
+
+def test_on_bare_hosts_each_role_needs_only_its_own_settings_and_leaves_its_work_to_the_next(fleet, play):
+    lab.up(lab.Host("lab-r1"), lab.Host("lab-r2", suite="trixie"))
+    nodes = [Node("lab-r1"), Node("lab-r2")]
     play("lab-r1", ["model"], api_key="", archive_sha256="").succeeded()
     assert (len(stored(nodes[0], "models")), stored(nodes[0], "engines")) == (1, [])
     assert lab.control.requests(service="apt") == []
 
-
-def test_build_needs_no_model_or_key(play, nodes):
     play("lab-r1", ["build"], **NOTHING_TO_SERVE).succeeded()
     assert "version:" in nodes[0].sh("/var/lib/llamafleet/engines/*/*/llama-server --version 2>&1")
     assert not nodes[0].answers()
 
-
-def test_site_uses_what_they_left(fleet, nodes):
+    lab.control.reset()
     fleet.run("lab-r1").succeeded()
     assert (nodes[0].answers(), origins()) == (True, [])
     assert nodes[0].sh("ls /var/lib/llamafleet/reserved") == ""
 
-
-def test_service_brings_all_that_it_needs_with_serial_and_play_variables(play, nodes):
     keywords = {"serial": 1, "vars": {"llama_alias": "from-the-play"}}
     run = play("all", ["service"], keywords=keywords).succeeded()
     assert [node.model for node in nodes] == ["from-the-play"] * 2
@@ -62,15 +63,16 @@ def test_service_brings_all_that_it_needs_with_serial_and_play_variables(play, n
 
 
 def test_the_roles_of_a_play_share_one_read_and_a_mistake_fails_one_host_before_any_change(play, nodes, tmp_path):
+    play("all", ["service"], alias="from-the-play").succeeded()
     (tmp_path / "port.ini").write_text("lab-r1 llama_port=http\n")
     roles = ["prerequisites", "build", "model", "runtime", "tuning", "service"]
     run = play("all", roles, "-vvv", f"--inventory={tmp_path / 'port.ini'}").failed("llama_port is 'http'")
     assert [node.model for node in nodes] == ["from-the-play", "tiny"]
     assert len(re.findall(r"SSH: EXEC .*/agent-[\w-]+ read", run.output)) == 2
-    assert "modules/_read.py" not in run.output
+    assert not run.sent_module("_read")
 
 
-def test_the_tag_model_fetches_tomorrows_model_which_a_switch_does_not_prune(fleet, nodes, stays_up, tmp_path):
+def test_the_tag_model_fetches_tomorrows_model_which_a_switch_does_not_prune(fleet, serving, nodes, stays_up, tmp_path):
     node, (model, checksum) = nodes[0], fresh_model(tmp_path)
     with stays_up(node):
         fleet.run(node.name, "--tags=model", model=model, api_key="").succeeded()
@@ -87,14 +89,14 @@ def test_a_strategy_that_cannot_work_is_refused_by_name(play, strategy):
     assert run.changed == 0
 
 
-def test_a_plan_stands_under_its_heading_and_an_error_is_printed_once(fleet):
+def test_a_plan_stands_under_its_heading_and_an_error_is_printed_once(fleet, serving):
     run = fleet.run("all", "--check", parallel=2).succeeded()
     assert run.output.index("Plan the fleet]") < run.output.index(": would")
     assert fleet.run("lab-r1", port="http").failed().text.count("llama_port is") == 1
 
 
 @pytest.mark.slow
-def test_each_tag_runs_its_own_share(fleet, nodes, stays_up):
+def test_each_tag_runs_its_own_share(fleet, serving, nodes, stays_up):
     node, change = nodes[1], {"cpu_governor": "performance", "parallel": 2}
     listed = fleet.run("all", "--list-tags").succeeded().text
     assert "build, gateway, model, never, prerequisites, runtime, service, tuning" in listed
@@ -134,3 +136,4 @@ def test_the_gateway_works_by_itself_and_by_its_tag(fleet, play, tmp_path):
     run = fleet.run("all", flag, "--tags=gateway", gateway_port=8001, alias="not-deployed").succeeded()
     assert "serve HTTP on port 8001, instead of HTTP on port 8000" in run.text
     assert [model.id for model in client_of("lab-r2", 8001).models.list()] == ["tiny"]
+    fleet.run("all", flag, playbook="uninstall.yml").succeeded()

@@ -1,4 +1,4 @@
-"""These run in order. With ten full contexts, the real model needs more than one host has."""
+"""With ten full contexts, the real model needs more than one host has."""
 
 import contextlib
 import json
@@ -64,7 +64,20 @@ def recovers_by_itself(head, since):
     print(f"answered after {time.monotonic() - began:.0f} s")
 
 
-def test_one_host_refuses_what_two_serve_and_only_the_head_reaches_the_worker(site, head, worker):
+@pytest.fixture
+def bare(site):
+    site.set()
+    if Node("lab-head").sh("ls /var/lib | grep llamafleet || true"):
+        site.run("all", playbook="uninstall.yml", remove_models=True).succeeded()
+
+
+@pytest.fixture
+def split(site):
+    site.set(SPLIT)
+    site.run("all", remove_instances=True).succeeded()
+
+
+def test_one_host_refuses_what_two_serve_and_only_the_head_reaches_the_worker(site, bare, head, worker):
     site.set(head=LARGE)
     site.run("all", "--check").failed("does not fit in memory", "Set llama_workers=lab-worker")
     site.set(SPLIT)
@@ -83,7 +96,7 @@ def test_one_host_refuses_what_two_serve_and_only_the_head_reaches_the_worker(si
     assert site.run("all").succeeded().changed == 0
 
 
-def test_an_upgrade_a_failed_upgrade_and_a_rollback_move_both(site, head, worker):
+def test_an_upgrade_a_failed_upgrade_and_a_rollback_move_both(site, split, head, worker):
     first = port_of(head)
     site.set(UPGRADED)
     site.run("all").succeeded()
@@ -96,8 +109,8 @@ def test_an_upgrade_a_failed_upgrade_and_a_rollback_move_both(site, head, worker
     assert (list(running(worker).values()), port_of(head), answers()) == ([first], first, True)
 
 
-def test_status_names_a_worker_that_is_down_and_the_model_returns_with_it(site, head, worker):
-    site.set(SPLIT)
+@pytest.mark.slow
+def test_status_names_a_worker_that_is_down_and_the_model_returns_with_it(site, split, head, worker):
     start, unit = head.start, worker.sh("systemctl list-units --plain --no-legend 'llamafleet@*' | cut -d' ' -f1")
     worker.sh(f"systemctl stop {unit}")
     site.run("all", playbook="status.yml").failed("Its worker lab-worker is at fault")
@@ -105,8 +118,9 @@ def test_status_names_a_worker_that_is_down_and_the_model_returns_with_it(site, 
     recovers_by_itself(head, start)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("limit", "flag"), [("all", "--extra-vars=llama_hosts=lab-worker"), ("lab-worker", "--check")])
-def test_a_worker_in_use_is_not_uninstalled_without_its_head(site, worker, limit, flag):
+def test_a_worker_in_use_is_not_uninstalled_without_its_head(site, split, worker, limit, flag):
     before = running(worker)
     site.run(limit, flag, playbook="uninstall.yml").failed("This node is a worker of lab-head")
     assert (running(worker), answers()) == (before, True)
@@ -114,7 +128,7 @@ def test_a_worker_in_use_is_not_uninstalled_without_its_head(site, worker, limit
 
 @pytest.mark.slow
 @pytest.mark.parametrize("signal", ["KILL", "STOP"])
-def test_a_worker_that_crashes_or_freezes_is_replaced(head, worker, signal):
+def test_a_worker_that_crashes_or_freezes_is_replaced(split, head, worker, signal):
     start = head.start
     worker.sh(f"kill -{signal} {' '.join(running(worker))}")
     recovers_by_itself(head, start)
@@ -124,7 +138,7 @@ def test_a_worker_that_crashes_or_freezes_is_replaced(head, worker, signal):
 @pytest.mark.parametrize(
     "order", [["lab-worker"], ["lab-head"], ["lab-head", "lab-worker"], ["lab-worker", "lab-head"]]
 )
-def test_power_cuts_in_any_order(head, worker, order):
+def test_power_cuts_in_any_order(split, head, worker, order):
     start = head.start
     for name in order:  # the other hears nothing of it
         Node(name).sh(f"ip rule add to {(worker if name == head.name else head).address} blackhole")
@@ -134,7 +148,7 @@ def test_power_cuts_in_any_order(head, worker, order):
 
 
 @pytest.mark.slow
-def test_a_part_of_the_unit_is_not_changed_alone(site, head, worker):
+def test_a_part_of_the_unit_is_not_changed_alone(site, split, head, worker):
     site.set(head=UPGRADED)
     start, before = head.start, running(worker)
     site.run("lab-head,lab-gate").failed("Its worker lab-worker was not read")
@@ -147,7 +161,7 @@ def test_a_part_of_the_unit_is_not_changed_alone(site, head, worker):
     ("hole", "told"),
     [("IPAddressDeny=", "cannot keep other hosts from it"), ("IPAddressAllow={}", "lab-gate can connect to")],
 )
-def test_a_port_that_is_not_fenced_is_refused(site, head, worker, hole, told):
+def test_a_port_that_is_not_fenced_is_refused(site, split, head, worker, hole, told):
     path, start, before = "/etc/systemd/system/llamafleet@.service.d/z.conf", head.start, running(worker)
     worker.write(path, f"[Service]\n{hole.format(Node('lab-gate').address)}\n")
     site.set(SPLIT | {"env": {"RELEASE": "4"}})

@@ -39,7 +39,7 @@ def test_every_playbook_runs_without_a_deprecation(monkeypatch, tmp_path, ansibl
     assert chat(client_of(old.name)).choices
     for pipelining in ("true", "false"):
         again = run("-vvv", f"-e=ansible_pipelining={pipelining}")
-        assert (again.changed, "modules/_read.py" in again.output) == (0, False)
+        assert (again.changed, again.sent_module("_read")) == (0, False)
     run(model="lab/tiny-vision-GGUF")
     old.sh("systemctl start llamafleet-watchdog@default.service")
     for playbook in ("rollback.yml", "status.yml", "bench.yml"):

@@ -17,6 +17,7 @@ def test_a_refused_node_keeps_its_route_and_its_key(site):
     site.serves()
 
 
+@pytest.mark.slow
 def test_a_model_that_could_not_be_fetched_is_not_listed(site):
     site.run(b={"alias": "new", "model": f"{FILES_URL}/missing.gguf"}).failed("404")
     site.serves()
@@ -29,11 +30,13 @@ def test_the_old_key_works_after_a_failed_change_of_keys(site):
     assert site.gateway.request("/v1/models", key="new-key-0123456789")[0] == 401
 
 
+@pytest.mark.slow
 def test_llama_hosts_drops_no_route(site):
     assert site.run(hosts="lab-a").succeeded().changed == 0
     site.serves()
 
 
+@pytest.mark.slow
 def test_a_model_is_not_taken_from_its_last_node_while_its_new_one_stays_as_it_is(site):
     b = {"alias": "other"}
     a = {"instances": {"default": None, "moved": {"alias": "second", "port": 8081, "model": "lab/tiny-GGUF:F61"}}}
@@ -42,6 +45,7 @@ def test_a_model_is_not_taken_from_its_last_node_while_its_new_one_stays_as_it_i
     site.serves()
 
 
+@pytest.mark.slow
 def test_the_client_files_follow_a_rollout_that_stops_halfway(changed_site):
     a, b = {"alias": "renamed"}, {"instances": {"default": None, "new": {"alias": "never", "port": 8081, "args": BAD}}}
     changed_site.run(client_settings=True).succeeded()
@@ -62,6 +66,7 @@ def test_a_limit_that_leaves_out_the_gateway_breaks_no_route(site):
     site.serves()
 
 
+@pytest.mark.slow
 def test_without_its_gateway_a_fleet_makes_only_changes_that_keep_the_routes(changed_site):
     a, b = Node("lab-a"), Node("lab-b")
     start = b.start
@@ -72,6 +77,7 @@ def test_without_its_gateway_a_fleet_makes_only_changes_that_keep_the_routes(cha
     changed_site.serves()
 
 
+@pytest.mark.slow
 def test_a_gateway_with_a_full_disk_is_like_one_that_is_off(changed_site):
     home = "/var/lib/llamafleet"
     changed_site.gateway.sh(
@@ -100,11 +106,13 @@ def test_a_model_moves_to_another_node_without_a_gap(changed_site):
     changed_site.serves({"smol": KEY, "third": KEY})
 
 
+@pytest.mark.slow
 def test_the_plan_tells_of_a_gap_that_cannot_be_avoided(site):
     run = site.run("--check", a={"alias": "second"}, b={"alias": "smol"}).succeeded()
     assert "Nobody will serve smol for a while" in run.text
 
 
+@pytest.mark.slow
 def test_a_queue_survives_a_reload_and_a_rollout(changed_site):
     changed_site.run(b=ON_BOTH, replace_keys=True, drain_timeout=15).succeeded()
     with changed_site.loses_no_request("smol", workers=70, tokens=60):
@@ -123,6 +131,7 @@ def test_a_port_that_the_gateway_cannot_reach_is_undone_in_the_first_batch(site)
     site.serves()
 
 
+@pytest.mark.slow
 def test_the_printed_command_undoes_that_run_and_no_more(changed_site):
     first = {"instances": {"default": None, "other": {"port": 8081, "alias": "old"}}}
     second = {"instances": {"default": None, "other": {"port": 8081, "alias": "new"}}}
@@ -137,6 +146,7 @@ def test_the_printed_command_undoes_that_run_and_no_more(changed_site):
     changed_site.serves({**USUAL, "new": KEY})
 
 
+@pytest.mark.slow
 def test_after_a_limit_the_client_files_work_and_status_tells(changed_site):
     new, env = "new-key-0123456789", changed_site.folder / "output/openai.env"
     keys = {"a": {"api_key": [new, KEY]}, "b": {"api_key": [new, SECOND_KEY]}}
@@ -150,6 +160,7 @@ def test_after_a_limit_the_client_files_work_and_status_tells(changed_site):
     changed_site.serves(dict.fromkeys(USUAL, new))
 
 
+@pytest.mark.slow
 def test_the_gateway_follows_nodes_that_replace_their_keys(changed_site):
     replaced = {"api_key": "new-key-0123456789", "replace_keys": True}
     changed_site.run(a=replaced, b=replaced).succeeded()
@@ -157,6 +168,7 @@ def test_the_gateway_follows_nodes_that_replace_their_keys(changed_site):
     assert changed_site.gateway.request("/v1/models")[0] == 401
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "moment", ["Restart a batch of nodes", "Wait until the gateway reaches", "Route the gateway to"]
 )
@@ -170,6 +182,7 @@ def test_a_lost_controller_costs_no_request(changed_site, moment):
     changed_site.serves({"smol": KEY})
 
 
+@pytest.mark.slow
 def test_the_gateway_listens_only_on_its_chosen_address(changed_site):
     gateway = changed_site.gateway
     changed_site.run(limit="lab-c", gateway_host="192.0.2.1").failed("not an address of this host")
@@ -178,11 +191,13 @@ def test_the_gateway_listens_only_on_its_chosen_address(changed_site):
     gateway.wait_for("! curl -s localhost:8000/health")
 
 
+@pytest.mark.slow
 def test_an_uninstalled_node_loses_its_route(changed_site):
     changed_site.run(playbook="uninstall.yml", hosts="lab-b").succeeded()
     changed_site.serves({"smol": KEY})
 
 
+@pytest.mark.slow
 def test_a_rollback_leaves_nodes_behind_the_gateway_that_was_added(changed_site, tmp_path):
     changed_site.run(playbook="uninstall.yml").succeeded()
     (tmp_path / "alone.yml").write_text("llama_nodes: {hosts: {lab-a: {llama_alias: smol, llama_ctx_size: 2048}}}")

@@ -16,6 +16,7 @@ def full_site(changed_site):
     return changed_site
 
 
+@pytest.mark.slow
 def test_the_only_server_of_a_model_stops_only_if_allowed_and_always_returns(full_site, stays_up):
     node, allowed = Node("lab-a"), {"limit": "lab-a", "allow_downtime": True, **COMPILE}
     with stays_up(node):

@@ -8,6 +8,7 @@ from lab.fleet import Fleet, Node
 from lab.promises import certificate
 
 
+@pytest.mark.slow
 def test_nothing_that_a_run_writes_is_read_as_an_inventory(changed_site, tmp_path):
     folder = tmp_path / "inventory"
     folder.mkdir()
@@ -24,6 +25,7 @@ def test_nothing_that_a_run_writes_is_read_as_an_inventory(changed_site, tmp_pat
     assert (key in third.output, third.changed, "as an inventory" in third.text) == (False, 0, True)
 
 
+@pytest.mark.slow
 def test_certificates_are_judged(changed_site, tmp_path):
     short, expired = certificate(tmp_path, 10), certificate(tmp_path, -1)
     text = changed_site.run(a=short).succeeded().text
@@ -42,6 +44,7 @@ def test_a_run_that_matches_nothing_fails(tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "settings", "phrase"),
     [
@@ -54,8 +57,10 @@ def test_check_mode_refuses_what_the_run_would(site, flags, settings, phrase):
     site.run("--check", *flags, limit="lab-a", a=settings).failed(phrase)
 
 
+@pytest.mark.slow
 def test_one_mistake_gives_one_message(site):
-    assert "llama_remove_instances" not in site.run(limit="lab-a", a={"model": "models/x.gguf"}).failed().text
+    run = site.run(limit="lab-a", a={"model": "models/x.gguf"}).failed("models/x.gguf")
+    assert "llama_remove_instances" not in run.text
 
 
 def test_status_of_a_part_of_the_fleet_says_so_and_shows_each_command_and_log(site):
@@ -67,6 +72,7 @@ def test_status_of_a_part_of_the_fleet_says_so_and_shows_each_command_and_log(si
     assert " ".join(Node("lab-a").arguments[1:3]) in instance["command"]
 
 
+@pytest.mark.slow
 def test_a_data_disk_that_is_not_mounted_is_named_and_waited_for(changed_site):
     node, on_disk = Node("lab-a"), {"limit": "lab-a", "a": {"data_dir": "/mnt/ssd/llama"}}
     mount = "mount --bind /srv/ssd /mnt/ssd"

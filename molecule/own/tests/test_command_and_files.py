@@ -1,5 +1,3 @@
-"""These run in order: each starts from the servers that the one before left."""
-
 import pytest
 
 import lab
@@ -49,6 +47,7 @@ def test_an_edit_is_deployed_a_broken_one_is_undone_and_a_rollback_brings_the_ol
         (site.folder / "chat.jinja").write_text(text)
         pair[1].write("/home/nvidia/models/chat.jinja", text)
 
+    edit(TEMPLATE % "first")
     site.serve(args="--chat-template-file {{ '~/models/' if 'docker' in group_names else './' }}chat.jinja")
     site.run(BOTH).succeeded()
     assert site.run(BOTH).succeeded().changed == 0
@@ -62,6 +61,7 @@ def test_an_edit_is_deployed_a_broken_one_is_undone_and_a_rollback_brings_the_ol
     assert [prompt_of(node) for node in pair] == ["first hi"] * 2
 
 
+@pytest.mark.slow
 def test_files_from_the_hub_and_a_url_are_fetched_once_loaded_and_pruned(site, pair, tmp_path):
     write_adapter(tmp_path / "adapter.gguf")
     write_control_vector(vector := site.folder / "vector.gguf")

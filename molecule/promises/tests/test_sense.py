@@ -1,8 +1,10 @@
 """Green means that the model makes sense."""
 
+import pytest
+
 from lab.fleet import Node
 
-REAL = {"model": "lab/SmolLM2-135M-Instruct-GGUF", "threads": 2}
+REAL = {"model": "lab/SmolLM2-135M-Instruct-GGUF"}
 GARBLED = {**REAL, "args": "--override-kv llama.attention.layer_norm_rms_epsilon=float:1000"}
 WARNING = "may be producing nonsense"
 
@@ -15,6 +17,7 @@ def test_a_change_that_garbles_a_model_is_undone(changed_site, stays_up):
     assert WARNING in changed_site.run(limit="lab-a", a=GARBLED, playbook="status.yml").succeeded().text
 
 
+@pytest.mark.slow
 def test_embeddings_are_proven_on_the_route_that_clients_use(changed_site):
     def with_flags(flags, alias="vectors"):
         return {"instances": {"default": None, "vectors": {"port": 8081, "alias": alias, "args": flags}}}

@@ -1,5 +1,3 @@
-"""These come first: the later tests give compilers to nodes that had none."""
-
 import re
 import time
 
@@ -30,15 +28,6 @@ def new_engine(folder):
     return {"engine": "archive", "archive_url": f"{lab.FILES_URL}/{archive.name}", "archive_sha256": sha256(archive)}
 
 
-def test_one_node_has_compiled_and_the_others_have_no_compiler(nodes):
-    (builder,) = [node for node in nodes if "taken_from" not in node.engine]
-    for node in nodes:
-        assert node.answers()
-        assert bool(node.sh("command -v g++ cmake git || true")) == (node is builder)
-        assert node.engine.get("taken_from", builder.name) == builder.name
-        assert node.sh(OFFERS) == ""
-
-
 def test_a_model_comes_once_and_a_later_node_takes_that_revision(fleet, nodes, tmp_path):
     model, checksum = fresh_model(tmp_path / "first")
     run = fleet.run("lab-x,lab-y", "-vvv", "--forks=1", model=model).succeeded()
@@ -57,7 +46,7 @@ def test_a_firewall_is_a_warning(fleet, nodes, tmp_path):
     model, checksum = fresh_model(tmp_path)
     with nodes[1].cut_off(nodes[0]):
         run = fleet.run("lab-x,lab-y", model=model).succeeded()
-    assert "[WARNING]: lab-y: could not copy" in run.text
+    assert any(warning.startswith("lab-y: could not copy") for warning in run.warnings)
     assert "is a firewall blocking the connection?" in run.text
     assert served_checksum(nodes[1]) == checksum
     assert nodes[0].sh(OFFERS) == ""
@@ -124,6 +113,7 @@ def test_an_offer_ends_although_the_controller_dies(fleet, nodes, tmp_path):
     running = fleet.start("lab-x,lab-y", model=model, bandwidth_limit="2MB/s")
     running.wait_for("from lab-x: ")
     running.kill()
+    assert nodes[0].sh(OFFERS)
     assert nodes[0].sh("ps -o user= -p $(pgrep -f 'agent-.* jo[b] offer-')").startswith("llamafl")
     assert Node("lab-z").sh(f"curl -s -o /dev/null -w '%{{http_code}}' {nodes[0].address}:28080/{checksum}") == "401"
     nodes[0].wait_for(f'test -z "$({OFFERS})"', timeout=60)

@@ -1,4 +1,4 @@
-"""This comes first, as the other tests replace what the first install left. The scenario `sharing` has the rest."""
+"""What the first install left, before other tests replace it. The scenario `sharing` has the rest."""
 
 from lab.fleet import Node
 

@@ -11,7 +11,7 @@ from lab import tiny
 from lab.common import sha256, wait_until
 from lab.fleet import Node, project_with_hook
 
-VM, SEEDS = "lab-vm", range(5)
+VM = "lab-vm"
 # A stage has begun when what its pattern matches has changed. The cut comes at most this many seconds later.
 STAGES = {
     "download": ("/var/lib/llamafleet/fleet-cache/*.partial*", 5),
@@ -19,6 +19,8 @@ STAGES = {
     "switch": ("/run/llamafleet/instances/default/active", 12),
     "prune": ("/var/lib/llamafleet/instances/default/releases/{previous}/*", 0.2),
 }
+THREE_CUTS = [("download", 5, False), ("switch", 5, True), ("prune", 5, False)]
+TWENTY_CUTS = [pytest.param(stage, seed, seed == 4, marks=pytest.mark.soak) for seed in range(5) for stage in STAGES]
 WAIT_FOR_CHANGE = """
 import contextlib, glob, os, sys, time
 def matches():
@@ -30,17 +32,27 @@ with contextlib.suppress(FileNotFoundError):  # a link that goes while it is bei
 """
 
 
-@pytest.mark.parametrize("stage", STAGES)
-@pytest.mark.parametrize("seed", SEEDS)
-def test_a_power_cut(fleet, tmp_path, seed, stage):
+@pytest.fixture(scope="module", autouse=True)
+def nothing_is_left_behind(fleet):
+    yield
+    fleet.run(VM).succeeded()
+    folders = "models instances/default/releases fleet-cache"
+    counts = Node(VM).sh(f"cd /var/lib/llamafleet; for each in {folders}; do ls -A $each | wc -l; done")
+    assert counts.split() == ["2", "2", "0"]
+
+
+@pytest.mark.parametrize(("stage", "seed", "new_agent"), THREE_CUTS + TWENTY_CUTS)
+def test_a_power_cut(fleet, tmp_path, stage, seed, new_agent):
     node, (pattern, seconds) = Node(VM), STAGES[stage]
+    if stage == "prune" and not node.sh(f"readlink {node.home}/previous || true"):
+        fleet.run(VM, alias="earlier").succeeded()
     old, new = node.model, f"{stage}-{seed}"
     file, model = tmp_path / "model/fresh-F16.gguf", f"lab/{new}-GGUF"
     file.parent.mkdir()
     tiny.write_model(file, "F16", seed=list(new.encode()))
     lab.control.publish(model, file.parent)
     change = {"model": model, "alias": new}
-    if seed == SEEDS[-1]:  # a new agent comes with the change
+    if new_agent:
         change["project"] = project_with_hook(tmp_path / "collection", "clean", f"_ = {new!r}")
     pattern = pattern.format(previous=node.sh(f"basename $(readlink {node.home}/previous)"))
     if stage == "download":  # every request, as the first is only for the header
@@ -65,10 +77,3 @@ def test_a_power_cut(fleet, tmp_path, seed, stage):
     fleet.run(VM, **change).succeeded()
     assert node.model == new
     assert node.sh(f"sha256sum {node.release}/model/*").split()[0] == sha256(file)
-
-
-def test_the_cuts_leave_nothing_behind(fleet):
-    fleet.run(VM).succeeded()
-    folders = "models instances/default/releases fleet-cache"
-    counts = Node(VM).sh(f"cd /var/lib/llamafleet; for each in {folders}; do ls -A $each | wc -l; done")
-    assert counts.split() == ["2", "2", "0"]
