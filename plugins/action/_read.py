@@ -200,14 +200,18 @@ class ActionModule(FleetAction):
 
     def _listed_routes(self, nodes: list[str]) -> tuple[list[Route], dict[str, list[str]]]:
         """The inventory's routes to these nodes, and the keys of each."""
-        routes, keys, listed = [], {}, {name: self.listed(name) for name in nodes}
-        workers = {x for node in listed.values() for server in node.settings.instances for x in server.workers}
-        for name, node in listed.items():
-            for server in node.settings.instances if name not in workers or node.settings.names_instances else []:
-                for model in listed_service(server).endpoints if server.model else []:
-                    if route := route_to(name, node.address, model, name == self.host):
-                        routes.append(route)
-                        keys[route["server"]] = server.api_key
+        listed = {name: self.listed(name) for name in nodes}
+        servers = [(name, server) for name, node in listed.items() for server in node.settings.instances]
+        workers = {worker for _name, server in servers for worker in server.workers}
+        routes, keys = [], {}
+        for name, server in servers:
+            only_lends = name in workers and not listed[name].settings.names_instances
+            if only_lends or not server.names_its_models:
+                continue
+            for endpoint in listed_service(server).endpoints:
+                if route := route_to(name, listed[name].address, endpoint, name == self.host):
+                    routes.append(route)
+                    keys[route["server"]] = server.api_key
         return routes, keys
 
     def _unpaired(self, settings: ServerSettings | GatewaySettings) -> list[Mistake]:

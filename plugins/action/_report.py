@@ -70,7 +70,7 @@ class ActionModule(FleetAction):
         recorded, in_run = {server.node for server in earlier.servers}, set(self.nodes())
         for name in (name for name in self.members(recorded) if name in in_run or name in recorded):
             node = NODES.get(name) or self.listed(name)
-            servers = [each for each in node.settings.instances if each.model]
+            servers = [server for server in node.settings.instances if server.names_its_models]
             if name in read:
                 servers = [x for x in servers if any(y.installed and y.instance == x.name for y in read[name].servers)]
             stopped |= {(name, server.name) for server in node.settings.instances if server.state == "stopped"}

@@ -91,10 +91,10 @@ def routes_of(servers: Sequence[Server], gateways: Sequence[GatewayEntry]) -> li
         if server.context:
             by_model.setdefault(server.model, []).append(server)
     routes = []
-    for model, twins in by_model.items():
+    for model, replicas in by_model.items():
         gateway = next((each for each in gateways if model in each.models), None)
-        kind = next((each.kind for each in twins if each.kind), "")
-        routes.append(Route(twins[0], gateway or twins[0], min(each.context for each in twins), kind))
+        kind = next((each.kind for each in replicas if each.kind), "")
+        routes.append(Route(replicas[0], gateway or replicas[0], min(each.context for each in replicas), kind))
     kinds = [*_REQUESTS, ""]
     return sorted(routes, key=lambda route: (_is_node_only(route), kinds.index(route.kind)))
 

@@ -46,16 +46,15 @@ def _settings_of(written: Any) -> Values:
 
 
 def router_of(instance: ServerSettings, models: list[ServerSettings]) -> ServerSettings:
-    models = [replace(x, assets=[replace(y, folder=folder_of(n)) for y in x.assets]) for n, x in enumerate(models)]
+    placed = []
+    for index, model in enumerate(models):
+        placed.append(replace(model, assets=[replace(asset, folder=folder_of(index)) for asset in model.assets]))
+    is_complete = all(model.assets for model in placed)
     return replace(
         instance,
-        models=models,
-        model=models[0].model,
-        alias=models[0].alias,
-        other_names=models[0].other_names,
-        parallel=models[0].parallel,
-        convert=any(each.convert for each in models),
-        assets=[asset for each in models for asset in each.assets] if all(each.assets for each in models) else [],
+        models=placed,
+        convert=any(model.convert for model in placed),
+        assets=[asset for model in placed for asset in model.assets] if is_complete else [],
         args={flag: value for flag, value in instance.args.items() if _OF_THE_ROUTER.fullmatch(flag)},
     )
 

@@ -67,12 +67,16 @@ class ServerSettings:
     idle_timeout: int  # or 0
     state: ServerState
     restart: bool
-    models: list[ServerSettings]  # of a router. Its model and names are then those of the first, and its assets of all
+    models: list[ServerSettings]  # of a router, which has no model and no alias of its own, and the assets of all
     workers: list[str]
 
     @property
     def served(self) -> list[ServerSettings]:
         return self.models or [self]
+
+    @property
+    def names_its_models(self) -> bool:
+        return all(model.model for model in self.served)
 
     def model_of(self, asset: Asset) -> ServerSettings:
         return next(each for index, each in enumerate(self.served) if folder_of(index) == asset.folder)

@@ -75,7 +75,7 @@ def unreadable(path):
 def require_an_answer(variables):
     node, node_reader = read(MINIMAL | variables)
     assert node_reader.mistakes or node.is_external or node.instances
-    assert node_reader.mistakes or node.is_external or all(server.model for server in node.instances)
+    assert node_reader.mistakes or node.is_external or all(server.names_its_models for server in node.instances)
     gateway_reader = Reader({}, unreadable)
     assert 1 <= gateway_reader.gateway(variables).gateway_port <= 65535
     for mistake in node_reader.mistakes + gateway_reader.mistakes:
