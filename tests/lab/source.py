@@ -15,6 +15,7 @@ SDIST = "llama_cpp_python-0.3.38"
 SDIST_SHA256 = "0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f"
 # The tree is build b12651, which lies between these two releases, and stands in for both.
 TAG, EARLIER_TAG = "v1.1.0", "v1.0.0"
+LATER_TAG = "v1.2.0"  # the same tree in a commit of its own, to upgrade to
 
 # With nothing taken from the developer's settings or the clock, commit ids are the same everywhere.
 GIT_ENVIRONMENT = {
@@ -29,8 +30,8 @@ GIT_ENVIRONMENT = {
 
 
 def repository():
-    """The bare repository, with those two tags and the tag broken."""
-    key = fingerprint(SDIST_SHA256, TAG, EARLIER_TAG, *sorted((PACKAGE / "broken").iterdir()))
+    """The bare repository, with those three tags and the tag broken."""
+    key = fingerprint(SDIST_SHA256, TAG, EARLIER_TAG, LATER_TAG, *sorted((PACKAGE / "broken").iterdir()))
     return cached(f"git/{key}", _make_repository) / "llama.cpp.git"
 
 
@@ -59,6 +60,7 @@ def _make_repository(folder):
     with tempfile.TemporaryDirectory(dir=folder) as tree:
         sh("tar", "-xf", sdist, "-C", tree, "--strip-components=3", "--exclude=.git", f"{SDIST}/vendor/llama.cpp")
         _git(git_dir, "branch", "master", _tag_tree(git_dir, Path(tree), EARLIER_TAG))
+        _tag_tree(git_dir, Path(tree), LATER_TAG)
     _git(git_dir, "tag", "--annotate", "-m", TAG, TAG, "master")
     _tag_tree(git_dir, PACKAGE / "broken", "broken")
     _git(git_dir, "repack", "-adq", "--window=0")

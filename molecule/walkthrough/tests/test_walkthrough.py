@@ -1,0 +1,162 @@
+"""Each step follows the blocks under one heading of the page, and checks what the page says of them.
+
+A new block under a heading is run as it is. A new heading needs a function, and a line in STEPS.
+"""
+
+import contextlib
+import json
+import re
+
+import openai
+import pytest
+import yaml
+
+import lab
+from lab import source
+from lab.clients import chat, client_of, loses_no_request
+from lab.fleet import Node
+from lab.reader import SUDO_PASSWORD
+
+FIRST, SECOND = BOARDS = ["lab-orin-01", "lab-orin-02"]
+MODEL = "coder"
+
+
+def first_key(reader):
+    return (reader.clone / ".credentials/api_key").read_text().strip()
+
+
+def gateway(reader):
+    return client_of(FIRST, key=first_key(reader))
+
+
+def follow_under_load(reader, blocks):
+    with loses_no_request(gateway(reader), MODEL):
+        return reader.follow(blocks)
+
+
+@contextlib.contextmanager
+def both_restart():
+    before = {Node(name).start for name in BOARDS}
+    yield
+    assert not before & {Node(name).start for name in BOARDS}
+
+
+def commits():
+    return {Node(name).engine["commit"] for name in BOARDS}
+
+
+def boards_that_get_requests(reader, count=24):
+    """As the gateway's log has them."""
+    log = "journalctl -o cat -u llamafleet-gateway | grep -F 'route=/v1/chat/completions status=200'"
+    host, client = Node(FIRST), gateway(reader)
+    before = int(host.sh(f"{log} | wc -l"))
+    for number in range(count):
+        chat(client, f"question {number}", MODEL, 1)
+    host.wait_for(f"test $({log} | wc -l) -ge {before + count}")
+    return sorted(set(re.findall(r" node=(\S+)", host.sh(f"{log} | tail -n {count}"))))
+
+
+def one_board(reader, blocks):
+    plan, run = reader.follow(blocks)
+    assert "compile llama.cpp" in plan.text
+    assert "compile llama.cpp" in run.text  # so the plan had left it undone
+    assert f"curl http://{FIRST}:8080/v1/" in run.text
+    assert chat(client_of(FIRST, 8080, first_key(reader)), model=MODEL).model == MODEL
+
+
+def a_second_board(reader, blocks):
+    earlier = len(lab.control.requests())
+    (run,) = reader.follow(blocks)
+    assert Node(SECOND).engine["taken_from"] == FIRST
+    assert {request.service for request in lab.control.requests()[earlier:]} == {"apt"}
+    assert f"http://{FIRST}:8000/v1" in run.text
+    assert boards_that_get_requests(reader) == BOARDS
+
+
+def a_key_for_each_use(reader, blocks):
+    key = first_key(reader)
+    *_, run, view = follow_under_load(reader, blocks)
+    ci_key = re.search(r"vault_ci_key: (\w{40})", view.output)[1]
+    assert first_key(reader) == key
+    assert ci_key not in run.output + (reader.clone / "group_vars/all/vault.yml").read_text()
+    assert chat(client_of(FIRST, key=ci_key), model=MODEL).model == MODEL
+    with pytest.raises(openai.AuthenticationError):
+        chat(client_of(FIRST, key="another"), model=MODEL)
+    written = {path.name for path in (reader.clone / "output").iterdir()}
+    assert written >= {"opencode.json", "openai.env", "prometheus.yml", "grafana-dashboard.json"}
+
+
+def lock_and_calibrate(reader, blocks):
+    _, calibration, _ = follow_under_load(reader, blocks)
+    locked = yaml.safe_load((reader.clone / "llamafleet.lock").read_text())
+    assert list(locked["engines"].values()) == [source.commit()]
+    assert len(locked["models"]) == 1
+    assert f"measured on {FIRST}" in calibration.text  # whether a flag wins is up to this machine
+
+
+def status(reader, blocks):
+    follow_under_load(reader, blocks)
+    nodes = json.loads((reader.clone / "output/status.json").read_text())["nodes"]
+    assert [(node["name"], node["healthy"], node["drift"]) for node in nodes] == [(name, True, []) for name in BOARDS]
+
+
+def upgrade(reader, blocks):
+    with both_restart():
+        follow_under_load(reader, blocks)
+    assert commits() == {source.commit(source.LATER_TAG)}
+    assert sorted("taken_from" in Node(name).engine for name in BOARDS) == [False, True]
+
+
+def go_back(reader, blocks):
+    with both_restart():
+        follow_under_load(reader, blocks)
+    assert commits() == {source.commit()}
+
+
+def restart(reader, blocks):
+    with both_restart():
+        follow_under_load(reader, blocks)
+    assert commits() == {source.commit()}
+
+
+def drain(reader, blocks):
+    follow_under_load(reader, blocks)
+    assert boards_that_get_requests(reader) == [FIRST]
+
+
+def back_in_service(reader, blocks):
+    follow_under_load(reader, blocks)
+    assert boards_that_get_requests(reader) == BOARDS
+
+
+def models_on_demand(reader, blocks):
+    with both_restart():
+        follow_under_load(reader, blocks)
+    client = gateway(reader)
+    assert sorted(chat(client, model=model.id).model for model in client.models.list()) == ["chat", MODEL]
+
+
+STEPS = {
+    "1. One board": one_board,
+    "2. A second board, and one URL": a_second_board,
+    "3. A key for each use": a_key_for_each_use,
+    "4. Make it faster, and keep it so": lock_and_calibrate,
+    "See what is wrong": status,
+    "Upgrade": upgrade,
+    "Go back": go_back,
+    "Restart the servers": restart,
+    "Work on a board": drain,
+    "Put it back in service": back_in_service,
+    "Offer more models than fit": models_on_demand,
+}
+
+
+def test_the_walkthrough(read, reader):
+    page = read("docs/walkthrough.md")
+    assert list(page) == list(STEPS), "Each heading with a block needs a step, in the order of the page."
+    for name in BOARDS:  # as on a Jetson, and so that a command without -K fails
+        lab.run(name, "chpasswd", input=f"nvidia:{SUDO_PASSWORD}\n")
+        Node(name).write("/etc/sudoers.d/z-password", "nvidia ALL=(ALL) PASSWD: ALL\n", "440")
+    for heading, step in STEPS.items():
+        print(heading)
+        step(reader, page[heading])
