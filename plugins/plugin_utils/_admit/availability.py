@@ -92,6 +92,7 @@ class Availability:
                     now += gateways.replicas(node, plan.address, name, instance.serving.endpoints, is_now=True)
                 if future:
                     after += gateways.replicas(node, plan.address, name, future.endpoints, is_now=False)
+        self._unsure = {*fleet.lost_gateways, *fleet.later_gateways}  # they may not be routing at all
         self.now, self.after = Routes(now), Routes(after)
         self._keys = _telling_keys({replica.keys for replica in [*now, *after]})
 
@@ -104,7 +105,7 @@ class Availability:
         """The replicas to which a gateway would send the clients of these, or None if some client would have none."""
         found = set()
         for replica in replicas:
-            if not replica.gateways:
+            if not replica.gateways or any(gateway.host in self._unsure for gateway in replica.gateways):
                 return None
             for client in self.clients_of(replica):
                 others = (other for other in self.now.who_can_serve(client) if other.node != replica.node)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from .._plan.result import NodePlan, needs_new_routes
 from .admission import Admission, Refusals
@@ -16,7 +16,7 @@ def gateway_failed(gateway: str) -> str:
 
 
 def refuse_without_gateway(admission: Admission) -> Refusals:
-    failed, skipped = _failed(admission), admission.fleet.skipped_gateways
+    failed, skipped = _failed(admission), _skipped(admission)
     if not failed and not skipped:
         return {}
     refusals = {}
@@ -35,7 +35,7 @@ def refuse_without_gateway(admission: Admission) -> Refusals:
 
 
 def key_warnings(plan: NodePlan, admission: Admission) -> Iterator[str]:
-    stays_as_it_is = _failed(admission) or admission.fleet.skipped_gateways
+    stays_as_it_is = _failed(admission) or _skipped(admission)
     if stays_as_it_is and any(old != new for old, new in _keys_behind_gateway(plan)):
         yield (
             "The keys of this node change, but this run does not update the gateway, which goes on accepting only the "
@@ -45,6 +45,11 @@ def key_warnings(plan: NodePlan, admission: Admission) -> Iterator[str]:
 
 def _failed(admission: Admission) -> list[str]:
     return [*admission.fleet.lost_gateways, *admission.refused_gateways]
+
+
+def _skipped(admission: Admission) -> Sequence[str]:
+    """A look at some nodes tells what a whole run would do to them."""
+    return () if admission.fleet.purpose == "inspect" else admission.fleet.skipped_gateways
 
 
 def _keys_behind_gateway(plan: NodePlan) -> Iterator[tuple[set[str], set[str]]]:

@@ -118,4 +118,5 @@ _RULES = (
     _refuse_what_nobody_can_make,
     _refuse_to_drop_last_copies,
     workers.refuse_to_stop_for_a_trial,
+    workers.refuse_to_make_way_in_vain,
 )

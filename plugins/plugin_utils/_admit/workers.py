@@ -11,6 +11,7 @@ from ...module_utils._contracts.jobs import ReleaseOrder
 from ...module_utils._contracts.spec import PlannedMemory, Worker
 from ...module_utils._contracts.state import full_disk
 from .._memory.sizing import room_of
+from .._plan.endpoints import Service
 from .._size.returns import instance_memory
 from .._size.workers import is_refused
 from .admission import Admission, Refusals
@@ -60,15 +61,44 @@ def refuse_without_workers(admission: Admission) -> Refusals:
 
 
 def refuse_while_lending(admission: Admission) -> Refusals:
-    """Memory that a refused head goes on using is not free for the node's own servers, or for another head."""
-    refusals: Refusals = defaultdict(list)
+    """Memory that a head goes on using is not free for the node's own servers, or for another head."""
+    refusals = defaultdict(list)
     for name, change in admission.admitted.items():
         if "switch" not in change.switch.work and not change.resolved.worker:
             continue
-        for head in sorted(former_heads(change)):
-            if head in admission.changes and head not in admission.admitted and _uses(admission.changes[head], name):
-                refusals[name].append(f"It still lends its memory to {head}, which is refused. Fix that first.")
+        for head in sorted(former_heads(change) & admission.changes.keys()):
+            instances = admission.changes[head].instances.values()
+            if head not in admission.admitted:
+                if any(_uses(instance.running, name) for instance in instances):
+                    refusals[name].append(f"It still lends its memory to {head}, which is refused. Fix that first.")
+            elif any(
+                _uses(instance.upcoming or instance.running, name) for instance in instances if not instance.leaving
+            ):
+                refusals[name].append(
+                    f"It still lends its memory to an instance of {head} that has left the inventory. "
+                    f"Set llama_remove_instances=true for {head}."
+                )
     return refusals
+
+
+def makes_way_for_a_worker(change: Change) -> bool:
+    """Whether the node removes a server because it is to lend from now on."""
+    lends_already = any(worker["runs"] for worker in change.node.state["workers"].values())
+    removes_a_server = any(instance.serving and instance.leaving for instance in change.instances.values())
+    return change.resolved.is_asked_to_lend and removes_a_server and not lends_already
+
+
+def refuse_to_make_way_in_vain(admission: Admission) -> Refusals:
+    awaited = {loan.worker["node"] for loan in loans_of(admission) if loan.head_switches}
+    message = (
+        "This node would remove its server to become a worker, but its head is refused, stopped or not in this run. "
+        "Deploy the two together."
+    )
+    return {
+        name: [message]
+        for name, change in admission.admitted.items()
+        if name not in awaited and makes_way_for_a_worker(change)
+    }
 
 
 def refuse_to_stop_for_a_trial(admission: Admission) -> Refusals:
@@ -114,7 +144,7 @@ def _unusable(loan: Loan, admission: Admission) -> Iterator[str]:
     is_there = loan.worker["instance"] in change.node.state["workers"]
     if not loan.order and not is_there:
         yield f"{name} no longer has the worker of the previous release. Run site.yml with the earlier settings."
-    elif not loan.order and change.node.settings.memory_check and _lacking(change, loan, after_returns=True):
+    elif not loan.order and _lacking(change, loan, after_returns=True):
         yield f"{name} has no memory left for its worker. Stop its own servers first, with llama_state=stopped."
     elif not is_there:
         yield from (f"On its worker {name}: {full_disk(disk)}" for disk in change.node.state["full_disks"])
@@ -122,7 +152,7 @@ def _unusable(loan: Loan, admission: Admission) -> Iterator[str]:
 
 def _lacking(change: Change, loan: Loan, after_returns: bool) -> int:
     own = list(instance_memory(change.resolved, after_returns).values())
-    if not own:
+    if not own or not change.node.settings.memory_check:
         return 0
     return room_of(change.node.state["hardware"]).without([*own, _memory_of(loan, change)]).lacking
 
@@ -131,6 +161,7 @@ def _memory_of(loan: Loan, change: Change) -> PlannedMemory:
     return loan.order["memory"] if loan.order else change.node.state["workers"][loan.worker["instance"]]["memory"]
 
 
-def _uses(head: Change, node: str) -> bool:
-    running = [instance.running for instance in head.instances.values() if instance.running]
-    return any(worker["node"] == node for service in running for worker in service.workers)
+def _uses(service: Service | None, node: str) -> bool:
+    if service is None or service.state == "stopped":
+        return False
+    return any(worker["node"] == node for worker in service.workers)

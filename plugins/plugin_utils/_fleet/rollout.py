@@ -75,8 +75,9 @@ class Run(NamedTuple):
         return self.nodes[host].staged
 
     def _holds(self, condition: Condition) -> bool:
-        progress = self.gateways if condition.event == "routed" else self.nodes
-        return any(progress[host].switched and not progress[host].failure for host in condition.hosts)
+        hosts = self.gateways if condition.event == "routed" else self.nodes
+        going = [hosts[name] for name in condition.hosts if not hosts[name].failure]
+        return any(progress.staged if condition.event == "staged" else progress.switched for progress in going)
 
 
 def _commit(version: str) -> str:

@@ -9,7 +9,7 @@ from typing import NamedTuple, Union
 from ...module_utils._contracts.lock import BundleIndex, Calibration, Lock
 from ...module_utils._contracts.model import Resolution
 from ...module_utils._contracts.probe import ProbeResult
-from ...module_utils._contracts.state import NodeState, ReadRequest
+from ...module_utils._contracts.state import NodeState, ReadRequest, ReleaseState
 from ...module_utils._contracts.tuning import Wish
 from .._settings.scope import Scope
 from .._settings.typed import Mistake, NodeSettings
@@ -38,6 +38,15 @@ class Node:
         """The instances that the node has, and its settings do not name."""
         listed = {server.name for server in self.settings.instances}
         return [name for name in self.state["instances"] if name not in listed]
+
+    @property
+    def releases_in_use(self) -> dict[str, ReleaseState]:
+        """By instance, for those that run or are meant to."""
+        return {
+            name: found["release"]
+            for name, found in self.state["instances"].items()
+            if found["release"] and (found["enabled"] or found["active"])
+        }
 
 
 class ExternalServer(NamedTuple):

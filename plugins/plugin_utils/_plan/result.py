@@ -79,7 +79,7 @@ def running_instances(node: Node) -> dict[str, InstancePlan]:
     instances = {}
     for name, found in node.state["instances"].items():
         release, previous = found["release"], found["previous"]
-        if not release or not (name in listed or found["enabled"] or found["active"]):
+        if not release or not (name in listed or name in node.releases_in_use):
             continue
         service = service_of(release["spec"], release["key_tags"], node, name)
         if name in listed and listed[name].state == found["state"] == "stopped" and not node.mistakes:

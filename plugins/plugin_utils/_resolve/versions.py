@@ -9,10 +9,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ...module_utils._base.errors import FleetError
+from ...module_utils._contracts.recipe import without_logins
 from .._plan.hosts import Node
 from .._platforms.backends import choose_backend, is_jetson
 from .._platforms.engine import choose_engine
-from .._platforms.versions import DEFAULT, FOR_CUDA_11, KNOWN_TAGS, has_cuda_11, is_older, version_in
+from .._platforms.versions import DEFAULT, FOR_CUDA_11, KNOWN_TAGS, build_number, has_cuda_11, is_older, version_in
 from .._settings.typed import ServerSettings
 
 
@@ -32,7 +33,8 @@ def with_versions(nodes: Mapping[str, Node]) -> dict[str, Node]:
                 classes[name, server.name] = _class_of(server, node)
                 if version := _held(server, node):
                     versions[name, server.name] = version
-                    in_use[classes[name, server.name]][version] += 1
+                    if build_number(version):  # a branch or a commit may be in one repository only
+                        in_use[classes[name, server.name]][version] += 1
     for key, own_class in classes.items():
         if key not in versions:
             default = FOR_CUDA_11 if own_class.has_cuda_11 else DEFAULT
@@ -85,6 +87,10 @@ def _held(server: ServerSettings, node: Node) -> str | None:
         recipe = release["spec"]["engine"]
         if server.engine == "archive" and recipe["kind"] == "archive" and recipe["sha256"] != server.archive_sha256:
             return None  # a new checksum is that of another version
+        if recipe["kind"] == "source" and not build_number(recipe["version"]):
+            builds_it_still = server.runtime == "native" and server.engine == "source"
+            if not builds_it_still or recipe["source"] != without_logins(server.source_url):
+                return None
         return version_in(recipe)
     if not node.state["engines"]:
         return None

@@ -31,7 +31,8 @@ class FleetPlan:
 
 
 def schedule(admission: Admission) -> FleetPlan:
-    loans = {loan.worker["node"]: loan for loan in loans_of(admission)}
+    # A head that is stopped may still name a node that now lends to another.
+    loans = {loan.worker["node"]: loan for loan in loans_of(admission) if loan.head_switches or loan.order}
     plans = dict(admission.plans)
     for name, change in admission.changes.items():
         plans[name] = _plan_node(name, change, admission, loans.get(name))

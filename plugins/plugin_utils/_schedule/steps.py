@@ -22,7 +22,7 @@ class Step(NamedTuple):
 
 
 class Condition(NamedTuple):
-    event: Literal["routed", "switched"]  # a gateway has the new routes, or a node runs its new releases
+    event: Literal["routed", "staged", "switched"]  # the first happens to a gateway, and the others to a node
     hosts: Sequence[str]  # one of them is enough
     refusal: str
 
@@ -72,6 +72,9 @@ def conditions_of(
             own = conditions[name] = []
             if needs_new_routes(plans[name].instances):
                 own += [Condition("routed", [gateway], gateway_failed(gateway)) for gateway in gateways]
+            worker = admission.changes[name].resolved.worker
+            if worker and workers.makes_way_for_a_worker(admission.changes[name]):
+                own.append(Condition("staged", [worker.head], _head_failed(worker.head)))
             for client, successors in order.successors.get(name, {}).items():
                 if client.key == ANY_KEY:  # a key that is taken away waits for nothing
                     refusal = f"{client.model} was to move to {successors[0]}, which has failed. Fix that node first."
@@ -89,6 +92,10 @@ def gap_warnings(order: Order, name: str) -> Iterator[str]:
             f"Nobody will serve {' and '.join(models)} for a while: this is its last node, and the node that is to get "
             "it must wait for this one. To avoid that, add it to its new node in one run, and remove it here later."
         )
+
+
+def _head_failed(head: str) -> str:
+    return f"It was to remove its server and become a worker of {head}, which has failed. Fix that node first."
 
 
 def _duties(admission: Admission) -> dict[str, Duties]:
@@ -109,7 +116,7 @@ def _duties(admission: Admission) -> dict[str, Duties]:
 
 
 def _predecessors(admission: Admission, switching: Sequence[str]) -> dict[str, dict[str, str]]:
-    """Node -> each node that must free memory for it first -> the refusal, should that one fail to."""
+    """Node -> each node that must switch first -> the refusal, should that one fail to."""
     found: dict[str, dict[str, str]] = defaultdict(dict)
     for name in switching:
         for head in workers.former_heads(admission.changes[name]):
@@ -122,6 +129,8 @@ def _predecessors(admission: Admission, switching: Sequence[str]) -> dict[str, d
         gives_up_a_server = any(instance.serving and not instance.will_serve for instance in change.instances.values())
         if not gives_up_a_server or workers.lacking_beside_its_servers(change, loan):
             found[loan.head][worker_node] = f"Its worker {worker_node} has not made room. Fix that node first."
+        elif workers.makes_way_for_a_worker(change):
+            found[worker_node][loan.head] = _head_failed(loan.head)
         for head in workers.former_heads(change) - {loan.head}:
             found[loan.head][head] = (
                 f"Its worker {worker_node} still lends to {head}, which has failed. Fix that first."

@@ -36,7 +36,7 @@ def plan_start(draft: Draft, loan: Loan, node: Node, hosts: Sequence[str]) -> No
     worker, name = loan.worker, loan.worker["instance"]
     found = node.state["workers"].get(name)
     is_well = bool(found and found["runs"] and found["enabled"] and not found["trouble"])
-    if not loan.head_switches and (is_well or not loan.order):
+    if is_well and not loan.head_switches:
         return
     spec = loan.order["spec"] if loan.order else found and found["spec"]
     if not spec or spec["kind"] != "worker":

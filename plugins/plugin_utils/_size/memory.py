@@ -80,10 +80,7 @@ def fit_node(draft: Draft, choices: Choices, resolved: ResolvedNode, capacities:
 def _of_unlisted(node: Node) -> list[PlannedMemory]:
     if node.settings.remove_instances:
         return []
-    unlisted = [node.state["instances"][name] for name in node.unlisted]
-    return [
-        found["release"]["memory"] for found in unlisted if found["release"] and (found["enabled"] or found["active"])
-    ]
+    return [release["memory"] for name, release in node.releases_in_use.items() if name in node.unlisted]
 
 
 def _fit(

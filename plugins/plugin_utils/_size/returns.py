@@ -31,24 +31,23 @@ def check_returns(draft: Draft, resolved: ResolvedNode) -> None:
 
 def instance_memory(resolved: ResolvedNode, after_returns: bool) -> dict[str, PlannedMemory]:
     """Of the instances that are meant to run."""
-    memory = {}
-    for name, found in resolved.node.state["instances"].items():
-        if found["release"] and (found["enabled"] or found["active"]):
-            memory[name] = found["release"]["memory"]
+    memory = {name: release["memory"] for name, release in resolved.node.releases_in_use.items()}
     if after_returns:
         memory.update({returning.name: returning.memory for returning in resolved.returns})
     return memory
 
 
 def _check_ports(draft: Draft, resolved: ResolvedNode) -> None:
-    holders = {}
-    for name, found in resolved.node.state["instances"].items():
-        if found["release"] and (found["enabled"] or found["active"]):
-            holders[found["release"]["spec"]["port"]] = name
+    holders = {release["spec"]["port"]: name for name, release in resolved.node.releases_in_use.items()}
     for returning in resolved.returns:
         port = returning.spec["port"]
-        if holders.get(port, returning.name) != returning.name:
-            draft.problems.append(
-                f"The instance {returning.name} would return to port {port}, which the instance {holders[port]} holds. "
-                "Stop that one first with llama_state=stopped, or run site.yml with the earlier inventory."
-            )
+        holder = holders.get(port, returning.name)
+        if holder == returning.name:
+            continue
+        if any(other.name == holder and other.spec["port"] != port for other in resolved.returns):
+            advice = f"Roll that one back first, with llama_undo={resolved.name}/{holder}."
+        else:
+            advice = "Stop that one first with llama_state=stopped, or run site.yml with the earlier inventory."
+        draft.problems.append(
+            f"The instance {returning.name} would return to port {port}, which the instance {holder} holds. {advice}"
+        )

@@ -70,3 +70,15 @@ def test_a_batch_leaves_each_client_a_server(third):
     nodes = {name: node(change, serving(gated=True), gated=True, address=name) for name in "ab"}
     nodes["c"] = node(third, serving(third, gated=True), gated=True, address="c")
     assert plan_fleet(Fleet(nodes, {"gate": fleets.gateway_of(nodes)})).rollout.hosts_of("switch") == [["a"], ["b"]]
+
+
+@pytest.mark.parametrize(("absence", "stops"), [("skipped", True), ("lost", False), ("later", False)])
+def test_no_server_stops_for_a_compile_behind_a_gateway_that_may_not_be_routing(absence, stops):
+    unread = Fleet(fleet({}, None, UPGRADE).nodes, **{f"{absence}_gateways": ["gate"]})
+    assert (not plan_fleet(unread).nodes["a"].problems) == stops
+
+
+def test_the_status_of_some_nodes_shows_their_drift_though_it_leaves_out_the_gateway():
+    nodes = fleet({}, None, {"llama_alias": "new"}).nodes
+    plan = plan_fleet(Fleet(nodes, purpose="inspect", skipped_gateways=["gate"])).nodes["a"]
+    assert (plan.problems, "for a change of --alias" in plan.drift[0]) == ([], True)

@@ -243,9 +243,7 @@ def test_a_node_that_becomes_a_worker_serves_its_model_until_the_head_does():
     plan = moving_to_a_head(32)
     assert (plan.nodes["head"].problems, plan.nodes["head"].pending) == ([], ["default"])
     assert plan.rollout.hosts_of("switch") == [["head"], ["w"]]
-    assert [(condition.event, condition.hosts) for condition in plan.rollout.conditions["w"]] == [
-        ("switched", ["head"])
-    ]
+    assert ("switched", ["head"]) in [condition[:2] for condition in plan.rollout.conditions["w"]]
 
 
 def test_a_worker_with_no_room_for_both_gives_up_its_model_only_if_downtime_is_allowed():
@@ -277,3 +275,38 @@ def test_a_worker_changes_heads_only_after_the_first_has_left_it(pair):
     assert plan_fleet(Fleet(nodes)).rollout.hosts_of("switch")[-2:] == [["head"], ["next"]]
     too_large = plan_fleet(Fleet(nodes | {"head": node({}, pair["head"], model(10))})).nodes
     assert "Its worker w is refused" in too_large["next"].problems[0]
+
+
+def becoming_a_worker(weights, head_state):
+    own = {"llama_remove_instances": True, "llama_ctx_size": 2048}
+    head = own | {"llama_workers": "w", "llama_model": "lab/big", "llama_alias": "big"}
+    return {"w": node(own, with_a_server(32, 1)), "head": node(head, head_state, model(weights))}
+
+
+@pytest.mark.parametrize("head_serves", [True, False])
+def test_a_new_worker_keeps_any_server_until_its_head_has_switched(head_serves):
+    plan = plan_fleet(Fleet(becoming_a_worker(10, with_a_server(8, 1) if head_serves else machine(8))))
+    assert plan.rollout.hosts_of("switch") == [["head"], ["w"]]
+    assert ("switched", ["head"]) in [condition[:2] for condition in plan.rollout.conditions["w"]]
+
+
+def test_a_node_keeps_its_server_if_its_head_is_refused_or_not_in_the_run():
+    nodes = becoming_a_worker(100, machine(8))
+    for fleet in (Fleet(nodes), Fleet({"w": nodes["w"]}, unread_workers=["w"])):
+        assert "Deploy the two together" in plan_fleet(fleet).nodes["w"].problems[0]
+
+
+@pytest.mark.parametrize("order", [("next", "head", "w"), ("head", "next", "w")])
+def test_a_worker_lends_to_a_new_head_if_its_old_one_stops_and_not_if_that_runs_on(pair, order):
+    def planned(old_head, state):
+        nodes = {
+            "next": node({"llama_workers": "w", "llama_alias": "next"}, machine(8), model(10)),
+            "head": node({"llama_model": "lab/s"} | old_head, state, model(0.1)),
+            "w": node({}, pair["w"]),
+        }
+        return plan_fleet(Fleet({name: nodes[name] for name in order})).nodes["w"]
+
+    assert planned({"llama_state": "stopped"}, pair["head"]).work["start_worker"]["head"]["node"] == "next"
+    pair["head"]["instances"] |= bare(instances=["other"])["instances"]
+    renamed = {"llama_instances": {"other": {"port": 8081}}, "llama_memory_check": False}
+    assert "an instance of head that has left the inventory" in planned(renamed, pair["head"]).problems[0]

@@ -110,3 +110,11 @@ def test_a_node_with_an_archive_does_not_hold_an_added_node_back():
     plans = plan_fleet(Fleet({"a": node(archive, idle(serving(OLD | archive))), "added": node({}, idle(bare()))})).nodes
     assert engine(plans["added"])["version"] == "v1.1.0"
     assert plans["a"].warnings[0].startswith("Part of this fleet stays on llama.cpp v1.0.0")
+
+
+def test_a_forks_branch_stays_with_that_fork():
+    fork = {"llama_source_url": "https://git.example/fork"}
+    state = serving(fork | {"llama_version": "my-branch"})
+    assert engine(plan({}, state))["version"] == "v1.1.0"
+    plans = plan_fleet(Fleet({"a": node(fork, idle(state)), "added": node({}, idle(bare()))})).nodes
+    assert (plans["a"].steps, engine(plans["added"])["version"]) == ([], "v1.1.0")
