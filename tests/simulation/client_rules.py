@@ -37,7 +37,10 @@ def _what_is_served_stays_routed(record, gateway, view):
     """A model and key that were answered are still routed, for as long as a node of theirs takes them."""
     first = record.views[0].answers[gateway]
     unanswered = _pairs(first) - _pairs(view.answers[gateway])
+    keys = {key for own in record.wishes.values() for wish in own.values() for key in wish.keys}
     for offer in view.offers:
+        if offer.node not in record.wishes or offer.key not in keys:
+            continue  # what has left the inventory may leave the gateway, whatever the node still takes
         if (offer.model, offer.key) not in unanswered or record.suffered(offer.node, "firewall"):
             continue
         is_resting = offer.node == EXTERNAL and record.wishes[EXTERNAL]["default"].state != "serving"
@@ -98,6 +101,8 @@ def _is_gap_allowed(record, gateway, before, after, model):
     nodes = {answer.node for answer in answering}
     if record.run.playbook == "uninstall":
         return all(map(record.includes, nodes))
+    if nodes.isdisjoint(record.wishes):
+        return True  # they have left the inventory
     if _has_lost_a_server(record, model) or not _is_to_stay(record, gateway, model):
         return True
     is_back = model in {answer.model for answer in after.answers[gateway]}
@@ -106,7 +111,10 @@ def _is_gap_allowed(record, gateway, before, after, model):
         return True
     if any(wish.state != "serving" for node in nodes for wish in record.wishes.get(node, {}).values()):
         is_known = gateway != DIRECT and all(map(record.changes_gateway, record.gateways))
-        if not is_known or record.said("the last server of", model) or record.said("rely on the nodes outside", model):
+        had_clients = model in {answer.model for answer in record.views[0].answers[gateway]}
+        if not is_known or not had_clients:
+            return True
+        if record.said("the last server of", model) or record.said("rely on the nodes outside", model):
             return True
     return record.said("Nobody will serve", model)
 

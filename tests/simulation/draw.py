@@ -10,6 +10,7 @@ from simulation.machines.origins import QUANTS, REPOSITORY, VERSIONS
 ALIASES = ("smol", "second", "third")
 MODELS = [f"{REPOSITORY}:{quant}" for quant in QUANTS]
 SMALL, MEDIUM, LARGE = 2048, 12288, 20480  # contexts of 0.25, 1.5 and 2.5 GiB
+TOO_LARGE = {"ctx_size": 32768, "parallel": 4}
 MEMORY = 4096  # LARGE leaves too little for a compile, or for MEDIUM beside it
 GATEWAYS = [(), ("a",), ("a",), ("b",), ("gate",), ("gate",), ("gate",), ("gate", "a")]
 BUNDLE = "../bundle"
@@ -53,6 +54,11 @@ class _Author:
     def history(self, length):
         self.add(self._first_run())
         first = self.inventory
+        if self.chance(0.1):
+            self.runs = [
+                replace(self.runs[0], faults=(self._fault(Run(), 110),), is_previewed=False, must_succeed=False)
+            ]
+            self.add(Run(must_succeed=True))
         while len(self.runs) <= length:
             for run in FEATURES[self.random.choice(self.features)](self):
                 self.add(self._with_circumstances(run))
@@ -86,27 +92,31 @@ class _Author:
         hosts = list(dict.fromkeys([*self.nodes, *self.gateways]))
         if run.playbook == "site" and run.edits and self.chance(0.15):
             node = self.random.choice([host for host, _settings in run.edits if host in self.nodes] or self.nodes)
-            mistake = self.random.choice([{"args": BAD}, {"args": BAD}, {"args": TYPO}, {"ctx_size": 32768}])
+            mistake = self.random.choice([{"args": BAD}, {"args": BAD}, {"args": TYPO}, TOO_LARGE])
             run = replace(run, edits=(*run.edits, (node, mistake)), is_taken_back=True)
         if not run.limit and self.chance(0.15):
             run = replace(run, limit=tuple(self.random.sample(hosts, max(len(hosts) - 1, 1))))
         if run.playbook == "site" and self.chance(0.08):
             tags = self.random.choice([("service",), ("gateway",), ("build", "model"), ()])
             run = replace(run, tags=tags, skip_tags=() if tags else ("gateway",))
-        if self.chance(0.35):
-            run = replace(run, faults=tuple(self._fault(hosts) for _ in range(1 + self.chance(0.15))))
-        elif run.playbook in ("site", "rollback") and self.chance(0.4):
+        if self.chance(0.4):
+            run = replace(run, faults=tuple(self._fault(run) for _ in range(1 + self.chance(0.15))))
+        elif run.playbook in ("site", "rollback") and not run.faults and self.chance(0.4):
             run = replace(run, is_previewed=True)
         return replace(run, then_reboot=(self.random.choice(hosts),)) if self.chance(0.1) else run
 
-    def _fault(self, hosts):
+    def _fault(self, run, moments=45):
+        """Most strike where there is work. A host or the controller has about 45 moments in a change."""
         kinds = ("unreachable", "failed trial", "firewall", "lost ssh", "power cut", "reboot", "lost controller")
-        (kind,) = self.random.choices(kinds, (2, 3, 1, 1, 2, 1, 3))
-        if kind == "lost controller":
-            return Fault(kind, moment=self.random.randint(10, 70))
+        (kind,) = self.random.choices(kinds, (2, 3, 1, 2, 3, 2, 4))
+        changing = [host for host, _settings in run.edits if host in self.nodes]
+        node = self.random.choice(changing) if changing and self.chance(0.8) else self.node()
         if kind in ("failed trial", "firewall"):
-            return Fault(kind, self.node())
-        return Fault(kind, self.random.choice(hosts), 0 if kind == "unreachable" else self.random.randint(2, 50))
+            return Fault(kind, node)
+        if kind == "lost controller":
+            return Fault(kind, moment=self.random.randint(8, moments))
+        host = self.random.choice(self.gateways) if self.gateways and self.chance(0.25) else node
+        return Fault(kind, host, 0 if kind == "unreachable" else self.random.randint(2, moments))
 
 
 def _site(*edits, **extra):
@@ -149,7 +159,8 @@ def _move(author):
 def _address(author):
     node = author.node()
     if author.chance(0.7):
-        yield _site((node, {"port": author.other((8080, 8090), author.setting(node, "port", 8080))}))
+        port = author.other((8080, 8090), author.setting(node, "port", 8080))
+        yield Run(edits=((node, {"port": port}),), faults=(Fault("firewall", node),) if author.chance(0.3) else ())
     else:
         yield _site((node, {"host": None if author.setting(node, "host") else "127.0.0.1"}))
 
@@ -162,9 +173,12 @@ def _keys(author):
 
 def _version(author):
     edits = [("all", {"version": author.other(VERSIONS, author.inventory["all"]["version"])})]
-    if author.chance(0.25):
+    extra = {"allow_downtime": True} if author.chance(0.25) else {}
+    if author.chance(0.7):
+        yield _site(*edits, **extra)
+    else:  # a change that needs the gateway, which may be left out
         edits.append((author.node(), {"port": 8090}))
-    yield _site(*edits, **({"allow_downtime": True} if author.chance(0.25) else {}))
+        yield Run(edits=tuple(edits), extra=extra, skip_tags=("gateway",) if author.chance(0.6) else ())
 
 
 def _second_instance(author, context=SMALL):
@@ -219,24 +233,36 @@ def _state(author):
         yield _site((node, {"state": None}))
 
 
+def _head(author):
+    return next((node for node in author.nodes if author.setting(node, "workers")), None)
+
+
 def _workers(author):
-    head = next((node for node in author.nodes if author.setting(node, "workers")), None)
-    if head:
-        worker = author.setting(head, "workers")
-        edits = [(head, {"workers": None, "ctx_size": author.random.choice((SMALL, SMALL, 32768)), "args": None})]
-        if others := [node for node in author.nodes if node not in (head, worker)]:  # their model moves to the worker
-            alias = author.setting(others[0], "alias", "smol")
-            edits += [(worker, _single(alias)), (others[0], _single(author.other(ALIASES, alias)))]
-        yield Run(edits=tuple(edits), is_taken_back=edits[0][1]["ctx_size"] != SMALL)
-        return
+    if not _head(author):
+        yield _gain_a_worker(author)
+    if _head(author) and author.chance(0.6):
+        yield _free_the_worker(author, _head(author))
+
+
+def _gain_a_worker(author):
+    """A node that serves becomes the worker of another, which takes over its model."""
     worker = author.node()
-    head = author.random.choice([node for node in "abc" if node != worker])
+    head = author.random.choice([node for node in "abcc" if node != worker])
     settings = {**_single(author.setting(worker, "alias", "smol")), "workers": worker, "instances": None, "host": None}
     extra = {"remove_instances": True} if author.chance(0.8) else {}
-    if author.chance(0.3):
-        yield Run(edits=((head, {**settings, "model": MODELS[1], "args": BAD}),), extra=extra, is_taken_back=True)
-    else:
-        yield _site((head, settings), **extra)
+    if author.chance(0.25):
+        return Run(edits=((head, {**settings, "model": MODELS[1], "args": BAD}),), extra=extra, is_taken_back=True)
+    return _site((head, settings), **extra)
+
+
+def _free_the_worker(author, head):
+    """A third node's model moves to it. Its head may be too large to do without it."""
+    worker, is_too_large = author.setting(head, "workers"), author.chance(0.5)
+    edits = [(head, {"workers": None, **(TOO_LARGE if is_too_large else {})})]
+    for third in sorted(set(author.nodes) - {head, worker}):
+        alias = author.setting(third, "alias", "smol")
+        edits += [(worker, _single(alias)), (third, _single(author.other(ALIASES, alias)))]
+    return Run(edits=tuple(edits), is_taken_back=is_too_large)
 
 
 def _added_node(author):
@@ -248,8 +274,11 @@ def _restart(author):
 
 
 def _rollback(author):
-    yield from author.random.choice([_flags, _name, _model, _address, _keys])(author)
-    yield Run("rollback")
+    (change,) = author.random.choice([_flags, _name, _model, _address, _keys, _version, _on_demand])(author)
+    yield change
+    changed = [host for host, _settings in change.edits]
+    is_limited = "all" not in changed and author.chance(0.7)  # a node with no previous release is refused
+    yield Run("rollback", limit=tuple(dict.fromkeys([*changed, *author.gateways])) if is_limited else ())
 
 
 def _uninstall(author):

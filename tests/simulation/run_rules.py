@@ -105,15 +105,27 @@ def _supply_is_as_planned(record):
         for step in steps:
             supply = re.match(r"(compile|fetch|copy) ((?:the )?llama\.cpp)?", step)
             if supply and " from the bundle" not in step:
-                what = "engine" if supply[2] else "model"
-                planned.add((what, "a neighbour" if supply[1] == "copy" else "its origin"))
-        happened = {
-            (transfer.what, "its origin" if transfer.source == "origin" else "a neighbour")
-            for transfer in record.transfers
-            if transfer.host == node
-        }
+                source = re.search(r" from (\w+)", step)[1] if supply[1] == "copy" else "origin"
+                planned.add(("engine" if supply[2] else "model", source))
+        happened = {(transfer.what, transfer.source) for transfer in record.transfers if transfer.host == node}
         details = f"{node} was to get {sorted(planned)}, and got {sorted(happened)}"
         require(planned == happened, "the plan says who fetches and who copies", details)
+
+
+def rollback_returns(change, rollback):
+    """After a green rollback, each server that the run before it has replaced is as it was, with today's keys."""
+    if not rollback.is_green or change.run.playbook != "site":
+        return
+    for node in filter(rollback.includes, rollback.wishes):
+        first, second, last = (
+            change.views[0].servers[node],
+            change.views[-1].servers[node],
+            rollback.views[-1].servers[node],
+        )
+        for name in first.keys() & second.keys():
+            expected = first[name]._replace(keys=second[name].keys, is_ready=second[name].is_ready)
+            if expected != second[name]:
+                require(last.get(name) == expected, "green means done", f"{node} is to have {expected}, and has {last}")
 
 
 def next_run_is_quiet(record):
@@ -148,8 +160,13 @@ def previews_agree(status, check, record):
         details = f"--check has {check.steps[node]} for {node}, and the run {record.steps[node]}"
         require(check.steps[node] == record.steps[node], rule, details)
     if record.run.playbook == "site" and not record.run.tags and not record.run.skip_tags:
-        for host in status.playbook.artifacts["llamafleet_status"]:
-            _status_agrees(host, check, rule)
+        hosts = status.playbook.artifacts["llamafleet_status"]
+        # Status looks no model up, and cannot say what a worker would lend to one of unknown size.
+        unsized = [host["name"] for host in hosts if any(step.startswith("look up") for step in host["drift"] or ())]
+        workers = {wish.workers for head in unsized for wish in record.wishes[head].values()}
+        for host in hosts:
+            if host["name"] not in workers:
+                _status_agrees(host, check, rule)
 
 
 def _status_agrees(host, check, rule):

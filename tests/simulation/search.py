@@ -47,7 +47,7 @@ def _events(record):
     )
     yield from (
         f"a stop in the {record.endings[process]} job"
-        for process in before.processes - after.processes
+        for process in set().union(*(view.processes for view in record.views)) - after.processes
         if record.endings[process] in ("engine", "calibration", "settle")
     )
     if record.is_green and before.servers != after.servers and not run.must_succeed:

@@ -73,12 +73,13 @@ class World:
         self.records.append(record)
         client_rules.judge(record)
         run_rules.judge(record)
+        if run.playbook == "rollback":
+            run_rules.rollback_returns(self.records[-2], record)
         if run.is_previewed:
             run_rules.previews_agree(status, check, record)
-        if record.is_green and run.playbook != "calibrate":
+        if record.is_green and not record.struck and run.playbook != "calibrate":
             extra = {name: value for name, value in run.extra.items() if name != "restart"}
-            if not record.struck:
-                run_rules.next_run_is_quiet(self._run(replace(run, faults=(), extra=extra)))
+            run_rules.next_run_is_quiet(self._run(replace(run, faults=(), extra=extra)))
         if run.then_reboot:
             before = self._view("before the power cut")
             for name in run.then_reboot:

@@ -1,0 +1,114 @@
+"""Faults that the collection has had, each as a small change to today's code."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+
+from ansible_collections.llamafleet.llamacpp.plugins.action import _status_report
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.layout import Instance
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._releases import staging
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._system import services
+from ansible_collections.llamafleet.llamacpp.plugins.modules import _uninstall
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._admit import availability, compiles, workers
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._admit import stage as admit
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._admit.admission import Admission
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway import script
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._resolve import files
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._resolve import stage as resolve
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._sharing.rounds import planned_supplies
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._size import returns
+
+MUTATIONS = {}  # by name: the rule that it breaks, and a function that returns its replacements
+
+
+def breaks(rule):
+    def register(function):
+        MUTATIONS[function.__name__] = rule, function
+        return function
+
+    return register
+
+
+def _rules_without(rule):
+    assert rule in admit._RULES
+    return tuple(other for other in admit._RULES if other is not rule)
+
+
+@breaks("green means done")
+def a_head_whose_model_only_its_worker_has_starts_nothing():
+    def fleet_pins(nodes, earlier):
+        lending = {link["worker"] for node in nodes for link in node.state["links"].values()}
+        return files.fleet_pins([node for node in nodes if node.address not in lending], earlier)
+
+    def pin_of(asset, node, known, _purpose):
+        return files.pin_of(asset, node, known, "inspect")
+
+    return [(resolve, "files", SimpleNamespace(**{**vars(files), "fleet_pins": fleet_pins, "pin_of": pin_of}))]
+
+
+@breaks("no model that stays has a gap")
+def a_worker_gives_up_its_server_before_its_head_is_tried():
+    return [
+        (workers, "lacking_beside_its_servers", lambda _change, _loan: 1),
+        (admit, "_RULES", _rules_without(workers.refuse_to_stop_for_a_trial)),
+    ]
+
+
+@breaks("a model that no server has does not count")
+def a_gateway_counts_a_model_that_no_server_has_yet():
+    return [(script, "pending_models", lambda _routes: set())]
+
+
+@breaks("no plan gets a process killed for memory")
+def a_rollback_is_not_checked_for_memory():
+    return [(returns, "check_returns", lambda _draft, _resolved: None)]
+
+
+@breaks("a gateway stays")
+def uninstalling_a_node_removes_the_gateway_on_it():
+    uninstall = _uninstall.uninstall
+    return [(_uninstall, "uninstall", lambda request, secrets: uninstall({**request, "keeps_gateway": False}, secrets))]
+
+
+@breaks("a power cut would change nothing")
+def an_instance_is_enabled_before_its_flags_are_checked():
+    write_releases = staging.write_releases
+
+    def enable_first(request, secrets, report):
+        for order in request.get("releases", []):
+            services.supervisor.enable(Instance(order["instance"]).unit)
+        return write_releases(request, secrets, report)
+
+    return [(staging, "write_releases", enable_first)]
+
+
+@breaks("no model that stays has a gap")
+def last_copies_are_checked_before_a_former_worker_is_refused():
+    def refuse_to_drop_last_copies(admission):
+        is_late = any(admission.plans[name].problems != change.problems for name, change in admission.changes.items())
+        return {} if is_late else admit._refuse_to_drop_last_copies(admission)
+
+    return [(admit, "_RULES", (refuse_to_drop_last_copies, *_rules_without(admit._refuse_to_drop_last_copies)))]
+
+
+@breaks("a server stops for a job only if another stands in")
+def a_server_on_loopback_is_taken_for_a_spare():
+    route_to = availability.route_to
+    return [
+        (availability, "route_to", lambda *server, is_gateway: route_to(*server, is_gateway=True)),
+        (availability._Gateways, "_works", lambda _self, _gateway, _route: True),
+    ]
+
+
+@breaks("status, --check and the run agree")
+def status_plans_without_the_gateways():
+    fleet_of = _status_report.fleet_of
+    return [(_status_report, "fleet_of", lambda action: replace(fleet_of(action), gateways={}, later_gateways=[]))]
+
+
+@breaks("the plan says who fetches and who copies")
+def givers_are_chosen_before_the_last_refusals():
+    def supplies(admission):
+        early = {name: compiles.store_of(change) for name, change in admission.changes.items() if not change.problems}
+        return planned_supplies({**early, **admission.stores})
+
+    return [(Admission, "supplies", property(supplies))]
