@@ -43,7 +43,7 @@ class OldFleet:
         self.fleet = Fleet(self.inventory)
         self.settings = {"llama_parallel": 2, "llama_ctx_size": PREVIOUS_CONTEXT}
         self.instances = {GATEWAY: {"default": None, "second": instance("second", 8081)}, OTHER: {"default": None}}
-        self.servers = [Node(GATEWAY), Node(GATEWAY, "second", 8081), Node(OTHER)]
+        self.places = [(GATEWAY, "default", 8080), (GATEWAY, "second", 8081), (OTHER, "default", 8080)]
         self.models = ["second", "tiny"]
         self.hosts = [GATEWAY, OTHER]
 
@@ -60,6 +60,7 @@ class OldFleet:
 
     def deploy(self):
         lab.up(*(lab.Host(name, memory="4g") for name in self.hosts))
+        self.servers = [Node(*place) for place in self.places]
         self.run(project=self.project).succeeded()
         self.change()
         self.run(project=self.project, client_settings=True, output_dir=str(self.output)).succeeded()
@@ -97,7 +98,7 @@ class FleetWithEveryFeature(OldFleet):
             "router": {"llama_model": None, "llama_models": {"tiny": {"model": TINY}, "spare": {"model": SMALL}}},
             "head": instance("split", 8081, workers=WORKER),
         }
-        self.servers[2] = Node(OTHER, "head", 8081)
+        self.places[2] = (OTHER, "head", 8081)
         self.models = ["second", "spare", "split", "tiny"]
         self.hosts.append(WORKER)
 
