@@ -189,11 +189,14 @@ def fail_the_second_trial(old):
     """The first instance has then answered in format 2, and must go back."""
     before = what_starts_at_boot(GATEWAY)
     old.instances[GATEWAY]["second"]["llama_args"] = UNLOADABLE
-    start = old.servers[0].start
+    first = old.servers[0]
+    first.sh(f"systemctl disable {first.unit}")
+    start = first.start
     with losing_no_request():
         old.run().failed("second did not start", "serving again")
     del old.instances[GATEWAY]["second"]["llama_args"]
-    assert old.servers[0].start != start
+    assert (first.start != start, first.show("UnitFileState")) == (True, "disabled")
+    first.sh(f"systemctl enable {first.unit}")
     assert what_starts_at_boot(GATEWAY) == before
     old.require_answers(CONTEXT)
 
@@ -249,7 +252,10 @@ def roll_back(old):
 def update_without_a_restart(old, folder):
     later, starts = project_with_other_jobs(folder), [server.start for server in old.servers]
     shared = lab.run(GATEWAY, "sha256sum /usr/local/sbin/llamafleet")
+    masked = old.servers[-1]
+    masked.sh(f"systemctl disable {masked.unit} && systemctl mask {masked.unit}")
     old.run(project=later).succeeded()
+    assert masked.show("UnitFileState") == "enabled"
     assert lab.run(GATEWAY, "sha256sum /usr/local/sbin/llamafleet") != shared
     assert old.run(project=later).succeeded().changed == 0
     assert [server.start for server in old.servers] == starts
