@@ -107,7 +107,8 @@ class FleetWithEveryFeature(OldFleet):
         self.settings["llama_bundle"] = "bundle"
         self.instances[GATEWAY]["parked"]["llama_state"] = "stopped"
         del self.instances[GATEWAY]["unlisted"]
-        self.run(project=self.project, playbook="bundle.yml").succeeded()
+        for playbook in ("lock.yml", "bundle.yml"):
+            self.run(project=self.project, playbook=playbook).succeeded()
 
 
 FLEETS = {"0.1.0": OldFleet, "0.2.0": FleetWithEveryFeature}
