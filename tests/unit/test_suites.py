@@ -6,6 +6,7 @@ import pytest
 
 import suites
 from lab.common import PROJECT, LabError
+from lab.fleet import Run
 from lab.reader import Block, Reader, edited, sections
 
 
@@ -31,6 +32,12 @@ def test_the_suites_name_only_parts_that_exist_and_every_soak_test_has_its_part(
     files = [*PROJECT.glob("molecule/*/**/*.py"), *PROJECT.glob("tests/*/**/*.py")]
     marked = {file.relative_to(PROJECT).parts[1] for file in files if "mark." + "soak" in file.read_text()}
     assert marked <= set(suites.SUITES["soak"].parts)
+
+
+def test_a_run_without_a_recap_does_not_count_as_quiet():
+    assert Run(0, "lab-a : ok=3    changed=1\nlab-b : ok=3    changed=2\n").changed == 3
+    with pytest.raises(AssertionError, match="no recap"):
+        _ = Run(0, "PLAY RECAP\n").changed
 
 
 def test_every_block_of_a_page_is_found_under_its_heading():

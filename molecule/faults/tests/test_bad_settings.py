@@ -1,6 +1,9 @@
+import json
+
 import pytest
 
-from lab.fleet import KEY, Node
+import lab
+from lab.fleet import KEY, Fleet, Node
 
 slow = pytest.mark.slow
 # It passes the checks at load, and fails the probe's chat.
@@ -112,3 +115,22 @@ def test_a_service_that_holds_the_port_is_taken_over_only_on_request(fleet, node
         "inactive",
     ]
     fleet.run(node.name).succeeded()
+
+
+def test_a_host_name_that_is_no_pattern_is_refused(node, stays_up, tmp_path):
+    hosts = {"lab 1": {"ansible_host": node.name}}
+    (tmp_path / "hosts.json").write_text(json.dumps({"llama_nodes": {"hosts": hosts}}))
+    with stays_up(node):
+        Fleet(tmp_path / "hosts.json").run("all").failed("lab 1", "cannot be used as a host pattern")
+
+
+def test_a_stopped_server_whose_return_is_refused_stays_stopped_after_a_power_cut(fleet, node):
+    fleet.run(node.name, state="stopped").succeeded()
+    try:
+        fleet.run(node.name, args="--tmep 0.2").failed("no flag --tmep")
+        lab.power_cut(node.name)
+        node.sh("timeout 120 systemctl is-system-running --wait || true")
+        assert (node.show("ActiveState"), node.show("UnitFileState")) == ("inactive", "disabled")
+    finally:
+        fleet.run(node.name).succeeded()
+    assert (node.answers(), node.show("UnitFileState")) == (True, "enabled")

@@ -50,6 +50,17 @@ def test_rollback_needs_no_network_keeps_todays_keys_and_is_not_undone_by_accide
     assert lab.control.requests() == []
 
 
+def test_a_rollback_that_does_not_fit_beside_a_newer_instance_is_refused(fleet, node, put_back, stays_up, tmp_path):
+    """A token of this model takes 32 KiB, and the node has 2 GiB."""
+    settings = {"model": fresh_model(tmp_path)[0], "parallel": 1}
+    fleet.run(node.name, instances={"default": {"ctx_size": "40k"}}, **settings).succeeded()
+    both = {"default": {"ctx_size": 512}, "code": {"ctx_size": "30k", "port": 8081, "alias": "code"}}
+    fleet.run(node.name, instances=both, **settings).succeeded()
+    with stays_up(node), stays_up(Node(node.name, "code", 8081)):
+        for flags in (["--check"], []):
+            fleet.run(node.name, *flags, playbook="rollback.yml", instances=both, **settings).failed("memory", "GiB")
+
+
 @pytest.mark.slow
 def test_a_rollback_that_fails_blocks_nothing_later(fleet, node):
     fleet.run(node.name, alias="earlier").succeeded()

@@ -4,6 +4,7 @@ import subprocess
 import pytest
 
 import lab
+from lab.clients import chat, client_of
 from lab.common import ADDRESS
 from lab.fleet import KEY, Node
 from lab.hosts import SSH_CONFIG
@@ -100,6 +101,16 @@ def test_tls_to_the_gateway_and_from_it(fleet, gateway, tmp_path):
     run = fleet.run("all", "-vvv", "--diff", tls_cert=str(cert), tls_key=str(key)).succeeded()
     assert gateway.request("/completion", {"prompt": "a", "n_predict": 1, "model": "tiny"}, tls=cert)[0] == 200
     assert key.read_text().splitlines()[1] not in run.output
+    fleet.run("all").succeeded()
+
+
+def test_the_gateway_stays_when_its_host_is_uninstalled_as_a_node(fleet, gateway):
+    fleet.run("all", playbook="uninstall.yml", hosts="lab-c").succeeded()
+    assert gateway.sh("pgrep -x llama-server || true") == ""
+    gateway.sh("systemctl restart llamafleet-gateway")  # with what is left of its files
+    gateway.wait_for("curl -sf localhost:8000/health")
+    client = client_of("lab-c")
+    assert [chat(client, model=model.id).model for model in client.models.list()] == ["tiny"]
     fleet.run("all").succeeded()
 
 

@@ -5,7 +5,7 @@ import shlex
 import pytest
 
 from lab.common import FILES_URL
-from lab.fleet import KEY, Fleet, Node
+from lab.fleet import KEY, TINY, Fleet, Node
 from lab.promises import BAD, SECOND_KEY, USUAL, without_ssh
 
 ON_BOTH = {"alias": "smol", "api_key": KEY}
@@ -207,3 +207,12 @@ def test_a_rollback_leaves_nodes_behind_the_gateway_that_was_added(changed_site,
     changed_site.run(limit="lab-a,lab-c", playbook="rollback.yml").succeeded()
     assert Node("lab-a").value_of("--ctx-size") == "1024"
     changed_site.serves()
+
+
+def test_a_model_that_never_starts_costs_nothing_to_a_client_that_names_no_model(changed_site):
+    renamed = {"alias": "new", "args": BAD}
+    on_demand = {"model": None, "alias": None, "models": {"smol": TINY, "new": {"model": TINY, "args": BAD}}}
+    changed_site.run(b=ON_BOTH, replace_keys=True).succeeded()
+    for change in (renamed, on_demand):
+        with changed_site.loses_no_request("smol", named=False):
+            changed_site.run(a=change, b=ON_BOTH | change).failed("serving again")

@@ -11,6 +11,8 @@ import lab
 from lab import clients, hosts
 from lab.common import wait_until
 from lab.fleet import Node, Site
+from lab.promises import BAD
+from lab.tiny import write_model
 
 LARGE = {"model": lab.models.SMOLLM, "alias": "smol", "ctx_size": 8192, "parallel": 10, "args": "-ctk f16"}
 SPLIT = LARGE | {"workers": "lab-worker"}
@@ -188,3 +190,23 @@ def test_a_worker_serves_beside_what_it_lends_and_leaves_nothing(site, head, wor
     site.run("all").succeeded()
     site.run("all", playbook="uninstall.yml").succeeded()
     assert (running(worker), worker.sh("find /etc/systemd -name '*llamafleet*'")) == ({}, "")
+
+
+def test_a_server_becomes_the_worker_of_a_new_head_only_once_that_head_answers(site, bare, head, worker, tmp_path):
+    tiny, gateway = {"alias": "tiny", "ctx_size": 512}, clients.client_of("lab-gate")
+    site.set(tiny)
+    site.run("lab-worker,lab-gate").succeeded()
+    release, start = worker.release, worker.start
+    taken_over = tiny | {"workers": "lab-worker", "remove_instances": True}
+
+    write_model(tmp_path / "other.gguf", "F16", seed=7)
+    site.set(taken_over, head={"model": str(tmp_path / "other.gguf"), "args": BAD})
+    with clients.loses_no_request(gateway, "tiny"):
+        site.run("all").failed("tiny did not start")
+    assert (worker.release, worker.start) == (release, start)
+    worker.sh(f"test -s {release}/model/tiny-F16.gguf")
+
+    site.set(taken_over)
+    site.run("all").succeeded()
+    assert (head.answers(), worker.answers(), clients.chat(gateway).model) == (True, False, "tiny")
+    assert list(running(worker).values()) == [port_of(head)]
