@@ -36,12 +36,18 @@ def _suits_the_lab(history):
     )
 
 
-def first_history(is_wanted):
-    histories = (history_of(seed, length=2) for seed in range(100_000))
-    return next(history for history in histories if _suits_the_lab(history) and is_wanted(history))
+def first_history(is_wanted, changes):
+    """One in which so many runs after the first change what is served. Returns it with its simulated outcomes."""
+    for seed in range(200_000):
+        history = history_of(seed, length=2)
+        if _suits_the_lab(history) and is_wanted(history):
+            outcomes = _simulated(history)
+            if sum(before[1:] != after[1:] for before, after in itertools.pairwise(outcomes)) >= changes:
+                return history, outcomes
+    raise LookupError("No history is of this kind.")
 
 
-def simulated(history):
+def _simulated(history):
     with world_for(history) as world:
         world.play()
     outcomes = []

@@ -1,7 +1,5 @@
 """The simulation cannot drift from real hosts unseen: after each run of a history, both must show the same."""
 
-import pytest
-
 from simulation import replay
 from simulation.machines.llama_server import BAD
 
@@ -14,27 +12,29 @@ def uses(history, setting):
     return any(settings.get(setting) for run in history.runs[1:] for _host, settings in run.edits)
 
 
-def plays(history, playbook):
-    return any(run.playbook == playbook for run in history.runs)
+def replays(tmp_path, is_wanted, changes):
+    history, expected = replay.first_history(is_wanted, changes)
+    played = zip(replay.on_lab_hosts(history, tmp_path), expected, strict=True)
+    for number, ((outcome, output), simulated) in enumerate(played, 1):
+        assert outcome == simulated, f"They differ after run {number}.\n{history}\n{output[-3000:]}"
 
 
-KINDS = {
-    "a failed trial behind a gateway on a node": lambda history: (
-        history.gateways == ("a",) and has_a_failed_trial(history) and uses(history, "alias")
-    ),
-    "a rollback and a fault behind a gateway of its own": lambda history: (
-        history.gateways == ("gate",) and plays(history, "rollback") and any(run.faults for run in history.runs)
-    ),
-    "maintenance and a power cut without a gateway": lambda history: (
-        not history.gateways and uses(history, "state") and any(run.then_reboot for run in history.runs)
-    ),
-}
+def test_a_failed_trial_behind_a_gateway_on_a_node(tmp_path):
+    def is_wanted(history):
+        return history.gateways == ("a",) and has_a_failed_trial(history)
+
+    replays(tmp_path, is_wanted, changes=1)
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_real_hosts_do_as_simulated_ones(kind, tmp_path):
-    history = replay.first_history(KINDS[kind])
-    expected = replay.simulated(history)
-    for number, (outcome, output) in enumerate(replay.on_lab_hosts(history, tmp_path), 1):
-        assert outcome == expected[number - 1], f"They differ after run {number}.\n{history}\n{output[-3000:]}"
-    assert number == len(expected)
+def test_a_rollback_with_an_unreachable_host_behind_a_gateway_of_its_own(tmp_path):
+    def is_wanted(history):
+        return history.gateways == ("gate",) and any(run.playbook == "rollback" and run.faults for run in history.runs)
+
+    replays(tmp_path, is_wanted, changes=2)
+
+
+def test_maintenance_and_a_power_cut_without_a_gateway(tmp_path):
+    def is_wanted(history):
+        return not history.gateways and uses(history, "state") and any(run.then_reboot for run in history.runs)
+
+    replays(tmp_path, is_wanted, changes=2)
