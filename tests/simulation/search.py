@@ -1,8 +1,10 @@
 """Plays many histories on all cores, and shrinks one that breaks a promise."""
 
 import contextlib
+import functools
 import multiprocessing
 import os
+import tempfile
 import traceback
 from dataclasses import replace
 from typing import NamedTuple
@@ -10,7 +12,7 @@ from typing import NamedTuple
 from simulation.draw import history_of
 from simulation.errors import BrokenPromise, NotSimulated
 from simulation.history import History, Run
-from simulation.world import world_for
+from simulation.world import IN_MEMORY, world_for
 
 
 class Result(NamedTuple):
@@ -21,8 +23,8 @@ class Result(NamedTuple):
     events: tuple = ()  # what happened in it
 
 
-def play(history):
-    with world_for(history) as world:
+def play(history, folder=IN_MEMORY):
+    with world_for(history, folder) as world:
         try:
             world.play()
         except BrokenPromise as broken:
@@ -89,15 +91,18 @@ def _simpler_runs(run):
         yield replace(run, extra={other: value for other, value in run.extra.items() if other != name})
 
 
-def _play_seed(seed_and_length):
-    return play(history_of(*seed_and_length))
+def _play_seed(length, folder, seed):
+    return play(history_of(seed, length), folder)
 
 
 @contextlib.contextmanager
 def results_of(seeds, length):
     """Pairs of a seed and its result, in order. The workers are forked, so they inherit a mutation."""
-    with multiprocessing.get_context("fork").Pool(len(os.sched_getaffinity(0))) as pool:
-        yield zip(seeds, pool.imap(_play_seed, [(seed, length) for seed in seeds]), strict=True)
+    with (
+        tempfile.TemporaryDirectory(dir=IN_MEMORY) as folder,  # a worker that is ended cannot remove its own
+        multiprocessing.get_context("fork").Pool(len(os.sched_getaffinity(0))) as pool,
+    ):
+        yield zip(seeds, pool.imap(functools.partial(_play_seed, length, folder), seeds), strict=True)
 
 
 def account(seed, length, result):

@@ -28,9 +28,9 @@ _HOST_PATTERNS = SimpleNamespace(run=lambda patterns, variables: matching(patter
 
 
 @contextlib.contextmanager
-def world_for(history):
+def world_for(history, parent=IN_MEMORY):
     become_root()
-    folder = Path(tempfile.mkdtemp(prefix="llamafleet-simulation-", dir=IN_MEMORY))
+    folder = Path(tempfile.mkdtemp(prefix="llamafleet-simulation-", dir=parent))
     site, umask = Site(folder), os.umask(0o022)
     ansible = [
         (variables, "lookup_loader", SimpleNamespace(get=lambda *_name, **_options: _HOST_PATTERNS)),
