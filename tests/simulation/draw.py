@@ -72,7 +72,8 @@ class _Author:
         everywhere = {"engine": "source" if compiles else "archive", "version": VERSIONS[0], "api_key": [KEYS[0]]}
         edits = [("all", {**everywhere, "ctx_size": LARGE if is_full else SMALL})]
         for node in "abc"[: self.random.choice((2, 2, 2, 3))]:
-            settings = {"alias": ALIASES[node != "a" and self.chance(0.35)], "model": MODELS[0]}
+            kind = int(node != "a" and self.chance(0.35))
+            settings = {"alias": ALIASES[kind], "model": MODELS[kind]}
             if self.gateways and node != "a" and self.chance(0.15):
                 settings["host"] = "127.0.0.1"
             edits.append((node, settings))
@@ -249,9 +250,11 @@ def _gain_a_worker(author):
     worker = author.node()
     head = author.random.choice([node for node in "abcc" if node != worker])
     settings = {**_single(author.setting(worker, "alias", "smol")), "workers": worker, "instances": None, "host": None}
+    settings["model"] = author.setting(worker, "model", MODELS[0])
     extra = {"remove_instances": True} if author.chance(0.8) else {}
     if author.chance(0.25):
-        return Run(edits=((head, {**settings, "model": MODELS[1], "args": BAD}),), extra=extra, is_taken_back=True)
+        settings.update(model=author.other(MODELS, settings["model"]), args=BAD)
+        return Run(edits=((head, settings),), extra=extra, is_taken_back=True)
     return _site((head, settings), **extra)
 
 
