@@ -116,7 +116,10 @@ def _is_gap_allowed(record, gateway, before, after, model):
             return True
         if record.said("the last server of", model) or record.said("rely on the nodes outside", model):
             return True
-    return record.said("Nobody will serve", model)
+    # A warning is enough only where nothing could avoid the gap. A server can always wait for its node's new head.
+    workers = {wish.workers for own in record.wishes.values() for wish in own.values()}
+    is_unavoidable = nodes.isdisjoint(workers) or record.run.extra.get("allow_downtime")
+    return is_unavoidable and record.said("Nobody will serve", model)
 
 
 def _is_to_stay(record, gateway, model):

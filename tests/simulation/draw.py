@@ -20,6 +20,10 @@ def history_of(seed, length=3):
     return _Author(Random(seed)).history(length)
 
 
+def seeds_with(feature, seeds):
+    return [seed for seed in seeds if feature in _Author(Random(seed)).features]
+
+
 class _Author:
     def __init__(self, random):
         self.random, self.inventory, self.runs = random, {}, []

@@ -17,12 +17,12 @@ from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._resolve impor
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._sharing.rounds import planned_supplies
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._size import returns
 
-MUTATIONS = {}  # by name: the rule that it breaks, and a function that returns its replacements
+MUTATIONS = {}  # by name: the rule that it breaks, a feature that it needs, and what returns its replacements
 
 
-def breaks(rule):
+def breaks(rule, feature):
     def register(function):
-        MUTATIONS[function.__name__] = rule, function
+        MUTATIONS[function.__name__] = rule, feature, function
         return function
 
     return register
@@ -33,7 +33,7 @@ def _rules_without(rule):
     return tuple(other for other in admit._RULES if other is not rule)
 
 
-@breaks("green means done")
+@breaks("green means done", feature="workers")
 def a_head_whose_model_only_its_worker_has_starts_nothing():
     def fleet_pins(nodes, earlier):
         lending = {link["worker"] for node in nodes for link in node.state["links"].values()}
@@ -45,7 +45,7 @@ def a_head_whose_model_only_its_worker_has_starts_nothing():
     return [(resolve, "files", SimpleNamespace(**{**vars(files), "fleet_pins": fleet_pins, "pin_of": pin_of}))]
 
 
-@breaks("no model that stays has a gap")
+@breaks("no model that stays has a gap", feature="workers")
 def a_worker_gives_up_its_server_before_its_head_is_tried():
     return [
         (workers, "lacking_beside_its_servers", lambda _change, _loan: 1),
@@ -53,23 +53,23 @@ def a_worker_gives_up_its_server_before_its_head_is_tried():
     ]
 
 
-@breaks("a model that no server has does not count")
+@breaks("a model that no server has does not count", feature="name")
 def a_gateway_counts_a_model_that_no_server_has_yet():
     return [(script, "pending_models", lambda _routes: set())]
 
 
-@breaks("no plan gets a process killed for memory")
+@breaks("no plan gets a process killed for memory", feature="memory")
 def a_rollback_is_not_checked_for_memory():
     return [(returns, "check_returns", lambda _draft, _resolved: None)]
 
 
-@breaks("a gateway stays")
+@breaks("a gateway stays", feature="uninstall")
 def uninstalling_a_node_removes_the_gateway_on_it():
     uninstall = _uninstall.uninstall
     return [(_uninstall, "uninstall", lambda request, secrets: uninstall({**request, "keeps_gateway": False}, secrets))]
 
 
-@breaks("a power cut would change nothing")
+@breaks("a power cut would change nothing", feature="state")
 def an_instance_is_enabled_before_its_flags_are_checked():
     write_releases = staging.write_releases
 
@@ -81,7 +81,7 @@ def an_instance_is_enabled_before_its_flags_are_checked():
     return [(staging, "write_releases", enable_first)]
 
 
-@breaks("no model that stays has a gap")
+@breaks("no model that stays has a gap", feature="workers")
 def last_copies_are_checked_before_a_former_worker_is_refused():
     def refuse_to_drop_last_copies(admission):
         is_late = any(admission.plans[name].problems != change.problems for name, change in admission.changes.items())
@@ -90,7 +90,7 @@ def last_copies_are_checked_before_a_former_worker_is_refused():
     return [(admit, "_RULES", (refuse_to_drop_last_copies, *_rules_without(admit._refuse_to_drop_last_copies)))]
 
 
-@breaks("a server stops for a job only if another stands in")
+@breaks("a server stops for a job only if another stands in", feature="calibration")
 def a_server_on_loopback_is_taken_for_a_spare():
     route_to = availability.route_to
     return [
@@ -99,13 +99,13 @@ def a_server_on_loopback_is_taken_for_a_spare():
     ]
 
 
-@breaks("status, --check and the run agree")
+@breaks("status, --check and the run agree", feature="version")
 def status_plans_without_the_gateways():
     fleet_of = _status_report.fleet_of
     return [(_status_report, "fleet_of", lambda action: replace(fleet_of(action), gateways={}, later_gateways=[]))]
 
 
-@breaks("the plan says who fetches and who copies")
+@breaks("the plan says who fetches and who copies", feature="version")
 def givers_are_chosen_before_the_last_refusals():
     def supplies(admission):
         early = {name: compiles.store_of(change) for name, change in admission.changes.items() if not change.problems}
