@@ -107,7 +107,8 @@ def _servers_on(name):
         node = Node(f"lab-{name}", instance, int(flags["--port"]))
         quant = flags["--model"].removesuffix(".gguf").rpartition("-")[2]
         keys = {key for key in KEYS if node.answers(key=key)}
-        yield (name, instance), (node.model, quant, node.port, keys, flags.get("--temp"))
+        alias = node.request("/v1/models", key=min(keys))[1]["data"][0]["id"] if keys else None
+        yield (name, instance), (alias, quant, node.port, keys, flags.get("--temp"))
 
 
 def _answers_of(name):

@@ -109,7 +109,8 @@ def _supply_is_as_planned(record):
                 planned.add(("engine" if supply[2] else "model", source))
         happened = {(transfer.what, transfer.source) for transfer in record.transfers if transfer.host == node}
         details = f"{node} was to get {sorted(planned)}, and got {sorted(happened)}"
-        require(planned == happened, "the plan says who fetches and who copies", details)
+        may_resume = node in record.interrupted and happened < planned  # all of a file may have arrived before
+        require(planned == happened or may_resume, "the plan says who fetches and who copies", details)
 
 
 def rollback_returns(change, rollback):

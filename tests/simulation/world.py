@@ -97,6 +97,7 @@ class World:
     def _run(self, run, check=False):
         site = self.site
         record = self.latest = Record(run, self.inventory, self.history.gateways, [self._view("the start")])
+        record.interrupted = {host for past in self.records for host in site.hosts if past.lost_power(host)}
         moments, site.transfers = Counter(), record.transfers
         has_visited = False
 

@@ -113,10 +113,10 @@ class Server(Process):
             return (200, self._page()) if self.page else (404, "")
         if path == "/health":
             return 200, {"status": "ok"}
-        if path == "/v1/models":
-            return 200, {"data": [self._entry(model) for model in self.models]}
         if not self.takes(key):
             return _error(401, "Invalid API Key")
+        if path == "/v1/models":
+            return 200, {"data": [self._entry(model) for model in self.models]}
         if not self.is_router:
             return self._answer_as(self.models[0], path, body)
         if "model" not in query and path == "/props":
