@@ -189,11 +189,11 @@ def _complete_pins(data_dir: str) -> None:
 
 
 def _proven_agent() -> Path | None:
-    """A new agent that has answered on this node."""
+    """A new agent that has answered on this node. It may have started an old release: a rollback's worker."""
     for instance in Instance.all():
-        manifest = store.manifest(instance.current, RELEASE_FORMAT)
-        if manifest and not _is_old(manifest) and (instance.current / "agent").exists():
-            return (instance.current / "agent").resolve()
+        link = instance.current / "agent"
+        if link.exists() and not is_old_agent(link):
+            return link.resolve()
     return None
 
 

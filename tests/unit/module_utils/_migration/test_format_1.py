@@ -167,6 +167,14 @@ def test_nothing_is_converted_before_the_new_agent_has_answered(new_node):
     assert layout.AGENT.read_bytes() == node.old_agent.read_bytes()
 
 
+def test_an_old_release_that_the_new_agent_has_started_is_proof_too(new_node):
+    node = new_node()
+    format_1.link_agents()
+    files.link(Instance("stopped").current / "agent", node.new_agent)
+    format_1.finish(Instance.all())
+    assert {(format_of(release), agents.agent_of(release)) for release in node.releases()} == {(2, node.new_agent)}
+
+
 def test_an_undo_brings_back_the_old_shared_agent_only_if_it_can_read_all_that_runs(new_node):
     node, instance = new_node(), Instance("default")
     format_1.link_agents()
