@@ -54,7 +54,8 @@ def test_a_power_cut(fleet, tmp_path, stage, seed, new_agent):
     change = {"model": model, "alias": new}
     if new_agent:
         change["project"] = project_with_hook(tmp_path / "collection", "clean", f"_ = {new!r}")
-    pattern = pattern.format(previous=node.sh(f"basename $(readlink {node.home}/previous)"))
+    if stage == "prune":
+        pattern = pattern.format(previous=node.sh(f"basename $(readlink {node.home}/previous)"))
     if stage == "download":  # every request, as the first is only for the header
         lab.control.fault("*/fresh-F16.gguf", rate=file.stat().st_size // 20, times=None)
 
