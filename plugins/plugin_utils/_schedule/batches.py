@@ -29,12 +29,14 @@ def order_of(
     sizes: Sequence[str],
     waits_for: Mapping[str, Collection[str]],
 ) -> Order:
-    """Nodes that serve nothing have nothing to lose, and go first, together. Those that give up a client go last.
+    """Nodes that serve nothing have nothing to lose, and go first, together.
 
     No batch takes the last nodes of a client, unless it has only one. That one waits for a node that gains it.
+    A node that leaves a client to another goes last, so that it still serves while that one restarts.
     """
     rollout = _Rollout(fleet, switching)
-    waiting = sorted(switching, key=lambda node: bool(fleet[node].before - fleet[node].after))
+    restarting = {client for node in switching for client in fleet[node].before & fleet[node].after}
+    waiting = sorted(switching, key=lambda node: not restarting.isdisjoint(fleet[node].before - fleet[node].after))
     serving_nodes = sum(bool(fleet[node].before) for node in switching)
     serving_batches = 0
     while waiting:

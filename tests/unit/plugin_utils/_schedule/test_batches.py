@@ -60,6 +60,8 @@ def test_two_nodes_that_swap_their_models_leave_one_gap():
 def test_a_node_restarts_before_its_replica_gives_the_model_up():
     fleet = {"a": Duties({"x"}, set()), "b": Duties({"x"}, {"x"})}
     assert order_of(fleet, ["a", "b"], ["100%"], {}).batches == [["b"], ["a"]]
+    fleet["b"] = Duties({"y"}, {"y"})
+    assert order_of(fleet, ["a", "b"], ["1"], {}).batches == [["a"], ["b"]]
 
 
 def test_a_node_that_waits_for_another_is_in_a_later_batch_even_if_it_serves_nothing():
