@@ -115,7 +115,9 @@ def test_the_gateway_stays_when_its_host_is_uninstalled_as_a_node(fleet, gateway
 
 
 @pytest.mark.slow
-def test_uninstall_takes_the_gateway_too(fleet, gateway):
-    fleet.run("lab-c", playbook="uninstall.yml", remove_models=True).succeeded()
+def test_uninstall_takes_the_gateway_only_with_its_last_node(fleet, gateway):
+    fleet.run("lab-c", playbook="uninstall.yml").succeeded()
+    assert gateway.request("/health")[0] == 200
+    fleet.run("all", playbook="uninstall.yml", remove_models=True).succeeded()
     assert gateway.sh("pgrep haproxy; find /etc /run /usr/local /var/lib -path '*llamafleet*'") == ""
     fleet.run("all").succeeded()
