@@ -100,7 +100,7 @@ def test_the_benchmark_charts_its_speeds_under_its_problems(tmp_path):
     def answer(speed):
         sample = {"prompt_tokens_per_second": 500, "generated_tokens_per_second": speed, "first_token_ms": 1000}
         usual = {"build": "b1", "prompt_tokens": 512, "generated_tokens": 64, "disturbed": False}
-        measurement = {**usual, "samples": [sample], "median": sample}
+        measurement = {**usual, "samples": [sample], "median": sample, "kinds": {}}
         return {"answer": {"default": {"model": AWKWARD, "setup": {}, "measurement": measurement}}}
 
     page = rendered(bench_page(entries_of({"a": answer(10), "b": answer(20)}), NOW), tmp_path)
