@@ -157,7 +157,7 @@ def test_a_lock_and_a_bundle_are_made_without_the_nodes_and_compiled_offline(loc
     lab.control.reset()
     assert "will lack the chat page" in away.run("native").succeeded().text
     assert (Node("lab-n2").answers(), contacts()) == (True, [])
-    locked_site.run("lab-n1").succeeded()
+    locked_site.run("native", version=source.TAG).succeeded()  # or they would keep the earlier version
 
 
 @pytest.mark.slow
