@@ -55,7 +55,9 @@ def test_the_workflow_and_then_every_other_template(launch, nodes):
     answers = {"model": "lab/tiny-gated-GGUF", "serial": "100%", "verify": "no"}
     starts = [node.start for node in nodes]
     plan = launch("plan", **answers)
-    assert "fetch lab/tiny-gated-GGUF" in " ".join(plan.artifacts["llamafleet_fleet"]["steps"]["lab-q"])
+    steps = plan.artifacts["llamafleet_fleet"]["steps"]
+    assert "fetch lab/tiny-gated-GGUF" in " ".join(steps["lab-p"])
+    assert "copy lab/tiny-gated-GGUF from lab-p" in " ".join(steps["lab-q"])
     assert [node.start for node in nodes] == starts
 
     # In a workflow, a job's artifacts are the next one's extra vars.
