@@ -44,7 +44,10 @@ def test_files_on_the_controller_are_handed_in(fleet, offline, tmp_path):
     archive = another_archive(tmp_path)
     settings = {"engine": "archive", "archive_url": str(archive), "archive_sha256": sha256(archive)}
     settings["model"] = beside_inventory(fleet, tmp_path / "my models/fresh-F16.gguf")
-    assert fleet.run("all", **settings).succeeded().text.count("from the controller") == 2
+    lines = [
+        line for line in fleet.run("all", **settings).succeeded().output.splitlines() if "from the controller" in line
+    ]
+    assert [line.split()[1] for line in lines] == ["copy", "copying", "copying"]  # the plan's step, and the two files
     assert {node.sh(f"sha256sum {node.release}/model/*").split()[0] for node in offline} == {checksum}
     assert sha256(tmp_path / "my models/fresh-F16.gguf") == checksum
     shutil.rmtree(tmp_path)
