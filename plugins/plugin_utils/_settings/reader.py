@@ -62,7 +62,8 @@ _CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "instances": values.structured,
     "models": on_demand.entries,
     "workers": values.host_patterns,
-    "idle_timeout": values.idle_seconds,
+    "idle_timeout": values.duration,
+    "probation": values.duration,
     "hosts": str,
 }
 _MERGED = ("args", "env", "cmake_options")

@@ -64,6 +64,7 @@ class ServerSettings:
     start_timeout: int
     drain_timeout: int
     stall_timeout: int
+    probation: int  # seconds, or 0 for none
     idle_timeout: int  # or 0
     state: ServerState
     restart: bool

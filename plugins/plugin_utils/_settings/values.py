@@ -119,8 +119,8 @@ def context_size(value: Any) -> int | str:
     return -(-tokens // 256) * 256  # as the server rounds it
 
 
-def idle_seconds(value: Any) -> int:
-    """0 for never."""
+def duration(value: Any) -> int:
+    """Seconds, or 0 for never."""
     if is_false(value) or word(value) in ("never", "none", "-1"):
         return 0
     found = re.fullmatch(

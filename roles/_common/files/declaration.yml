@@ -402,6 +402,13 @@ settings:
     type: int
     default: 300
     roles: [service]
+  llama_probation:
+    description: >-
+      How long after its switch a release that keeps crashing is undone by the node, in seconds or as a time such as
+      V(2h). V(0) turns that off.
+    type: raw
+    default: 30m
+    roles: [service]
   llama_idle_timeout:
     description: >-
       Unload a model after this many seconds without a request, or a time such as V(10m). The next request loads it again.
@@ -495,8 +502,8 @@ settings:
     roles: [service]
   llama_undo:
     description: >-
-      The only instances that C(rollback.yml) returns, written as V(orin-01/default,orin-02/chat).
-      A rollout that stops halfway prints the value that undoes it.
+      By default, C(rollback.yml) undoes the last C(site.yml) that changed a release. This names the releases to undo
+      instead, written as V(orin-01/default,orin-02/chat). A failed run or a refused rollback prints the value.
     type: raw
     roles: []
   llama_remove_instances:

@@ -53,6 +53,7 @@ llama_env:
 llama_start_timeout: 900
 llama_drain_timeout: 60
 llama_stall_timeout: 300
+llama_probation: 30m
 llama_idle_timeout:
 llama_state: serving
 llama_restart: false

@@ -224,6 +224,11 @@ argument_specs:
           It must be longer than the server takes to process one batch of a prompt.
         type: int
         default: 300
+      llama_probation:
+        description: How long after its switch a release that keeps crashing is undone by the node, in
+          seconds or as a time such as V(2h). V(0) turns that off.
+        type: raw
+        default: 30m
       llama_idle_timeout:
         description: Unload a model after this many seconds without a request, or a time such as V(10m).
           The next request loads it again. By default, never.
@@ -298,8 +303,9 @@ argument_specs:
         type: bool
         default: false
       llama_undo:
-        description: The only instances that C(rollback.yml) returns, written as V(orin-01/default,orin-02/chat).
-          A rollout that stops halfway prints the value that undoes it.
+        description: By default, C(rollback.yml) undoes the last C(site.yml) that changed a release. This
+          names the releases to undo instead, written as V(orin-01/default,orin-02/chat). A failed run
+          or a refused rollback prints the value.
         type: raw
       llama_remove_instances:
         description: Remove a node's instances that are no longer in the inventory.

@@ -222,6 +222,11 @@ argument_specs:
           It must be longer than the server takes to process one batch of a prompt.
         type: int
         default: 300
+      llama_probation:
+        description: How long after its switch a release that keeps crashing is undone by the node, in
+          seconds or as a time such as V(2h). V(0) turns that off.
+        type: raw
+        default: 30m
       llama_idle_timeout:
         description: Unload a model after this many seconds without a request, or a time such as V(10m).
           The next request loads it again. By default, never.

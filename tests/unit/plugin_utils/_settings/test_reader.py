@@ -249,3 +249,10 @@ def test_a_variable_that_has_no_effect_is_named(variables, told):
     reader = nodes.read(nodes.MINIMAL | variables)[1]
     (message,) = [*nodes.messages(reader), *reader.warnings]
     assert (message.startswith(*variables), told in message) == (True, True), message
+
+
+@pytest.mark.parametrize(
+    ("written", "seconds"), [(None, 1800), (90, 90), ("90", 90), ("45m", 2700), ("2 hours", 7200), (0, 0), ("off", 0)]
+)
+def test_a_probation_is_seconds_or_a_time(written, seconds):
+    assert server({"llama_probation": written}).probation == seconds
