@@ -333,7 +333,7 @@ FAILURES = [
         "The model made sense before, but now answers ... [nonsense]",
         r"\[nonsense\]",
         "The change garbles the model's output",
-        "Take back the last change of the settings. If the answers are as you want them, set llama_force=true",
+        "Take back the last change of the settings. If the answers are as you want them, set llama_force=output-check",
         (("args", "A flag in llama_args can cause it"), ("env", "A variable in llama_env can cause it")),
     ),
     Failure(

@@ -54,5 +54,6 @@ def require_loadable(pin: Pin, access: ModelAccess, loader: Loader, data: DataDi
     if cause := re.search(r"error loading model: (.+)", output):
         raise FleetError(
             f"This llama.cpp cannot load {parts[0]['name']}, so it was not downloaded:\n  {cause[1][:300]}\n"
-            f"{explain(cause[1]) or 'Set another llama_version or llama_model.'} To try anyway, set llama_force=true."
+            f"{explain(cause[1]) or 'Set another llama_version or llama_model.'} "
+            "To try anyway, set llama_force=architecture."
         )

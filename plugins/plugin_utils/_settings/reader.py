@@ -40,6 +40,7 @@ _CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "port": values.number(1024, 65535),
     "gateway_host": lambda value: "" if values.address(value) == "0.0.0.0" else values.address(value),
     "undo": values.instance_list,
+    "force": values.guards,
     "gateway_port": values.number(1, 65535),
     "api_key": values.named_keys,
     "key_limits": values.key_limits,
@@ -423,7 +424,7 @@ def _converter(name: str) -> Callable[[Any], Any]:
     option = role_data.OPTIONS[name]
     if "choices" in option:
         return values.choice(option["choices"])
-    return values.boolean if option["type"] == "bool" else _CONVERTERS.get(name[len(PREFIX) :], values.text)
+    return _CONVERTERS.get(name[len(PREFIX) :], values.boolean if option["type"] == "bool" else values.text)
 
 
 def _without(settings: Values, names: Collection[str]) -> Values:

@@ -10,6 +10,7 @@ from ...module_utils._contracts.routes import KeyLimit
 from ...module_utils._contracts.spec import ServerState, folder_of
 from . import server_flags
 from .assets import Asset
+from .values import Guard
 
 Values = dict[str, Any]  # variables by name, as Ansible gives them and until they are fields of the settings
 
@@ -105,7 +106,7 @@ class NodeSettings:
     share: bool
     bandwidth_limit: int
     take_over: bool
-    force: bool
+    force: frozenset[Guard]  # those that are lifted
     remove_instances: bool
     remove_models: bool
     serial: list[str]

@@ -9,7 +9,7 @@ import ipaddress
 import json
 import re
 import shlex
-from typing import Any, Callable, cast
+from typing import Any, Callable, Literal, cast, get_args
 
 from ...module_utils._base.layout import is_hidden
 from ...module_utils._base.urls import is_http_url
@@ -25,6 +25,9 @@ _ON_A_HOST_LINE = "On an INI file's host line, put single quotes around all of i
 _COMMENT = re.compile(r"(?<!\s)\s+(#|;\s*[A-Za-z]).*")
 _BLANK = re.compile(r"""(["']?)(\[\s*\]|\{\s*\})?\1""")
 _TRUE, _FALSE = ("true", "yes", "on", "y", "1"), ("false", "no", "off", "n", "0")
+
+Guard = Literal["rollback", "output-check", "architecture", "disk"]  # those that llama_force can lift
+GUARDS: tuple[Guard, ...] = get_args(Guard)
 
 
 class BadValueError(Exception):
@@ -350,6 +353,15 @@ def instance_list(value: Any) -> list[str]:
     if not all(re.fullmatch(r".+/[^/]+", each) for each in items):
         raise BadValueError(f"is {value!r}. Write node/instance, such as orin-01/default, with commas between them.")
     return items
+
+
+def guards(value: Any) -> frozenset[Guard]:
+    if word(value) in (*_TRUE, *_FALSE):
+        return frozenset(GUARDS if boolean(value) else ())
+    named = {name.replace("_", "-") for name in word_list(value)}
+    if not named.issubset(GUARDS):
+        raise BadValueError(f"is {value!r}. Write the guard that the refusal names: {', '.join(GUARDS)}.")
+    return frozenset(guard for guard in GUARDS if guard in named)
 
 
 def lock_entries(value: Any) -> list[str]:

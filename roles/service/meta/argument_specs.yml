@@ -295,9 +295,10 @@ argument_specs:
         type: bool
         default: false
       llama_force:
-        description: Allow deploying the same settings again after C(rollback.yml) has undone them. It
-          also allows a change after which the model makes no sense, the download of a model that the
-          engine says it cannot load, and a data folder whose disk is not mounted.
+        description: The guards to lift, as a refusal names them, with commas between them. V(rollback)
+          allows settings that were rolled back, V(output-check) a change after which the model fails
+          the output check, V(architecture) the download of a model that the engine says it cannot load,
+          and V(disk) a data folder whose disk is not mounted. V(true) lifts all four.
         type: bool
         default: false
       llama_remove_instances:

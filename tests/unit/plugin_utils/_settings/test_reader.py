@@ -256,3 +256,25 @@ def test_a_variable_that_has_no_effect_is_named(variables, told):
 )
 def test_a_probation_is_seconds_or_a_time(written, seconds):
     assert server({"llama_probation": written}).probation == seconds
+
+
+@pytest.mark.parametrize(
+    ("written", "lifted"),
+    [
+        (None, set()),
+        ("no", set()),
+        (True, {"rollback", "output-check", "architecture", "disk"}),
+        ("Yes", {"rollback", "output-check", "architecture", "disk"}),
+        ("disk", {"disk"}),
+        ("Rollback, output_check", {"rollback", "output-check"}),
+        ('["disk", "architecture"]', {"disk", "architecture"}),
+    ],
+)
+def test_force_lifts_the_guards_that_it_names(written, lifted):
+    assert settings({"llama_force": written}).force == lifted
+
+
+def test_force_with_an_unknown_guard_lifts_none():
+    node, reader = read(MINIMAL | {"llama_force": "disk,memory"})
+    assert not node.force
+    assert "rollback, output-check, architecture, disk" in reader.mistakes[0].message
