@@ -12,7 +12,7 @@ WARNING = "may be producing nonsense"
 def test_a_change_that_garbles_a_model_is_undone(changed_site, stays_up):
     assert WARNING not in changed_site.run(limit="lab-a", a=REAL).succeeded().text
     with stays_up(Node("lab-a"), restarts=True):
-        changed_site.run(limit="lab-a", a=GARBLED).failed("made sense before", "serving again")
+        changed_site.run(limit="lab-a", a=GARBLED).failed("passed the output check before this change", "serving again")
     assert WARNING in changed_site.run(limit="lab-a", a=GARBLED, force=True).succeeded().text
     assert WARNING in changed_site.run(limit="lab-a", a=GARBLED, playbook="status.yml").succeeded().text
 

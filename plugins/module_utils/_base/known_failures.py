@@ -330,7 +330,7 @@ FAILURES = [
         "Raise the timeout if the disk is slow. Otherwise, check `sudo dmesg` for a stuck disk or GPU",
     ),
     Failure(
-        "The model made sense before, but now answers ... [nonsense]",
+        "The model passed the output check before this change, and now fails it ... [nonsense]",
         r"\[nonsense\]",
         "The change garbles the model's output",
         "Take back the last change of the settings. If the answers are as you want them, set llama_force=output-check",

@@ -32,7 +32,9 @@ def is_required(model: Model, current: Release | None) -> bool:
 
 def loss(result: ProbeResult) -> ProbeError:
     return ProbeError(
-        "nonsense", f"The model made sense before, but now answers {result['sense_answer']!r} to a simple test."
+        "nonsense",
+        "The model passed the output check before this change, and now fails it: "
+        f"it answers {result['sense_answer']!r} to a simple test.",
     )
 
 

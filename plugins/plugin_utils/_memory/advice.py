@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from ...module_utils._base.sizes import human_size
+from ...module_utils._base.words import called, sentence
 from .footprint import layer_count
 from .sizing import STEP, Room, Tenant, largest, memory_of
 
@@ -22,9 +23,10 @@ def refusal(tenants: Sequence[Tenant], room: Room) -> str:
     if tenant.on_card:
         on_cards = " + ".join(human_size(max(left.spare_on(cards), 0)) for cards in tenant.placement.shares)
         offer = f"{on_cards} on the GPU and {offer} of main memory"
+    subject = sentence(called(tenant.server.name, (other.server.name for other in tenants)))
     remedies = ", or ".join(_remedies(tenant, left)) or "a smaller model in llama_model"
     return (
-        f"{tenant.server.alias} does not fit in memory. The instance {tenant.server.name} needs "
+        f"{tenant.server.alias} does not fit in memory. {subject} needs "
         f"{human_size(need.total)}: {human_size(weights)} for weights{', with the draft model' if load.draft else ''}, "
         f"{human_size(need.context)} for context ({requests}{load.context} tokens) and "
         f"{human_size(need.total - weights - need.context)} for buffers and caches. This node can provide {offer}"
@@ -42,7 +44,7 @@ def warnings(tenant: Tenant) -> Iterator[str]:
         )
     if doubts := tenant.doubts:
         yield (
-            f"The memory plan of the instance {server.name} does not account for {'; '.join(doubts)}. Its figures and "
+            f"The memory plan of {server.alias} does not account for {'; '.join(doubts)}. Its figures and "
             "automatic sizes may be wrong. Set llama_ctx_size yourself, and llama_memory_check=false if necessary."
         )
     if server.gpu_layers == "auto" and tenant.load.gpu_layers != "all":

@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from ...module_utils._base.files import digest
 from ...module_utils._base.layout import WORKER_PREFIX
 from ...module_utils._contracts.hardware import Hardware
-from ...module_utils._contracts.recipe import engine_name
+from ...module_utils._contracts.recipe import Recipe, engine_name
 from ...module_utils._contracts.spec import (
     LOAD_FLAGS,
     Flag,
@@ -190,7 +190,7 @@ def worker_name(template: WorkerTemplate, inputs: Sequence[object], existing: Co
 def outline(spec: ServerSpec) -> dict[str, str]:
     """A spec as people compare it: one line for each thing that can change."""
     recipe, models = spec["engine"], models_of(spec)
-    lines = {"engine": f"{describe(recipe)} ({engine_name(recipe)})"}
+    lines = {"engine": _engine(recipe)}
     if spec["kind"] == "server":
         lines.update(_files_and_flags(spec["files"], spec["flags"]))
         if spec["model"]["other_names"]:
@@ -206,6 +206,13 @@ def outline(spec: ServerSpec) -> dict[str, str]:
     return lines
 
 
+def _engine(recipe: Recipe) -> str:
+    """Its ID is added only where two engines can have the same description."""
+    if recipe["kind"] == "archive":
+        return describe(recipe) + (f" ({recipe.get('version')}, {recipe['variant']})" if recipe["variant"] else "")
+    return describe(recipe) if recipe["kind"] == "image" else f"{describe(recipe)} ({engine_name(recipe)})"
+
+
 def _files_and_flags(files: Sequence[SpecFile], flags: Sequence[Flag]) -> dict[str, str]:
     lines: dict[str, str] = {}
     for file in files:
@@ -219,14 +226,15 @@ def _files_and_flags(files: Sequence[SpecFile], flags: Sequence[Flag]) -> dict[s
 def differences(old: ServerSpec, new: ServerSpec) -> list[str]:
     before, after = outline(old), outline(new)
     changed = [key for key in {**after, **before} if before.get(key) != after.get(key)]
+    changed = [key for key in changed if not (key.startswith("--") and key[2:] in changed)]  # a file, and its flag
     if "llama_models" in changed:  # a model that comes or goes is not listed flag by flag
         changed = [key for key in changed if key == "llama_models" or (key in before and key in after)]
     return changed or ([] if old == new else ["the order of the flags"])
 
 
-def diff(name: str, old: ServerSpec | None, new: ServerSpec) -> Diff:
+def diff(header: str, old: ServerSpec | None, new: ServerSpec) -> Diff:
     """For --diff."""
-    return diff_of(f"the instance {name}", *(outline(spec) if spec else {} for spec in (old, new)))
+    return diff_of(header, *(outline(spec) if spec else {} for spec in (old, new)))
 
 
 def diff_of(header: str, old: Mapping[str, str], new: Mapping[str, str]) -> Diff:

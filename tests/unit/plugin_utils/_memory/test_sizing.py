@@ -94,7 +94,7 @@ def test_a_refusal_has_the_figures_and_each_of_its_remedies_works():
     asked = {"llama_ctx_size": 10240, "llama_parallel": 4, "llama_args": "-ctk f16"}
     (told,) = plan(asked, bare(NANO), model(alternatives=alternatives)).problems
     assert re.search(
-        r"The instance default needs 7\.\d GiB: 2\.3 GiB for weights, 4\.4 GiB for context "
+        r"The server needs 7\.\d GiB: 2\.3 GiB for weights, 4\.4 GiB for context "
         r"\(4 requests of 10240 tokens\) and \d+ MiB for buffers and caches\. This node can provide 6\.5 GiB",
         told,
     )
