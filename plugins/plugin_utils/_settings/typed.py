@@ -109,6 +109,7 @@ class NodeSettings:
     force: frozenset[Guard]  # those that are lifted
     remove_instances: bool
     remove_models: bool
+    remove_only_copies: bool
     serial: list[str]
     undo: list[str]
     calibrate_minutes: int

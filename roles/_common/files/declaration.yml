@@ -512,10 +512,17 @@ settings:
     default: false
     roles: [service]
   llama_remove_models:
-    description: Make C(uninstall.yml) also delete the stored models.
+    description: Make C(uninstall.yml) also delete the stored models that can be fetched or copied again.
     type: bool
     default: false
     roles: []
+  llama_remove_only_copies:
+    description: >-
+      Delete the stored copies of your own files that no release uses, even if their originals are gone or replaced.
+      Otherwise C(site.yml) and C(uninstall.yml) keep them, and list them.
+    type: bool
+    default: false
+    roles: [service]
   llama_serial:
     description: >-
       How many of the serving nodes restart at the same time, in the format of a play's C(serial).

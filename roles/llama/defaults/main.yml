@@ -73,6 +73,7 @@ llama_force: false
 llama_undo:
 llama_remove_instances: false
 llama_remove_models: false
+llama_remove_only_copies: false
 llama_serial:
 llama_calibrate_minutes: 20
 llama_output_dir:

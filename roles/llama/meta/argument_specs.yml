@@ -313,7 +313,13 @@ argument_specs:
         type: bool
         default: false
       llama_remove_models:
-        description: Make C(uninstall.yml) also delete the stored models.
+        description: Make C(uninstall.yml) also delete the stored models that can be fetched or copied
+          again.
+        type: bool
+        default: false
+      llama_remove_only_copies:
+        description: Delete the stored copies of your own files that no release uses, even if their originals
+          are gone or replaced. Otherwise C(site.yml) and C(uninstall.yml) keep them, and list them.
         type: bool
         default: false
       llama_serial:

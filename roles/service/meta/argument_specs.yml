@@ -305,6 +305,11 @@ argument_specs:
         description: Remove a node's instances that are no longer in the inventory.
         type: bool
         default: false
+      llama_remove_only_copies:
+        description: Delete the stored copies of your own files that no release uses, even if their originals
+          are gone or replaced. Otherwise C(site.yml) and C(uninstall.yml) keep them, and list them.
+        type: bool
+        default: false
       llama_serial:
         description: How many of the serving nodes restart at the same time, in the format of a play's
           C(serial). By default, one node first, and then a quarter of the nodes at a time.
