@@ -169,7 +169,7 @@ class FleetAction(ActionBase):
     def call(self, module: str, request: Mapping[str, object], secrets: JobSecrets | None = None) -> Any:
         """Run one of the private modules, and return the JSON that it answers."""
         arguments = {"request": request, **({"secrets": json.dumps(secrets)} if secrets else {})}
-        with become.advising(self.variables["ansible_version"]["full"]):
+        with become.advising(self, self.variables["ansible_version"]["full"]):
             result = self._execute_module(f"llamafleet.llamacpp.{module}", arguments, task_vars=self.variables)
         self.discovered.update(result.get("ansible_facts", {}))
         if "error_kind" in result:
@@ -190,7 +190,7 @@ class FleetAction(ActionBase):
         is_intact = f'test "$(sha256sum < {agent})" = "{node_files.USUAL_CHECKSUM}  -"'
         # Ansible may take a host for unreachable if nothing reads what it sends.
         command = f"({is_intact} && {self._compute_environment_string()} {agent} {verb} || cat > /dev/null)"
-        with become.advising(self.variables["ansible_version"]["full"]):
+        with become.advising(self, self.variables["ansible_version"]["full"]):
             # Mitogen always pipes, and fails an action that asks.
             if "mitogen" in str(self._task.get_play().strategy) or self._is_pipelining_enabled("new"):
                 done = self._low_level_execute_command(command, in_data=given)
