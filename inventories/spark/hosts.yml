@@ -13,4 +13,3 @@ llama_nodes:
       embed:
         llama_model: nomic-ai/nomic-embed-text-v1.5-GGUF:Q8_0
         llama_port: 30001
-        llama_args: --embeddings

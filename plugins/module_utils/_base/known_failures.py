@@ -343,6 +343,12 @@ FAILURES = [
         "Add --pooling mean to llama_args",
     ),
     Failure(
+        "the current context does not support logits computation",
+        r"the current context does not (support )?logits computation",
+        "The model cannot write text, and its header does not say what it is for",
+        "Add --embeddings to llama_args, or --rerank for a reranker",
+    ),
+    Failure(
         "llamafleet: ending a server that failed its probe [probe_failed]",
         r"\[(probe_failed|stuck|failing)\]",
         "The server ran, but did not answer as it should",

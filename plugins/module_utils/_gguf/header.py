@@ -39,10 +39,19 @@ BLOCKS = {
     34: (256, 54), 35: (256, 66), 39: (32, 17), 40: (64, 36),  # TQ1_0 TQ2_0 MXFP4 NVFP4
     41: (128, 18), 42: (64, 18),  # Q1_0 Q2_0
 }
+# The architectures that read a text and cannot write one
+ENCODERS = {
+    "bert", "eurobert", "gemma-embedding", "gemma-embedding2", "jina-bert-v2", "jina-bert-v3", "llama-embed",
+    "modern-bert", "neo-bert", "nomic-bert", "nomic-bert-moe", "t5encoder",
+}
 # fmt: on
 
 
-class Header(TypedDict):
+class _OfAnEncoder(TypedDict, total=False):
+    has_classifier: bool  # the tensors that turn a text into a score
+
+
+class Header(_OfAnEncoder):
     architecture: str  # empty in the later parts of a split model
     name: str
     metadata: dict[str, Any]  # the architecture's keys without their prefix: scalars and per-layer arrays
@@ -136,7 +145,7 @@ def _summarise(fields: dict[str, Any], tensors: dict[str, int], min_size: int) -
     prefix = f"{architecture}."
     tokens = fields.get("tokenizer.ggml.tokens")
     embeddings = tensors.get("token_embd.weight", 0)
-    return {
+    header: Header = {
         "architecture": architecture,
         "name": typed("general.name", ""),
         "metadata": {
@@ -152,6 +161,12 @@ def _summarise(fields: dict[str, Any], tensors: dict[str, int], min_size: int) -
         "min_size": min_size,
         "block_tensors": _by_name_in_block(tensors),
     }
+    # Except in Jina's, cls.weight is only a step towards the score, and a plain ModernBERT has one too.
+    classifier = "cls.weight" if architecture == "jina-bert-v2" else "cls.output.weight"
+    is_later_part = not architecture
+    if architecture in ENCODERS or (is_later_part and classifier in tensors):
+        header["has_classifier"] = classifier in tensors
+    return header
 
 
 def _by_name_in_block(tensors: dict[str, int]) -> dict[str, str]:
@@ -175,7 +190,10 @@ def joined(parts: Sequence[Header]) -> Header:
     tables = [part["block_tensors"] or {} for part in parts]
     names = dict.fromkeys(name for table in tables for name in table)
     sizes = {name: " ".join(table[name] for table in tables if name in table) for name in names}
-    return {**parts[0], "tensor_bytes": sum(part["tensor_bytes"] for part in parts), "block_tensors": sizes}
+    whole: Header = {**parts[0], "tensor_bytes": sum(part["tensor_bytes"] for part in parts), "block_tensors": sizes}
+    if "has_classifier" in whole:
+        whole["has_classifier"] = any(part.get("has_classifier") for part in parts)
+    return whole
 
 
 def _is_json(value: object) -> bool:

@@ -14,6 +14,7 @@ from .._plan.sized import Choice
 from .._platforms.engine import Engine
 from .._settings.typed import ServerSettings
 from .fleet import Fleet
+from .kinds import with_kind
 
 
 class Server(NamedTuple):
@@ -33,7 +34,8 @@ class Server(NamedTuple):
         for model in self.settings.served:
             weights, *side_files = model.assets
             side_pins = {asset.role: self.pins[asset.key] for asset in side_files}
-            choices.append(Choice(model, self.engine, self.pins[weights.key], side_pins))
+            pin = self.pins[weights.key]
+            choices.append(Choice(with_kind(model, pin["resolution"]["header"]), self.engine, pin, side_pins))
         return choices
 
 

@@ -181,7 +181,9 @@ def _words_of(item: Any) -> list[str]:
 def kind_of(flags: Flags) -> str:
     """What a server with these flags computes, in the probe's words."""
     on = [flag for flag, value in flags.items() if value is None or not values.is_false(value)]
-    return "rerank" if "--rerank" in on else "embedding" if "--embeddings" in on else "completion"
+    if "--rerank" in on or ("--embeddings" in on and flags.get("--pooling") == "rank"):
+        return "rerank"
+    return "embedding" if "--embeddings" in on else "completion"
 
 
 def flags_in_environment(names: Iterable[str]) -> list[str]:

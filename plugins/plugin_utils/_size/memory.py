@@ -13,6 +13,7 @@ from .._memory.sizing import Room, Tenant
 from .._plan.draft import Draft
 from .._plan.hosts import Node
 from .._plan.sized import Boost, Choice, Sized
+from .._resolve.kinds import pooling_warnings
 from .._resolve.wishes import ResolvedNode
 from .._settings.typed import ServerSettings
 from . import speed, workers
@@ -73,7 +74,7 @@ def fit_node(draft: Draft, choices: Choices, resolved: ResolvedNode, capacities:
                 left = left.without([head.memory])
     for instance in sized.values():
         for tenant in instance.tenants:
-            draft.warnings += advice.warnings(tenant)
+            draft.warnings += [*advice.warnings(tenant), *pooling_warnings(tenant.server)]
     return Fit([sized[server.name] for server in servers if server.name in sized], left, shortfall)
 
 
