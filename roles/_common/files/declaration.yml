@@ -497,7 +497,7 @@ settings:
       The guards to lift, as a refusal names them, with commas between them. V(rollback) allows settings that were rolled
       back, V(output-check) a change after which the model fails the output check, V(architecture) the download of a model
       that the engine says it cannot load, and V(disk) a data folder whose disk is not mounted. V(true) lifts all four.
-    type: bool
+    type: raw
     default: false
     roles: [service]
   llama_undo:

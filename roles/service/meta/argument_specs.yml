@@ -299,7 +299,7 @@ argument_specs:
           allows settings that were rolled back, V(output-check) a change after which the model fails
           the output check, V(architecture) the download of a model that the engine says it cannot load,
           and V(disk) a data folder whose disk is not mounted. V(true) lifts all four.
-        type: bool
+        type: raw
         default: false
       llama_remove_instances:
         description: Remove a node's instances that are no longer in the inventory.
