@@ -155,7 +155,7 @@ def test_after_a_limit_the_client_files_work_and_status_tells(changed_site):
     written = dict(word.partition("=")[::2] for word in shlex.split(env.read_text(), comments=True))
     assert ":8000" in written["OPENAI_BASE_URL"]
     assert changed_site.gateway.request("/v1/models", key=written["OPENAI_API_KEY"])[0] == 200
-    assert "change the API keys that the gateway accepts" in changed_site.run(playbook="status.yml", **keys).text
+    assert "add a key without a name at the gateway" in changed_site.run(playbook="status.yml", **keys).text
     changed_site.run(limit="lab-c", **keys).succeeded()
     changed_site.serves(dict.fromkeys(USUAL, new))
 

@@ -96,7 +96,7 @@ def _describe(draft: Draft, gateway: Gateway, routes: Sequence[Route], work: Gat
         changes.append("replace the gateway's certificate")
     changes += _route_changes(state["routes"], routes)
     if state["routes"] and accepted_keys(state["routes"]) != accepted_keys(routes):
-        changes.append("change the API keys that the gateway accepts")
+        changes.append(_key_change(state["routes"], routes))
     elif state["routes"] and key_names(state["routes"]) != key_names(routes):
         changes.append("change the names of the API keys at the gateway")
     if state["key_limits"] != gateway.key_limits:
@@ -104,6 +104,27 @@ def _describe(draft: Draft, gateway: Gateway, routes: Sequence[Route], work: Gat
     changes += _name_changes(state["routes"], routes)
     draft.steps += changes or ["reload the gateway with an updated configuration"]
     draft.diff.append(diff_of("the gateway", before, after))
+
+
+def _key_change(before: Sequence[Route], after: Sequence[Route]) -> str:
+    old, new = set(accepted_keys(before)), set(accepted_keys(after))
+    if not new:
+        return "let clients use the gateway without a key"
+    names = key_names([*after, *before])
+    changes = [
+        f"{verb} {_keys_in_words([names[tag] for tag in tags])}"
+        for verb, tags in (("add", new - old), ("revoke", old - new))
+        if tags
+    ]
+    return f"{', and '.join(changes)} at the gateway" + ("" if old else ", which needed none so far")
+
+
+def _keys_in_words(names: Sequence[str]) -> str:
+    named, unnamed = sorted(filter(None, names)), names.count("")
+    parts = [f"the {'key' if len(named) == 1 else 'keys'} {', '.join(named)}"] if named else []
+    if unnamed:
+        parts.append(f"{'a key' if unnamed == 1 else f'{unnamed} keys'} without a name")
+    return " and ".join(parts)
 
 
 def _route_changes(before: Sequence[Route], after: Sequence[Route]) -> Iterator[str]:

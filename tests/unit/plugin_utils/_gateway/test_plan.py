@@ -45,7 +45,18 @@ def test_an_old_haproxy_is_refused(change):
             {"tls_cert": "a", "tls_key": "b"},
             ["make the gateway serve HTTPS on port 8000, instead of HTTP on port 8000"],
         ),
-        ({"endpoints": [ENDPOINT._replace(key_tags=[key_tag("b")])]}, ["change the API keys that the gateway accepts"]),
+        (
+            {"endpoints": [ENDPOINT._replace(key_tags=[key_tag("b")])]},
+            ["add a key without a name, and revoke a key without a name at the gateway"],
+        ),
+        (
+            {
+                "endpoints": [
+                    ENDPOINT._replace(key_tags=[*ENDPOINT.key_tags, key_tag("b")], key_names=[(key_tag("b"), "bob")])
+                ]
+            },
+            ["add the key bob at the gateway"],
+        ),
         (
             {"endpoints": [ENDPOINT._replace(port=8081)]},
             ["route tiny to orin at orin.example:8081", "stop routing tiny to orin at orin.example:8080"],
