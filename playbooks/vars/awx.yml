@@ -64,9 +64,8 @@ _awx_questions:
       choices: ["no", "yes"]
       required: false
     - variable: llama_force
-      question_name: Deploy settings that were rolled back
-      type: multiplechoice
-      choices: ["no", "yes"]
+      question_name: The guard to lift, as a refusal has named it
+      type: text
       required: false
 
 _awx_job_templates:
