@@ -70,6 +70,9 @@ def bare(board="cpu", instances=("default",), **changes):
         "state": "serving",
         "previous": None,
         "rejected": None,
+        "change": None,
+        "crashes": [],
+        "probation": None,
         "trouble": NO_RELEASE,
     }
     return {
@@ -88,6 +91,7 @@ def bare(board="cpu", instances=("default",), **changes):
         "pins": [],
         "power_mode": None,
         "power_modes": [],
+        "removed": {},
         "workers": {},
         "links": {},
         "tuning": None,

@@ -44,8 +44,8 @@ def test_rollback_needs_no_network_keeps_todays_keys_and_is_not_undone_by_accide
     assert not node.answers(key=KEY)
     assert fleet.run(node.name, playbook="rollback.yml").succeeded().changed == 0
 
-    fleet.run(node.name, api_key="new-key", **NEW).failed("rolled back", "llama_force=true")
-    fleet.run(node.name, api_key=["new-key", KEY], force=True, **NEW).succeeded()
+    fleet.run(node.name, api_key="new-key", **NEW).failed("rolled back", "llama_force=rollback")
+    fleet.run(node.name, api_key=["new-key", KEY], force="rollback", **NEW).succeeded()
     assert node.model == "new"
     assert lab.control.requests() == []
 

@@ -6,6 +6,7 @@ from typing import Callable, Literal, Optional, TypedDict, Union
 
 from .._base.store import Manifest
 from .calibration import CalibrationRequest, Finding
+from .history import ProbationOutcome, RunOrder
 from .model import ModelAccess, Pin
 from .probe import ProbeResult
 from .recipe import Recipe, SourceRecipe
@@ -78,9 +79,19 @@ class ReleaseOrder(ReleaseNotes):
     spec: Spec
 
 
+class ReturnOrder(TypedDict):
+    """An instance's previous release, with today's keys."""
+
+    instance: str
+    like: str | None  # the instance that has those keys, the certificate and the gateway
+    # Only where there is no such instance
+    key_places: list[int]  # which of its own keys are still in use
+    gated: bool
+
+
 class ReleaseRequest(TypedDict, total=False):
     releases: list[ReleaseOrder]
-    previous: list[str]  # the instances that return to their previous release
+    previous: list[ReturnOrder]
 
 
 class SwitchRequest(TypedDict, total=False):
@@ -92,7 +103,9 @@ class SwitchRequest(TypedDict, total=False):
     enable: list[str]  # the instances that are to start at boot, once they have answered
     unit: str  # the text of a unit file that is to be tried
     bystanders: list[str]
+    run: RunOrder  # unless it is a rollback, or changes only workers
     rolling_back: bool
+    probation_outcome: ProbationOutcome  # if the node rolls back by itself
     sensible: dict[str, bool]  # instance -> whether its new release must make sense, as the running one does
     is_partial: bool  # other releases are staged, or were staged in vain, so nothing is pruned
     hold_for: str  # the run that will settle it, once the gateway has tried the new servers
@@ -186,7 +199,7 @@ class Outcome(TypedDict, total=False):
     commands: dict[str, list[str]]
     builds: dict[str, str]  # what each one's engine gives as its version
     probes: dict[str, ProbeResult]
-    replaced: list[str]  # the instances whose old release a rollback would bring back
+    replaced: list[str]  # the instances that it has replaced, added or removed, which a rollback would undo
     # Of a calibration
     findings: list[Finding | str]  # for each subject, or why there is none
     late: list[str]  # the instances that have not come back yet

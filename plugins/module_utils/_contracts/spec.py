@@ -247,8 +247,8 @@ def with_gating(spec: ServerSpec, gated: bool) -> ServerSpec:
 
 
 def serves_alike(one: Spec, other: Spec) -> bool:
-    """Whether they differ at most in being behind a gateway, which a rollback does not undo."""
+    """Whether they differ at most in having keys and in being behind a gateway, which a rollback does not undo."""
     if one["kind"] == "worker" or other["kind"] == "worker":
         return one == other
-    gated = one["gated"] or other["gated"]
-    return {**with_gating(one, gated), "hides_page": False} == {**with_gating(other, gated), "hides_page": False}
+    gated, ignored = one["gated"] or other["gated"], {"hides_page": False, "keyed": False}
+    return {**with_gating(one, gated), **ignored} == {**with_gating(other, gated), **ignored}

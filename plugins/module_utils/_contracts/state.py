@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, Literal, Mapping, TypedDict, cast
 
 from .hardware import Hardware
+from .history import Crash, LastChange, ProbationOutcome
 from .keys import masked
 from .model import Pin
 from .probe import ProbeResult
@@ -83,8 +84,11 @@ class InstanceState(TypedDict):
     restarts: int
     invocation: str
     release: ReleaseState | None
-    previous: ReleaseSummary | None
+    previous: ReleaseSummary | None  # if a return to it would change something
     rejected: ReleaseSummary | None
+    change: LastChange | None
+    crashes: list[Crash]  # the last few since that change, the newest last
+    probation: ProbationOutcome | None
     probe: ProbeResult | None
     trouble: Trouble | None
     # These answer an InstanceQuery.
@@ -162,6 +166,7 @@ class NodeState(TypedDict):
     reserved: list[str]  # the engines and models that are kept for a later run
     pins: list[Pin]
     instances: dict[str, InstanceState]
+    removed: dict[str, InstanceState]  # those that a rollback could bring back, or has removed
     workers: dict[str, WorkerState]  # by instance
     links: dict[str, Link | None]  # to the workers that were asked for, unless one has no address or no route
     tuning: TuningState | None
@@ -177,7 +182,7 @@ class NodeState(TypedDict):
 
 def read_node_state(answer: Any, mask: str) -> NodeState:
     """The state as it arrives on the controller, in JSON."""
-    for name, found in answer["instances"].items():
+    for name, found in [*answer["instances"].items(), *answer["removed"].items()]:
         for link in ("release", "previous", "rejected"):
             if release := found[link]:
                 release["spec"] = read_spec(release["spec"])

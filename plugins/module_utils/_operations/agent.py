@@ -21,6 +21,7 @@ CHORES = {
     "hand-over": ("_operations.gateway", "hand_over_health"),
     "follow-names": ("_operations.gateway", "follow_names"),
 }
+INSTANCE_JOBS = {"end-probation": ("_releases.probation", "end_probation")}
 DUTIES = {"llamafleet-gateway.service": ["hand-over", "follow-names"], "llamafleet-tuning.service": ["tune"]}
 JOBS = {
     "engine": ("_engines.provide", "provide_engines"),
@@ -51,6 +52,8 @@ def main() -> None:
 def _run(verb: str, name: str) -> None:
     if verb in HOOKS and name:
         _function(HOOKS[verb], verb)(Instance(name))
+    elif verb in INSTANCE_JOBS and name:
+        _function(*INSTANCE_JOBS[verb])(Instance(name))
     elif verb in CHORES:
         _function(*CHORES[verb])()
     elif verb == "job":
@@ -77,7 +80,7 @@ def _check() -> None:
     """Load everything, and run the hooks that a trial does not. No instance has this name, so nothing changes."""
     for hook, module in HOOKS.items():
         _function(module, hook)
-    for module, name in [*CHORES.values(), *JOBS.values()]:
+    for module, name in [*CHORES.values(), *INSTANCE_JOBS.values(), *JOBS.values()]:
         _function(module, name)
     os.environ.update(MAINPID="0", SERVICE_RESULT="success")
     for hook in ("drain", "clean", "watch"):

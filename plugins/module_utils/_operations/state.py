@@ -5,6 +5,7 @@ from __future__ import annotations
 import grp
 import pwd
 import re
+import time
 from pathlib import Path
 from typing import Iterable
 
@@ -13,11 +14,12 @@ from .._base.errors import FleetError
 from .._base.layout import ACCOUNT, DataDir, Instance
 from .._base.tls import first_certificate
 from .._contracts.hardware import Hardware
+from .._contracts.history import ProbationOutcome
 from .._contracts.jobs import JobSecrets
 from .._contracts.keys import key_tag, masked
 from .._contracts.model import Pin, stored_pins
 from .._contracts.recipe import engine_details, origin_of
-from .._contracts.spec import RELEASE_FORMAT
+from .._contracts.spec import RELEASE_FORMAT, returning_spec, serves_alike
 from .._contracts.state import (
     NO_DOCKER,
     EngineFacts,
@@ -31,19 +33,22 @@ from .._contracts.state import (
 from .._engines.existing import fingerprint, quantizer_of, worker_of
 from .._hardware.detect import read_hardware
 from .._migration import format_1
-from .._releases import agents, health, maintenance
+from .._releases import agents, health, history, maintenance
 from .._releases.release import Release
 from .._system import disks, docker, ports, services, sockets
 from .._system.jobs import Job
 from .telemetry import read_telemetry
 from .tuning import power_mode, power_modes, read_tuning
 
+OUTCOME_DAYS = 7  # a run with nothing to do cannot tell the node that it has been seen
+
 
 def read_state(request: ReadRequest, secrets: JobSecrets) -> NodeState:
     hardware = read_hardware()
     require_supported(hardware)
     data, queries = DataDir(request["data_dir"]), request["instances"]
-    names = sorted({*queries, *(instance.name for instance in Instance.all() if not instance.is_worker)})
+    servers = [instance for instance in Instance.all() if not instance.is_worker]
+    names = sorted({*queries, *(instance.name for instance in servers if not history.is_removed(instance))})
     instances = {name: read_instance(Instance(name), secrets) for name in names}
     for name, query in queries.items():
         _answer(query, instances[name])
@@ -70,6 +75,9 @@ def read_state(request: ReadRequest, secrets: JobSecrets) -> NodeState:
         "reserved": [path.name for path in layout.RESERVED.glob("[!.]*")],
         "pins": _usable(stored_pins().values(), request["data_dir"]),
         "instances": instances,
+        "removed": {
+            instance.name: read_instance(instance, secrets) for instance in filter(history.is_removed, servers)
+        },
         "workers": {instance.name: _read_worker(instance) for instance in Instance.all() if instance.is_worker},
         "links": {node: sockets.link_to(address) for node, address in request["workers"].items()},
         "tuning": read_tuning(request["tuning"], mode),
@@ -106,6 +114,7 @@ def read_instance(instance: Instance, secrets: JobSecrets) -> InstanceState:
         }
 
     release, previous, rejected = map(Release.at, (instance.current, instance.previous, instance.rejected))
+    past = history.read(instance)
     found: InstanceState = {
         "enabled": unit.enabled,
         "active": unit.is_active,
@@ -113,8 +122,11 @@ def read_instance(instance: Instance, secrets: JobSecrets) -> InstanceState:
         "restarts": unit.restarts,
         "invocation": unit.invocation,
         "release": None,
-        "previous": summary(previous, "previous") if previous and release and not previous.runs_as(release) else None,
-        "rejected": summary(rejected, "rejected") if rejected and release and not rejected.runs_as(release) else None,
+        "previous": summary(previous, "previous") if previous and _can_return(release, previous) else None,
+        "rejected": summary(rejected, "rejected") if rejected and not (release and release.runs_as(rejected)) else None,
+        "change": history.last_change(past),
+        "crashes": past.get("crashes", []),
+        "probation": _if_recent(past.get("outcome")),
         "probe": None,
         "trouble": health.NO_RELEASE,
         "port_owner": None,
@@ -138,6 +150,16 @@ def read_instance(instance: Instance, secrets: JobSecrets) -> InstanceState:
             "locks_out": bool(keys and wanted and wanted["keys"] and keys.isdisjoint(wanted["keys"])),
         }
     return found
+
+
+def _can_return(current: Release | None, previous: Release) -> bool:
+    if current is None or current.secrets()["environment"] != previous.secrets()["environment"]:
+        return True
+    return not serves_alike(current.spec, returning_spec(current.server_spec, previous.server_spec))
+
+
+def _if_recent(outcome: ProbationOutcome | None) -> ProbationOutcome | None:
+    return outcome if outcome and time.time() - outcome["time"] < OUTCOME_DAYS * 86400 else None
 
 
 def _read_worker(instance: Instance) -> WorkerState:

@@ -20,7 +20,7 @@ from .._contracts.probe import probes_by_model
 from .._migration import format_1
 from .._system import disks, docker, nvidia, services
 from .._system.process import is_running
-from . import agents, gate, maintenance, page, records, sense, trial, workers
+from . import agents, crashes, gate, maintenance, page, records, sense, trial, workers
 from .records import Record
 from .release import Release
 
@@ -32,6 +32,7 @@ def pick(instance: Instance) -> None:
     """Choose the release to start."""
     instance.gate.mkdir(parents=True, exist_ok=True)
     gate.close_gate(instance)
+    crashes.review_last_start(instance)
     failures = records.read(instance, "start").get("failures", -1) + 1
     if instance.next.is_symlink():
         instance.next.replace(instance.active)
@@ -71,6 +72,7 @@ def commit(instance: Instance) -> None:
         raise
     start = Record(editions=release.editions(), invocation=os.environ["INVOCATION_ID"], probe=result)
     records.write(instance, "start", start)
+    records.write(instance, "answered", {"invocation": start["invocation"]})
     records.clear(instance, "exit")
     for model in release.served:
         if probes_by_model(result)[model["alias"]]["sensible"]:
@@ -86,6 +88,8 @@ def commit(instance: Instance) -> None:
         files.link(release.agent_link, agents.running())
     if files.target_of(instance.current) != release.path:
         files.link(instance.current, release.path)
+    if current is None:  # an instance that had been removed starts anew
+        files.remove(instance.previous)
 
 
 def drain(instance: Instance) -> None:
@@ -106,6 +110,7 @@ def clean(instance: Instance) -> None:
     if os.environ.get("SERVICE_RESULT") != "success":
         records.write(instance, "exit", {"invocation": os.environ["INVOCATION_ID"]})
     if release := Release.at(instance.active):
+        crashes.note_ending(instance)
         _remove_container(instance, release)
 
 

@@ -10,7 +10,7 @@ from .._base import files, layout, store
 from .._base.errors import FleetError
 from .._base.layout import Instance
 from .._base.tls import NOT_A_PAIR, is_pair
-from .._contracts.jobs import JobSecrets, Outcome, ReleaseOrder, ReleaseRequest, Report
+from .._contracts.jobs import JobSecrets, Outcome, ReleaseOrder, ReleaseRequest, Report, ReturnOrder
 from .._contracts.model import Pin, checksums_of
 from .._contracts.recipe import engine_details
 from .._contracts.spec import (
@@ -18,17 +18,19 @@ from .._contracts.spec import (
     ReleaseDetails,
     ReleaseNotes,
     Secrets,
+    ServerSpec,
     Spec,
     files_of,
     read_spec,
     release_name,
     returning_spec,
     stored_files,
+    with_gating,
 )
 from .._migration import format_1
 from .._system import disks
 from .._system.process import account_ids
-from . import agents, command_line, workers
+from . import agents, command_line, history, workers
 from .release import Release, entries_of
 
 
@@ -36,8 +38,8 @@ def write_releases(request: ReleaseRequest, secrets: JobSecrets, report: Report)
     written = {}
     for order in request.get("releases", []):
         written[order["instance"]] = _write_new(order, _secrets_of(order, secrets), report)
-    for name in request.get("previous", []):
-        written[name] = _write_previous(Instance(name), report)
+    for returning in request.get("previous", []):
+        written[returning["instance"]] = write_previous(returning, report)
     return {
         "changed": any(changed for _release, changed in written.values()),
         "releases": {name: release.name for name, (release, _changed) in written.items()},
@@ -58,6 +60,8 @@ def write(instance: Instance, spec: Spec, secrets: Secrets, notes: ReleaseNotes)
             store.save_manifest(folder, store.seal(folder, details), RELEASE_FORMAT)
             if agent := files.target_of(path / "agent"):  # it is repaired, and may be needed before its trial
                 files.link(folder / "agent", agent)
+            if (path / history.FILE).is_file():
+                files.copy(path / history.FILE, folder / history.FILE)
             store.put_in_place(folder, path)
         finally:
             files.remove(folder)
@@ -109,20 +113,18 @@ def _write_new(order: ReleaseOrder, secrets: Secrets, report: Report) -> tuple[R
             raise FleetError(f"{error} Nothing was restarted.") from None
 
 
-def _write_previous(instance: Instance, report: Report) -> tuple[Release, bool]:
-    """For a rollback: the previous release, with the keys and certificate that the instance has today."""
-    current, previous = Release.at(instance.current), Release.at(instance.previous)
-    if current is None or previous is None:
+def write_previous(order: ReturnOrder, report: Report) -> tuple[Release, bool]:
+    """For a rollback: the previous release, with today's keys and certificate."""
+    instance = Instance(order["instance"])
+    previous = Release.at(instance.previous)
+    if previous is None:
         raise FleetError(f"The instance {instance.name} has no previous release any more.")
     for entry in [previous.engine, *previous.models]:
         report(f"checking {entry}")
         if not store.is_untouched(entry) and not store.verify(entry):
             raise FleetError(f"{entry} is damaged, so rollback is not possible. Run site.yml with the old settings.")
-    today, kept = current.secrets(), previous.secrets()
-    kept["keys"] = today["keys"] or kept["keys"]  # a server that had keys is never rolled back to having none
-    if today["tls_cert"]:
-        kept["tls_cert"], kept["tls_key"] = today["tls_cert"], today["tls_key"]
-    known, spec = previous.manifest, returning_spec(current.server_spec, previous.server_spec)
+    spec, kept = _as_of_today(previous, order)
+    known = previous.manifest
     notes = ReleaseNotes(
         pin=format_1.read_pin(known["pin"], spec["data_dir"]),
         side_pins={place: format_1.read_pin(pin, spec["data_dir"]) for place, pin in known["side_pins"].items()},
@@ -134,6 +136,21 @@ def _write_previous(instance: Instance, report: Report) -> tuple[Release, bool]:
         if agent and not format_1.is_old_agent(agent):
             files.link(release.agent_link, agent)
     return release, changed
+
+
+def _as_of_today(previous: Release, order: ReturnOrder) -> tuple[ServerSpec, Secrets]:
+    kept = previous.secrets()
+    if order["like"] is None:
+        kept["keys"] = [kept["keys"][place] for place in order["key_places"]]
+        return with_gating(previous.server_spec, order["gated"]), kept
+    like = Release.at(Instance(order["like"]).current)
+    if like is None:
+        raise FleetError(f"Another run has removed the instance {order['like']}. Run this again.")
+    today = like.secrets()
+    kept["keys"] = today["keys"] or kept["keys"]  # a server that had keys is never rolled back to having none
+    if today["tls_cert"]:
+        kept["tls_cert"], kept["tls_key"] = today["tls_cert"], today["tls_key"]
+    return returning_spec(like.server_spec, previous.server_spec), kept
 
 
 def _completed(pin: Pin, spec: Spec) -> Pin:

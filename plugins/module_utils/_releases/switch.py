@@ -20,36 +20,44 @@ from .._contracts.state import port_refusal
 from .._migration import format_1
 from .._system import ports, services
 from .._system.supervisor import ServiceStatus
-from . import agents, health, maintenance, records, sense, undo
+from . import agents, health, history, maintenance, records, removal, sense, undo
+from .history import History
 from .release import Release
 
 
 def switch_instances(request: SwitchRequest, secrets: JobSecrets, report: Report) -> Outcome:
     with files.lock("switch"):
-        os.sync()  # the next boot may need what Ansible and Docker have written: the agent, units and images
-        format_1.link_agents()
-        staged = {name: _staged(Instance(name), release) for name, release in request["releases"].items()}
-        before = {name: (Release.at(Instance(name).current), _status(name)) for name in staged}
-        states = request.get("states", {})
-        undo.begin(map(Instance, staged), request.get("remove", []), states)
-        try:
-            _prepare_units(request)
-            # An instance leaves service last, as another may be taking over its model.
-            last = {name: state for name, state in states.items() if state != "serving" and name not in staged}
-            _enter({name: state for name, state in states.items() if name not in last}, report)
-            probes = _switch_all(staged, request, report)
-            _enter(last, report)
-            _keep_units(request)
-        except FleetError as error:
-            restarted = [name for name, (_release, unit) in before.items() if _has_restarted(name, unit)]
-            raise FleetError(f"{error}\n{_go_back(None, restarted)}".rstrip()) from None
-        undo.hold(request.get("hold_for", "nobody"))
-        changed = bool({"unit", "remove", "states"} & request.keys() or request.get("enable"))
-        changed |= any(_has_restarted(name, unit) for name, (_release, unit) in before.items())
-        replaced = [name for name, (old, _unit) in before.items() if old and not old.runs_as(staged[name])]
-        if "hold_for" not in request:
-            undo.keep(prunes=not request.get("is_partial"))
-    return {"changed": changed, "probes": probes, "replaced": replaced}
+        return switch_with_lock(request, report)
+
+
+def switch_with_lock(request: SwitchRequest, report: Report) -> Outcome:
+    os.sync()  # the next boot may need what Ansible and Docker have written: the agent, units and images
+    format_1.link_agents()
+    staged = {name: _staged(Instance(name), release) for name, release in request["releases"].items()}
+    before = {name: (Release.at(Instance(name).current), _status(name)) for name in staged}
+    states = request.get("states", {})
+    changed_instances = removal.note_leaving(request, staged)
+    changed_instances += [name for name, (old, _unit) in before.items() if not (old and old.runs_as(staged[name]))]
+    expiring = removal.expiring(request) if changed_instances else []
+    undo.begin(map(Instance, staged), request.get("remove", []), states, expiring)
+    try:
+        _prepare_units(request)
+        # An instance leaves service last, as another may be taking over its model.
+        last = {name: state for name, state in states.items() if state != "serving" and name not in staged}
+        _enter({name: state for name, state in states.items() if name not in last}, report)
+        probes = _switch_all(staged, request, report)
+        _enter(last, report)
+        _keep_units(request)
+    except FleetError as error:
+        restarted = [name for name, (_release, unit) in before.items() if _has_restarted(name, unit)]
+        raise FleetError(f"{error}\n{_go_back(None, restarted)}".rstrip()) from None
+    undo.retire_displaced(None, rejects=bool(request.get("rolling_back")))
+    undo.hold(request.get("hold_for", "nobody"))
+    changed = bool({"unit", "remove", "states"} & request.keys() or request.get("enable"))
+    changed |= any(_has_restarted(name, unit) for name, (_release, unit) in before.items())
+    if "hold_for" not in request:
+        undo.keep(prunes=not request.get("is_partial"))
+    return {"changed": changed, "probes": probes, "replaced": changed_instances}
 
 
 def settle(request: SettleRequest, secrets: JobSecrets, report: Report) -> Outcome:
@@ -89,7 +97,7 @@ def _enter(states: Mapping[str, ServerState], report: Report) -> None:
 def _switch_all(staged: dict[str, Release], request: SwitchRequest, report: Report) -> dict[str, ProbeResult]:
     probes = {}
     for instance in map(Instance, request.get("remove", [])):
-        if (release := Release.at(instance.current)) and services.supervisor.is_active(instance.unit):
+        if (release := Release.at(instance.current)) and _status(instance.name).state not in ("inactive", "failed"):
             undo.displace(instance.unit, release.spec["port"])
     # Instances that will use less memory restart before those that will use more.
     for name in sorted(staged, key=lambda name: _growth(Instance(name), staged[name])):
@@ -98,7 +106,7 @@ def _switch_all(staged: dict[str, Release], request: SwitchRequest, report: Repo
         if "unit" not in request:  # or it would be enabled by a link to the trial's unit file, which a boot removes
             if name in request.get("enable", []):
                 undo.enable(Instance(name))
-            undo.retire_displaced(staged[name].spec["port"])
+            undo.retire_displaced(staged[name].spec["port"], rejects=bool(request.get("rolling_back")))
     for name in request.get("bystanders", []):
         probes[name] = _prove(Instance(name), "The new servers started")
     return probes
@@ -192,7 +200,10 @@ def _switch(instance: Instance, release: Release, request: SwitchRequest, report
         else:
             sense.forget(before)
     report(f"starting {alias if release.served else 'the worker'}")
+    if not (before and before.path == release.path):
+        history.write(release, _history_after(instance, before, release, request))
     if proof := _try(instance, release, _agent_for(release, request)):
+        history.write(release, _history_once_started(release, before, request))
         if not request.get("rolling_back") and not (before and before.runs_as(release)):
             files.remove(instance.rejected)
         return proof
@@ -201,6 +212,31 @@ def _switch(instance: Instance, release: Release, request: SwitchRequest, report
     if before:
         report(f"{alias} did not start, so the previous release is starting again")
     raise FleetError(f"{alias} did not start:\n{cause}")
+
+
+def _history_after(instance: Instance, before: Release | None, release: Release, request: SwitchRequest) -> History:
+    past = history.read(instance)
+    if "probation_outcome" in request:
+        return {**history.undone(past), "outcome": request["probation_outcome"]}
+    if request.get("rolling_back"):
+        return history.undone(past)
+    if "run" not in request or (before and before.runs_as(release)):
+        return past
+    if before:
+        return history.begun_by(request["run"], instance, "replaced")
+    return history.begun_by(request["run"], instance, "installed" if request["run"]["is_first_install"] else "added")
+
+
+def _history_once_started(release: Release, before: Release | None, request: SwitchRequest) -> History:
+    past = history.of_release(release)
+    if "run" not in request:
+        return past
+    if not (before and before.runs_as(release)):
+        past["change"]["moment"] = history.now()  # a long load takes nothing from the probation
+    elif "outcome" in past and not past["outcome"]["returned"]:  # the administrator has restarted it, and so knows
+        del past["outcome"]
+        past["change"]["probation"] = 0
+    return past
 
 
 def _try(instance: Instance, release: Release, agent: Path) -> ProbeResult | None:

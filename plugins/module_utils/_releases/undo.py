@@ -16,7 +16,7 @@ from .._base.layout import Instance
 from .._contracts.spec import ServerState
 from .._migration import format_1
 from .._system import services
-from . import maintenance, prune, records
+from . import history, maintenance, prune, records, removal
 from .release import Release
 
 # The one folder in /run whose units win over those in /etc.
@@ -29,12 +29,13 @@ class _Notes(TypedDict):
     disabled: list[str]
     enabled: list[str]
     unmasked: list[str]
-    leaving: list[str]
+    leaving: dict[str, dict[str, str | None]]  # with their links, likewise
+    expiring: list[str]  # removed by an earlier run
     states: dict[str, ServerState]  # before the switch, of the instances whose state it changes
     held_for: str | None  # the run that is still to say whether the change stays
 
 
-def begin(instances: Iterable[Instance], leaving: list[str], changing: Iterable[str]) -> None:
+def begin(instances: Iterable[Instance], leaving: list[str], changing: Iterable[str], expiring: list[str]) -> None:
     restore()  # in case this job got the lock ahead of a killed one's recovery
     links = {instance.name: _links_of(instance) for instance in instances}
     states = {name: maintenance.state_of(Instance(name)) for name in changing}
@@ -45,7 +46,8 @@ def begin(instances: Iterable[Instance], leaving: list[str], changing: Iterable[
             disabled=[],
             enabled=[],
             unmasked=[],
-            leaving=leaving,
+            leaving={name: _links_of(Instance(name)) for name in leaving},
+            expiring=expiring,
             states=states,
             held_for=None,
         )
@@ -84,9 +86,12 @@ def displace(unit: str, port: int) -> None:
     services.supervisor.stop(unit, required=True)
 
 
-def retire_displaced(port: int | None = None) -> None:
+def retire_displaced(port: int | None, rejects: bool) -> None:
     """A new server answers on this port, so the service that used it is disabled. With no port, all are."""
     notes = _notes()
+    for instance in map(Instance, notes["leaving"]):
+        if not instance.is_worker and (port is None or notes["displaced"].get(instance.unit) == port):
+            removal.set_aside(instance, rejects)
     for unit, held in notes["displaced"].items():
         if port in (held, None) and services.supervisor.status(unit).enabled:
             notes["disabled"].append(unit)
@@ -96,7 +101,6 @@ def retire_displaced(port: int | None = None) -> None:
 
 def hold(run: str) -> None:
     """Every trial has passed. From now on only that run undoes the change, so it stays if the controller is lost."""
-    retire_displaced()
     _save({**_notes(), "held_for": run})
 
 
@@ -105,12 +109,17 @@ def is_held_for(run: str) -> bool:
 
 
 def keep(prunes: bool = True) -> None:
-    leaving = _notes()["leaving"]
+    notes = _notes()
     files.remove(_notes_file())
+    leaving = [Instance(name) for name in notes["leaving"]]
+    set_aside = [instance for instance in leaving if history.is_removed(instance)]
+    for instance in set_aside:
+        removal.retire(instance)
     # Without pruning, the node's servers may still be to switch, and need their old agent until then.
     format_1.finish(instance for instance in Instance.all() if prunes or instance.is_worker)
     if prunes:
-        prune.prune([Instance(name) for name in leaving])
+        expired = filter(history.is_removed, map(Instance, notes["expiring"]))
+        prune.prune([*(instance for instance in leaving if instance not in set_aside), *expired])
 
 
 def restore(run: str | None = None) -> tuple[list[Instance], list[str]]:
@@ -121,6 +130,8 @@ def restore(run: str | None = None) -> tuple[list[Instance], list[str]]:
     instances = [Instance(name) for name in notes["links"]]
     for instance in instances:  # all stop before any starts, as the old ones need their memory and ports
         _put_back(instance, notes["links"][instance.name])
+    for links in notes["leaving"].values():
+        _relink(links)
     format_1.restore_shared_agent()
     states = {name: state for name, state in notes["states"].items() if Instance(name).current.is_symlink()}
     for name, state in states.items():
@@ -152,13 +163,19 @@ def _put_back(instance: Instance, links: dict[str, str | None]) -> None:
     files.remove(instance.next_agent)
     files.remove(instance.next)
     before = links[str(instance.current)]
-    if before is None:
+    if before is None and links[str(instance.previous)] is None:
         prune.remove_instance(instance)
         return
+    if before is None:  # it had been removed, and can still return
+        removal.retire(instance)
     started = {os.readlink(link) for link in (instance.active, instance.agent) if link.is_symlink()}
     if not started <= {before, links.get(f"{before}/agent")}:
         services.supervisor.stop(instance.unit)
         records.clear(instance, "start")
+    _relink(links)
+
+
+def _relink(links: dict[str, str | None]) -> None:
     for link, target in links.items():
         if target:
             files.link(Path(link), Path(target))

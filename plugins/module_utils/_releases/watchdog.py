@@ -13,7 +13,7 @@ from .._server.client import Activity, ProbeError
 from .._server.probe import probe
 from .._system import services
 from .._system.supervisor import ServiceStatus
-from . import router, workers
+from . import records, router, workers
 from .release import Release
 from .trial import PROBE_SECONDS
 
@@ -36,7 +36,7 @@ def watch(instance: Instance) -> None:
         return
     faults = list(_faults(instance, release, unit))
     if faults and services.supervisor.status(instance.unit) == unit:  # and it is not draining
-        _end(instance, *faults[0])
+        _end(instance, unit.invocation, *faults[0])
 
 
 def _faults(instance: Instance, release: Release, unit: ServiceStatus) -> Iterator[tuple[str, str]]:
@@ -65,7 +65,8 @@ def _faults(instance: Instance, release: Release, unit: ServiceStatus) -> Iterat
             yield "fails every request", "failing"
 
 
-def _end(instance: Instance, reason: str, kind: str) -> None:
+def _end(instance: Instance, invocation: str, reason: str, kind: str) -> None:
+    records.write(instance, "killed", {"invocation": invocation, "fault": {"kind": kind, "reason": reason}})
     services.log(f"ending a server that {reason}", kind)
     services.supervisor.kill(instance.unit)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import textwrap
+import time
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -9,11 +11,12 @@ from typing import Any, NamedTuple
 from ...module_utils._base import layout
 from ...module_utils._base.sizes import human_size
 from ...module_utils._base.tls import first_certificate
+from ...module_utils._contracts.history import ProbationOutcome, RunOrder
 from ...module_utils._contracts.jobs import ReleaseOrder
 from ...module_utils._contracts.spec import ServerSpec, models_of, serves_alike
-from ...module_utils._contracts.state import ReleaseState, ReleaseSummary, port_refusal
+from ...module_utils._contracts.state import InstanceState, ReleaseState, ReleaseSummary, port_refusal
 from ...module_utils._contracts.tuning import OLLAMA
-from .._memory.sizing import Tenant
+from .._memory.sizing import Tenant, room_of
 from .._plan import node_files
 from .._plan.certificates import check_certificate
 from .._plan.draft import Draft
@@ -22,6 +25,7 @@ from .._plan.hosts import Node
 from .._plan.result import InstancePlan
 from .._plan.sized import Sized
 from .._plan.spec import diff, differences
+from .._resolve.runs import remembered
 from .._resolve.wishes import ResolvedNode, Return
 from .._settings.role_data import UNITS
 from .._settings.typed import ServerSettings
@@ -63,6 +67,8 @@ def plan_service(draft: SwitchDraft, sized: SizedNode, nodes: Collection[str]) -
     for release in sized.releases:
         _plan_release(draft, release, node)
     _plan_restarts(draft, [server.name for server in node.settings.instances], node)
+    if "switch" in draft.work:
+        draft.switch()["run"] = _run_order(sized.resolved)
     if sharing := node_files.share_work(node.state["agents"]):
         draft.work["share_agent"] = sharing
         draft.steps.append(f"replace {layout.AGENT}, once the new agent has started every instance")
@@ -71,10 +77,23 @@ def plan_service(draft: SwitchDraft, sized: SizedNode, nodes: Collection[str]) -
 def plan_returns(draft: SwitchDraft, resolved: ResolvedNode) -> None:
     for returning in resolved.returns:
         _plan_return(draft, returning, resolved.node)
+    for name in resolved.withdrawn:
+        _plan_removal(draft, name, ", which the run has added")
+    draft.work["previous"] = [returning.order for returning in resolved.returns]
     names = [returning.name for returning in resolved.returns]
-    draft.work["previous"] = names
     draft.switch().update({"rolling_back": True, "sensible": dict.fromkeys(names, False)})
     _plan_restarts(draft, list(draft.instances), resolved.node)
+
+
+def _run_order(resolved: ResolvedNode) -> RunOrder:
+    node, room = resolved.node, room_of(resolved.node.state["hardware"])
+    return RunOrder(
+        name=resolved.run,
+        after=list(resolved.earlier_runs),
+        is_first_install=not remembered(node) and not node.state["workers"],
+        probation={server.name: server.probation for server in node.settings.instances},
+        room={"main": room.main, "gpu": room.gpu},
+    )
 
 
 def _plan_restarts(draft: SwitchDraft, instances: list[str], node: Node) -> None:
@@ -86,7 +105,9 @@ def _plan_restarts(draft: SwitchDraft, instances: list[str], node: Node) -> None
     # A compile or a load beside an instance can make it run out of memory, so it is checked again too.
     for name in instances:
         instance = draft.instances.get(name)
-        if instance and instance.probe and not instance.wanted and instance.next_state != "stopped":
+        if not instance or instance.wanted or instance.leaving:
+            continue
+        if instance.probe and instance.next_state != "stopped":
             draft.switch().setdefault("bystanders", []).append(name)
 
 
@@ -104,14 +125,18 @@ def _plan_units(draft: SwitchDraft, node: Node) -> None:
 def _plan_unlisted(draft: SwitchDraft, node: Node) -> None:
     for name in node.unlisted:
         if node.settings.remove_instances:
-            draft.switch().setdefault("remove", []).append(name)
-            draft.change(name, leaving=True)
-            draft.steps.append(f"remove the instance {name}")
+            _plan_removal(draft, name)
         else:
             draft.warnings.append(
                 f"The instance {name} is not in the inventory, and is left as it is. "
                 "To remove it, set llama_remove_instances=true."
             )
+
+
+def _plan_removal(draft: SwitchDraft, name: str, reason: str = "") -> None:
+    draft.switch().setdefault("remove", []).append(name)
+    draft.change(name, leaving=True)
+    draft.steps.append(f"remove the instance {name}{reason}")
 
 
 def _plan_stray_workers(draft: SwitchDraft, resolved: ResolvedNode, nodes: Collection[str]) -> None:
@@ -187,20 +212,23 @@ def _plan_return(draft: SwitchDraft, returning: Return, node: Node) -> None:
     name, spec = returning.name, returning.spec
     wanted = service_of(spec, returning.key_tags, node, name)
     draft.change(name, wanted=wanted)
+    draft.diff.append(diff(name, returning.leaves, spec))
+    if returning.leaves is None:
+        draft.switch().setdefault("enable", []).append(name)
+        draft.steps.append(f"bring back the instance {name}, with {', '.join(wanted.aliases)} on port {spec['port']}")
+        return
     changes = ", ".join(differences(returning.leaves, spec) or ["llama_env"])
     draft.steps.append(f"return the instance {name} to {', '.join(wanted.aliases)}, undoing the change of {changes}")
-    draft.diff.append(diff(name, returning.leaves, spec))
 
 
 def _plan_release(draft: SwitchDraft, new: NewRelease, node: Node) -> None:
     sized, spec, server, settings = new.sized, new.spec, new.sized.server, node.settings
     found = node.state["instances"][server.name]
     release = found["release"]
-    if release and _runs_as(found["rejected"], spec) and not settings.force:
-        draft.problems.append(
-            f"The instance {server.name} was rolled back from these settings. Change them, or set llama_force=true. "
-            f"What it runs now differs in {', '.join(_changes(release, spec)) or 'nothing else'}."
-        )
+    if _runs_as(found["rejected"], spec) and "rollback" not in settings.force:
+        draft.problems.append(_rolled_back(server.name, found, spec))
+    elif found["probation"] and _runs_as(release, spec):
+        draft.warnings.append(_probation_report(server.name, found["probation"]))
     if settings.gated and "--path" in server.args:
         draft.problems.append("llama_args holds --path, which a node behind a gateway needs for its health page.")
     reason = _reason_to_switch(new, node, is_tuned="tuning" in draft.work)
@@ -213,8 +241,9 @@ def _plan_release(draft: SwitchDraft, new: NewRelease, node: Node) -> None:
     )
     draft.work.setdefault("releases", []).append(order)
     request = draft.switch()
-    if settings.force or (found["probe"] and found["probe"]["sensible"]):
-        request.setdefault("sensible", {})[server.name] = not settings.force
+    checks_output = "output-check" not in settings.force
+    if not checks_output or (found["probe"] and found["probe"]["sensible"]):
+        request.setdefault("sensible", {})[server.name] = checks_output
     if found["active"] and (server.restart or not found["probe"]):
         request.setdefault("failing", {})[server.name] = found["invocation"]
     step = f"{'restart' if release else 'start'} the instance {server.name} with {_described(sized)}{reason.words}"
@@ -222,6 +251,25 @@ def _plan_release(draft: SwitchDraft, new: NewRelease, node: Node) -> None:
     if reason.is_recovery:
         draft.recoveries.append(step)
     draft.diff.append(diff(server.name, release["spec"] if release else None, spec))
+
+
+def _rolled_back(name: str, found: InstanceState, spec: ServerSpec) -> str:
+    if not found["release"]:
+        return f"A rollback has removed the instance {name}. Take it out of the inventory, or set llama_force=rollback."
+    lines = [
+        f"The instance {name} was rolled back from these settings. Change them, or set llama_force=rollback. "
+        f"What it runs now differs in {', '.join(_changes(found['release'], spec)) or 'nothing else'}."
+    ]
+    if found["probation"]:
+        lines.append(_probation_report(name, found["probation"]))
+    return "\n".join(lines)
+
+
+def _probation_report(name: str, outcome: ProbationOutcome) -> str:
+    when = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(outcome["time"]))
+    return (
+        f"The instance {name}, at {when}: {outcome['message']} Its log ended:\n{textwrap.indent(outcome['log'], '  ')}"
+    )
 
 
 def _runs_as(release: ReleaseSummary | None, spec: ServerSpec) -> bool:

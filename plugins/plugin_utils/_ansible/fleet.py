@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import secrets
 from collections.abc import Collection
 
 from .._plan.endpoints import key_tags_of
 from .._resolve.fleet import Fleet, aliases_of, may_give_up_a_model_or_key
+from . import scratch
 from .action import FleetAction, Listed
 from .run import EXTERNALS, GATEWAY_PLANS, GATEWAY_PROGRESS, GATEWAYS, NODE_PLANS, STORES, outcomes, unplanned_nodes
 from .variables import plain
@@ -26,10 +28,13 @@ def fleet_of(action: FleetAction) -> Fleet:
     # Evaluating the settings of other hosts is slow, and matters only where a model or a key may be going.
     if any(map(may_give_up_a_model_or_key, nodes.values())):
         unread = {name: action.listed(name) for name in members if name not in nodes}
+    purpose = action.playbook.purpose if action.playbook else "deploy"
     return Fleet(
         nodes,
         gateways,
-        purpose=action.playbook.purpose if action.playbook else "deploy",
+        purpose=purpose,
+        run=scratch.once(["run"], secrets.token_hex),
+        lost_nodes=_lost_nodes(action, nodes) if purpose == "rollback" else (),
         externals=EXTERNALS.of(host for host in hosts if host not in NODE_PLANS),
         lost_gateways=lost,
         skipped_gateways=skipped,
@@ -40,6 +45,13 @@ def fleet_of(action: FleetAction) -> Fleet:
         earlier_stores=STORES.of(hosts),
         earlier_outcomes=outcomes(members, settled=True),
     )
+
+
+def _lost_nodes(action: FleetAction, read: Collection[str]) -> list[str]:
+    """An external server has nothing to roll back."""
+    in_run = set(plain(action.variables["ansible_play_hosts_all"]))
+    unread = [name for name in action.nodes() if name in in_run and name not in read]
+    return [name for name in unread if not action.listed(name).settings.is_external]
 
 
 def _has_readable_keys(listed: Listed) -> bool:

@@ -37,7 +37,7 @@ class Progress:
     switched: bool = False
     uncertain: bool = False  # its switch has begun, and how that ended is not known
     unreached: str = ""  # why the gateway cannot use its new servers
-    replaced: list[str] = field(default_factory=list)  # the instances that a rollback would bring back
+    replaced: list[str] = field(default_factory=list)  # the instances whose change a rollback would undo
     probes: dict[str, ProbeResult] = field(default_factory=dict)
 
 

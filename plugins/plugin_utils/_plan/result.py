@@ -115,6 +115,8 @@ class NodePlan(Plan):
     work: Work = field(default_factory=Work)
     instances: Mapping[str, InstancePlan] = field(default_factory=dict)
     workers: Mapping[str, WorkerStatus] = field(default_factory=dict)  # those on this node, by instance
+    # By instance, the workers on other nodes that a removed one needs in order to return
+    workers_of_removed: Mapping[str, Sequence[Worker]] = field(default_factory=dict)
     recoveries: Sequence[str] = ()  # the steps that only restart a server that is down
     unresolved: Sequence[str] = ()  # steps for the models that were not looked up
 

@@ -5,7 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple, TypedDict
 
-from ...module_utils._contracts.jobs import ProofRequest, ReleaseOrder, SupplyRequest, SwitchRequest, TuningRequest
+from ...module_utils._contracts.jobs import (
+    ProofRequest,
+    ReleaseOrder,
+    ReturnOrder,
+    SupplyRequest,
+    SwitchRequest,
+    TuningRequest,
+)
 from ...module_utils._contracts.spec import Head, Worker
 from .._sharing.rounds import ArtifactRequest
 
@@ -49,7 +56,7 @@ class Work(TypedDict, total=False):
     proof: ProofRequest
     units: list[str]  # the unit files to write
     releases: list[ReleaseOrder]
-    previous: list[str]
+    previous: list[ReturnOrder]
     start_worker: WorkerStart
     switch: SwitchRequest
     share_agent: AgentWork

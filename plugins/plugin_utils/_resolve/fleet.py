@@ -21,7 +21,9 @@ class Fleet:
     nodes: Mapping[str, Node]
     gateways: Mapping[str, Gateway] = field(default_factory=dict)
     purpose: Purpose = "deploy"
-    lost_gateways: Sequence[str] = ()  # they are in the run, but could not be read
+    run: str = ""  # a random name
+    lost_nodes: Sequence[str] = ()  # they are in the run, but could not be read
+    lost_gateways: Sequence[str] = ()  # likewise
     skipped_gateways: Sequence[str] = ()  # --limit or --tags leaves them out
     later_gateways: Sequence[str] = ()  # a later play of the user's may update them
     unread_models: Mapping[str, Sequence[str]] = field(default_factory=dict)  # as listed for the other nodes

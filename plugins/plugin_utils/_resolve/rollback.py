@@ -1,72 +1,151 @@
-"""A rollback wishes for the previous releases. It goes by what the nodes hold, as the settings may be what is wrong."""
+"""A rollback wishes for what was there before a run. It goes by the nodes, as the settings may be what is wrong."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+import shlex
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
-from ...module_utils._contracts.spec import returning_spec
+from ...module_utils._contracts.jobs import ReturnOrder
+from ...module_utils._contracts.spec import returning_spec, with_gating
+from ...module_utils._contracts.state import InstanceState, ReleaseSummary
 from .._plan.draft import Draft
+from .._plan.endpoints import key_tags_of
 from .._plan.hosts import Node
-from .._plan.result import running_instances
 from .._settings.scope import scope_of
+from .fleet import Fleet
+from .runs import change_of, changes_of, newest_run, remembered
 from .wishes import ResolvedNode, Return
 from .workers import Duty
 
+_NOTHING_TO_UNDO = (
+    "This node has no previous release to return to. A node's first install stays, and so do its keys and TLS. "
+    "To remove the node, run uninstall.yml."
+)
 
-def resolve_rollback(duties: Mapping[str, Duty]) -> dict[str, ResolvedNode]:
-    nodes = {name: _resolve_node(name, duty) for name, duty in duties.items()}
+
+@dataclass
+class _Undoing(Draft):
+    returns: list[Return] = field(default_factory=list)
+    withdrawn: list[str] = field(default_factory=list)
+    staying: list[str] = field(default_factory=list)  # the run has changed them in a way that is never undone
+
+
+def resolve_rollback(duties: Mapping[str, Duty], fleet: Fleet) -> dict[str, ResolvedNode]:
+    last_run, keys_in_use = newest_run(changes_of(fleet.nodes.values())), _keys_in_use(fleet)
+    chosen = {name: _chosen(name, duty.node, last_run) for name, duty in duties.items()}
+    drafts = {name: _undo(duty.node, chosen[name], keys_in_use) for name, duty in duties.items()}
+    undone = [
+        f"{name}/{instance}"
+        for name, draft in drafts.items()
+        for instance in [*(returning.name for returning in draft.returns), *draft.withdrawn]
+    ]
+    is_in_vain = all(len(draft.staying) == len(chosen[name]) for name, draft in drafts.items())
+    nodes = {}
+    for name, duty in duties.items():
+        draft, node = drafts[name], duty.node
+        if draft.returns or draft.withdrawn:
+            if fleet.lost_nodes and not node.settings.undo:
+                draft.problems.append(_unknown_last_run(fleet.lost_nodes, undone))
+        elif draft.staying and (is_in_vain or node.settings.undo):
+            draft.problems.append(_NOTHING_TO_UNDO)
+        elif any(change_of(remembered(node)[instance])["kind"] == "installed" for instance in draft.staying):
+            draft.warnings.append("The last run installed this node, and that stays. To remove it, run uninstall.yml.")
+        elif is_in_vain and not any(chosen.values()) and not node.settings.undo and not node.state["workers"]:
+            draft.problems.append(_NOTHING_TO_UNDO)
+        nodes[name] = _resolved(name, duty, draft)
     return {name: replace(node, freed_workers=_freed_workers(node, nodes)) for name, node in nodes.items()}
 
 
-def _resolve_node(name: str, duty: Duty) -> ResolvedNode:
-    node, draft = replace(duty.node, scope=scope_of([])), Draft()  # no role has a part in it
-    chosen = _chosen(name, node)
-    if node.settings.undo:
-        for unknown in sorted(set(chosen) - set(running_instances(node))):
-            draft.problems.append(f"llama_undo names the instance {unknown}, which this node does not have.")
-    returns, down = [], []
-    has_no_need = bool(node.state["workers"])
-    for instance in chosen:
-        found = node.state["instances"].get(instance)
-        if found is None:
+def _chosen(name: str, node: Node, last_run: str) -> Sequence[str]:
+    """The instances that llama_undo names on this node, or else those that the last run has changed."""
+    if not node.settings.undo:
+        return [instance for instance, found in remembered(node).items() if change_of(found)["run"] == last_run]
+    pairs = (entry.rpartition("/") for entry in node.settings.undo)
+    return list(dict.fromkeys(instance for host, _slash, instance in pairs if host == name))
+
+
+def _keys_in_use(fleet: Fleet) -> set[str]:
+    tags = set()
+    for node in fleet.nodes.values():
+        for server in node.settings.instances:
+            tags.update(key_tags_of(server))
+        for release in node.releases_in_use.values():
+            tags.update(release["key_tags"])
+    return tags
+
+
+def _undo(node: Node, chosen: Sequence[str], keys_in_use: Collection[str]) -> _Undoing:
+    draft, known, down = _Undoing(), remembered(node), []
+    for name in chosen:
+        if name not in known:
+            draft.problems.append(f"llama_undo names the instance {name}, which this node does not have.")
             continue
-        current, previous = found["release"], found["previous"]
-        if found["rejected"] or found["state"] == "stopped":
-            has_no_need = True
-        if found["state"] == "stopped":
-            draft.warnings.append(
-                f"The instance {instance} is stopped, and is not rolled back. Change llama_state first."
-            )
-        elif current and previous and not found["rejected"]:  # a second rollback must not undo the first
-            spec = returning_spec(current["spec"], previous["spec"])
-            key_tags = current["key_tags"] or previous["key_tags"]
-            returns.append(Return(instance, current["spec"], spec, previous["memory"], key_tags))
-        elif current and found["trouble"]:
-            down.append(
-                f"The instance {instance} has nothing to return to, and does not answer. {found['trouble']['message']}"
-            )
-    is_addressed = bool(chosen) or not node.settings.undo
-    if is_addressed and not returns and not draft.problems:
+        found = known[name]
+        kind, current, previous = change_of(found)["kind"], found["release"], found["previous"]
+        is_undone = found["rejected"] is not None or (kind == "removed" and current is not None)
+        if found["state"] == "stopped" and not is_undone:
+            draft.warnings.append(f"The instance {name} is stopped, and is not rolled back. Change llama_state first.")
+        elif is_undone:  # a second rollback must not undo the first
+            if current and found["trouble"] and found["state"] != "stopped":
+                message = found["trouble"]["message"]
+                down.append(f"The instance {name} has nothing to return to, and does not answer. {message}")
+        elif kind == "added":
+            draft.withdrawn.append(name)
+        elif previous:
+            _return(draft, name, found, previous, node, keys_in_use)
+        else:
+            draft.staying.append(name)
+    if not draft.returns and not draft.withdrawn:
         draft.problems += down
-        if not down and not has_no_need:
-            draft.problems.append("This node has no previous release to return to.")
+    return draft
+
+
+def _return(
+    draft: _Undoing, name: str, found: InstanceState, previous: ReleaseSummary, node: Node, keys_in_use: Collection[str]
+) -> None:
+    """With today's keys: its own, or those of an instance that had the same, or what is left of its old ones."""
+    order = ReturnOrder(instance=name, like=None, key_places=[], gated=node.settings.gated)
+    leaves = found["release"]["spec"] if found["release"] else None
+    known = remembered(node)
+    for like in [name, *change_of(found)["keys_like"]]:
+        if like in known and (today := known[like]["release"]):
+            spec, key_tags = returning_spec(today["spec"], previous["spec"]), today["key_tags"] or previous["key_tags"]
+            draft.returns.append(Return({**order, "like": like}, leaves, spec, previous["memory"], key_tags))
+            return
+    order["key_places"] = [place for place, tag in enumerate(previous["key_tags"]) if tag in keys_in_use]
+    if previous["key_tags"] and not order["key_places"]:
+        draft.problems.append(
+            f"The keys of the removed instance {name} have left the inventory, and a rollback brings no key back. "
+            "Put the instance into the inventory again, and run site.yml."
+        )
+        return
+    key_tags = [previous["key_tags"][place] for place in order["key_places"]]
+    draft.returns.append(
+        Return(order, None, with_gating(previous["spec"], order["gated"]), previous["memory"], key_tags)
+    )
+
+
+def _unknown_last_run(lost: Sequence[str], undone: Sequence[str]) -> str:
+    return (
+        f"{', '.join(lost)} could not be read, so it is not known which run was the last, or all that it changed. "
+        f"To undo the last run of the other nodes, add: -e {shlex.quote('llama_undo=' + ','.join(undone))}"
+    )
+
+
+def _resolved(name: str, duty: Duty, draft: _Undoing) -> ResolvedNode:
+    state = duty.node.state
+    coming_back = {own.name: state["removed"][own.name] for own in draft.returns if own.leaves is None}
+    state = {**state, "instances": {**state["instances"], **coming_back}}
     return ResolvedNode(
         name,
-        node,
-        returns=returns,
+        replace(duty.node, state=state, scope=scope_of([])),  # no role has a part in it
+        returns=draft.returns,
+        withdrawn=draft.withdrawn,
         is_asked_to_lend=duty.is_asked_to_lend,
         problems=draft.problems,
         warnings=draft.warnings,
     )
-
-
-def _chosen(name: str, node: Node) -> Sequence[str]:
-    """The instances that llama_undo names on this node, or else all."""
-    if not node.settings.undo:
-        return list(node.state["instances"])
-    pairs = (entry.rpartition("/") for entry in node.settings.undo)
-    return list(dict.fromkeys(instance for host, _slash, instance in pairs if host == name))
 
 
 def _freed_workers(resolved: ResolvedNode, nodes: Mapping[str, ResolvedNode]) -> list[str]:
@@ -75,6 +154,8 @@ def _freed_workers(resolved: ResolvedNode, nodes: Mapping[str, ResolvedNode]) ->
         head = worker["spec"]["head"] if worker["spec"] else None
         if not head or head["node"] not in nodes:
             continue
+        if head["instance"] in nodes[head["node"]].withdrawn:
+            freed.append(name)
         for returning in nodes[head["node"]].returns:
             uses_this_node = any(used["node"] == resolved.name for used in returning.spec["workers"])
             if returning.name == head["instance"] and not uses_this_node:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from ...module_utils._base.errors import FleetError
 from ...module_utils._contracts.model import Pin
@@ -16,7 +17,7 @@ from .._settings.typed import ServerSettings
 from . import chat, engines, files, workers
 from .external import plan_external
 from .fleet import Fleet
-from .rollback import resolve_rollback
+from .runs import changes_of
 from .versions import with_versions
 from .wishes import ResolvedFleet, ResolvedNode, Server, Worker
 from .workers import Duty
@@ -26,11 +27,17 @@ def resolve(fleet: Fleet) -> ResolvedFleet:
     versioned = with_versions(fleet.nodes)
     duties = workers.duties_of(versioned, fleet.unread_workers)
     if fleet.purpose == "rollback":
-        nodes = resolve_rollback(duties)
+        from .rollback import resolve_rollback  # Ansible compiles all that a run imports
+
+        nodes = resolve_rollback(duties, fleet)
     else:
         pins = files.fleet_pins(fleet.nodes.values(), fleet.earlier_stores.values())
         locked = engines.held_under_a_lock(fleet.nodes.values())
-        nodes = {name: _resolve_node(name, duty, fleet, pins, locked) for name, duty in duties.items()}
+        earlier_runs = sorted({change["run"] for change in changes_of(fleet.nodes.values())} - {fleet.run})
+        nodes = {
+            name: replace(_resolve_node(name, duty, fleet, pins, locked), run=fleet.run, earlier_runs=earlier_runs)
+            for name, duty in duties.items()
+        }
     externals = {
         name: plan_external(host, without_gateway=bool(fleet.skipped_gateways))
         for name, host in fleet.externals.items()
@@ -45,8 +52,8 @@ def _resolve_node(name: str, duty: Duty, fleet: Fleet, fleet_pins: Sequence[Pin]
         return ResolvedNode(name, node, is_asked_to_lend=duty.is_asked_to_lend)
     draft.problems += [mistake.message for mistake in node.mistakes if node.scope.requires(mistake.setting)]
     draft.warnings += [*node.warnings, *backends.hardware_warnings(node.state["hardware"])]
-    if node.state["missing_mount"] and not node.settings.force:
-        advice = "If that disk is gone for good, set llama_force=true."
+    if node.state["missing_mount"] and "disk" not in node.settings.force:
+        advice = "If that disk is gone for good, set llama_force=disk."
         draft.problems.append(f"{not_mounted(node.state['missing_mount'])} {advice}")
 
     servers, unresolved = [], []

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ...module_utils._contracts.jobs import ReturnOrder
 from ...module_utils._contracts.model import Pin
 from ...module_utils._contracts.spec import PlannedMemory, ServerSpec
 from .._plan.hosts import Node
@@ -50,11 +51,15 @@ class Worker(NamedTuple):
 class Return(NamedTuple):
     """An instance that goes back to its previous release."""
 
-    name: str
-    leaves: ServerSpec
+    order: ReturnOrder
+    leaves: ServerSpec | None  # unless it was removed
     spec: ServerSpec
     memory: PlannedMemory
     key_tags: list[str]
+
+    @property
+    def name(self) -> str:
+        return self.order["instance"]
 
 
 @dataclass(frozen=True)
@@ -63,6 +68,9 @@ class ResolvedNode:
     node: Node  # its settings have their versions, and name only the instances that serve
     servers: Sequence[Server] = ()
     returns: Sequence[Return] = ()
+    withdrawn: Sequence[str] = ()  # the instances that a rollback removes, as the run has added them
+    run: str = ""  # the name under which the node remembers this run
+    earlier_runs: Sequence[str] = ()
     worker: Worker | None = None  # if a head of this run asks for one
     is_asked_to_lend: bool = False  # by any head of the inventory
     freed_workers: Sequence[str] = ()  # those that run here, and whose heads are to leave this node

@@ -66,7 +66,12 @@ def schedule(admission: Admission) -> FleetPlan:
 def _plan_node(name: str, change: Change, admission: Admission, loan: Loan | None) -> NodePlan:
     node, fleet = change.node, admission.fleet
     manages_workers = fleet.purpose == "rollback" or "service" in node.scope.roles
-    plan = replace(admission.plans[name], warnings=change.warnings, unresolved=change.resolved.unresolved)
+    plan = replace(
+        admission.plans[name],
+        warnings=change.warnings,
+        unresolved=change.resolved.unresolved,
+        workers_of_removed=workers.of_removed(node),
+    )
     if plan.problems:
         return replace(plan, workers=workers.statuses_of(node, None))
     draft = Draft(warnings=list(change.warnings))

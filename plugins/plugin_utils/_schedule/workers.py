@@ -31,6 +31,15 @@ def statuses_of(node: Node, start: WorkerStart | None) -> dict[str, WorkerStatus
     return statuses
 
 
+def of_removed(node: Node) -> dict[str, Sequence[Worker]]:
+    removed = node.state["removed"].items()
+    return {
+        name: found["previous"]["spec"]["workers"]
+        for name, found in removed
+        if found["previous"] and not found["rejected"]
+    }
+
+
 def plan_start(draft: Draft, loan: Loan, node: Node, hosts: Sequence[str]) -> None:
     """`hosts` could try the worker's port."""
     worker, name = loan.worker, loan.worker["instance"]
@@ -99,6 +108,7 @@ def ending_request(name: str, plans: ByHost[NodePlan], progress: ByHost[Progress
 
 def _all_done(plan: NodePlan) -> Progress:
     replaced = [name for name in plan.pending if not plan.instances[name].is_same]
+    replaced += [name for name, instance in plan.instances.items() if instance.leaving]
     return Progress(staged=True, switched=not plan.problems, replaced=replaced)
 
 
@@ -106,12 +116,15 @@ def _fate(worker: str, head: Head, plan: NodePlan, progress: Progress) -> Litera
     instance = plan.instances.get(head["instance"], InstancePlan())
     running = _names(instance.running.workers if instance.running else ())
     wanted = _names(instance.wanted.workers if instance.wanted else ())
+    is_rollback = "previous" in plan.work
     earlier = _names(instance.earlier_workers)
+    if is_rollback or not progress.replaced:  # the node's next change takes a removed instance away for good
+        earlier |= _names(plan.workers_of_removed.get(head["instance"], ()))
     if not progress.switched or not (instance.wanted or instance.leaving):
         # After a failed change, the new worker keeps its engine for the next try.
         in_use, kept = running, {worker} if plan.problems else earlier | wanted
     elif instance.leaving:
-        in_use, kept = set(), set()
+        in_use, kept = set(), set() if is_rollback else running
     else:
         in_use, kept = wanted, running if head["instance"] in progress.replaced else earlier
     if worker in in_use:

@@ -33,12 +33,14 @@ def instance_memory(resolved: ResolvedNode, after_returns: bool) -> dict[str, Pl
     """Of the instances that are meant to run."""
     memory = {name: release["memory"] for name, release in resolved.node.releases_in_use.items()}
     if after_returns:
+        memory = {name: own for name, own in memory.items() if name not in resolved.withdrawn}
         memory.update({returning.name: returning.memory for returning in resolved.returns})
     return memory
 
 
 def _check_ports(draft: Draft, resolved: ResolvedNode) -> None:
-    holders = {release["spec"]["port"]: name for name, release in resolved.node.releases_in_use.items()}
+    in_use = resolved.node.releases_in_use
+    holders = {release["spec"]["port"]: name for name, release in in_use.items() if name not in resolved.withdrawn}
     for returning in resolved.returns:
         port = returning.spec["port"]
         holder = holders.get(port, returning.name)
