@@ -137,7 +137,16 @@ class DockerState(TypedDict):
 NO_DOCKER = DockerState(installed=False, running=False, nvidia_runtime=False, containers=0, toolkit_offered=False)
 
 
+class Disk(TypedDict):
+    mount: str
+    free: int
+    size: int
+
+
 class Telemetry(TypedDict):
+    time: float  # seconds since the epoch, by the node's clock
+    down_seconds: dict[str, float]  # by instance: how long it has been stopped, starting or stuck, if that is known
+    disks: list[Disk]  # those that hold the collection's files
     disk_free: int
     temperature: float | None
     power_mode: str | None

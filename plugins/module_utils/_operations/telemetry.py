@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import time
 from pathlib import Path
 
+from .._base import files
 from .._base.layout import Instance
 from .._contracts.state import Telemetry
 from .._hardware.sysfs import find_program, matches, read_counters, read_text, run, whole_number
@@ -14,12 +16,26 @@ from .._system import disks, services
 
 def read_telemetry(data_dir: Path, power_mode: str | None) -> Telemetry:
     releases = {instance.name: Release.at(instance.current) for instance in Instance.all()}
+    down_since = {name: _down_since(Instance(name)) for name in releases}
     return Telemetry(
+        time=time.time(),
+        down_seconds={name: time.monotonic() - since for name, since in down_since.items() if since is not None},
+        disks=disks.usage(data_dir),
         disk_free=disks.free_space(data_dir),
         temperature=temperature(),
         power_mode=power_mode,
         memory_used={name: _memory_of(Instance(name), release) for name, release in releases.items() if release},
     )
+
+
+def _down_since(instance: Instance) -> float | None:
+    """Of a server that runs, only the watchdog knows since when it has made no progress."""
+    unit = services.supervisor.status(instance.unit)
+    if not unit.is_active:
+        return unit.changed
+    notes = [files.load(path) or {} for path in instance.run.glob("watch-*.json")]
+    stalls = [note["stalled_since"] for note in notes if note.get("invocation") == unit.invocation]
+    return min(filter(None, stalls), default=None)
 
 
 def _memory_of(instance: Instance, release: Release) -> int | None:

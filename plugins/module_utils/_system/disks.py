@@ -11,6 +11,7 @@ from typing import Collection
 
 from .._base import files, layout
 from .._base.sizes import MIB
+from .._contracts.state import Disk
 from . import services
 
 LEAST_FREE = 8 * MIB  # for releases, units and the agent. Engines and models are checked by their own size
@@ -40,14 +41,29 @@ def wait_for_mount(data_dir: str) -> None:
 
 def full_disks(*more: Path) -> list[str]:
     """The mount points of those that hold the collection's small files, or `more`, and have no room."""
-    folders = [layout.STATE, layout.UNITS, layout.AGENTS, layout.RUN, *more]
-    full = [folder for folder in folders if free_space(folder) < LEAST_FREE]
+    full = [folder for folder in _own_folders(*more) if free_space(folder) < LEAST_FREE]
     return sorted({_mount_of(str(folder), _points(MOUNTS)) for folder in full})
+
+
+def usage(*more: Path) -> list[Disk]:
+    """Of each disk that holds the collection's small files, or `more`."""
+    points = _points(MOUNTS)
+    by_mount = {_mount_of(str(folder), points): folder for folder in _own_folders(*more)}
+    measured = {mount: shutil.disk_usage(_nearest_existing(folder)) for mount, folder in sorted(by_mount.items())}
+    return [Disk(mount=mount, free=found.free, size=found.total) for mount, found in measured.items()]
 
 
 def free_space(folder: Path) -> int:
     """For a folder that does not exist yet, the space where it would be."""
-    return shutil.disk_usage(next(each for each in (folder, *folder.parents) if os.access(each, os.F_OK))).free
+    return shutil.disk_usage(_nearest_existing(folder)).free
+
+
+def _own_folders(*more: Path) -> list[Path]:
+    return [layout.STATE, layout.UNITS, layout.AGENTS, layout.RUN, *more]
+
+
+def _nearest_existing(folder: Path) -> Path:
+    return next(path for path in (folder, *folder.parents) if os.access(path, os.F_OK))
 
 
 def _known() -> dict[str, str]:

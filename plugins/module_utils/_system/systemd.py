@@ -7,7 +7,7 @@ from typing import Sequence
 from .process import attempt, run
 from .supervisor import JobOptions, ServiceStatus, Supervisor
 
-_PROPERTIES = "LoadState,ActiveState,UnitFileState,MainPID,NRestarts,InvocationID"
+_PROPERTIES = "LoadState,ActiveState,UnitFileState,MainPID,NRestarts,InvocationID,StateChangeTimestampMonotonic"
 
 
 class Systemd(Supervisor):
@@ -22,6 +22,7 @@ class Systemd(Supervisor):
             restarts=int(properties.get("NRestarts") or 0),
             invocation=properties.get("InvocationID", ""),
             masked=properties.get("LoadState") == "masked",
+            changed=int(properties.get("StateChangeTimestampMonotonic") or 0) / 1e6 or None,
         )
 
     def start(self, *services: str, wait: bool = True, required: bool = False) -> None:
