@@ -36,8 +36,7 @@ def test_rollback_needs_no_network_keeps_todays_keys_and_is_not_undone_by_accide
     lab.control.offline()
 
     assert (
-        "would - return the instance default to tiny"
-        in fleet.run(node.name, "--check", playbook="rollback.yml").succeeded().text
+        "would - return the server to tiny" in fleet.run(node.name, "--check", playbook="rollback.yml").succeeded().text
     )
     fleet.run(node.name, playbook="rollback.yml", port="a broken inventory").succeeded()
     assert node.request("/v1/models", key="new-key")[1]["data"][0]["id"] == "tiny"

@@ -85,7 +85,7 @@ def test_a_change_that_fails_leaves_each_state_as_it_was(fleet, hosts):
     fleet.run("all", hosts({"lab-a": {"llama_instances": successor}})).failed("was removed again")
     assert (node.start, node.answers(), node.show("UnitFileState")) == (start, True, "enabled")
     fleet.run("lab-a", state="stopped").succeeded()
-    fleet.run("lab-a", hosts({"lab-a": broken})).failed("The instance default is stopped again")
+    fleet.run("lab-a", hosts({"lab-a": broken})).failed("The server is stopped again")
     assert (node.show("ActiveState"), node.show("UnitFileState")) == ("inactive", "disabled")
     fleet.run("all").succeeded()
 

@@ -105,7 +105,7 @@ def _write_new(order: ReleaseOrder, secrets: Secrets, report: Report) -> tuple[R
         notes["side_pins"] = {place: _completed(pin, spec) for place, pin in order["side_pins"].items()}
         spec["files"] = files_of(notes["pin"], notes["side_pins"])
     disks.remember_mount(spec["data_dir"])
-    report(f"checking the command line of {instance.name}")
+    report(f"checking the command line of {called(instance.name)}")
     with files.lock(f"release-{instance.name}"):
         try:
             return write(instance, spec, secrets, notes)
@@ -120,7 +120,6 @@ def write_previous(order: ReturnOrder, report: Report) -> tuple[Release, bool]:
     if previous is None:
         raise FleetError(f"The instance {instance.name} has no previous release any more.")
     for entry in [previous.engine, *previous.models]:
-        report(f"checking {entry}")
         if not store.is_untouched(entry) and not store.verify(entry):
             raise FleetError(f"{entry} is damaged, so rollback is not possible. Run site.yml with the old settings.")
     spec, kept = _as_of_today(previous, order)

@@ -13,6 +13,7 @@ from typing import Mapping
 from .._base import files
 from .._base.errors import FleetError
 from .._base.layout import Instance
+from .._base.words import called, sentence
 from .._contracts.jobs import JobSecrets, Outcome, ProofRequest, Report, SettleRequest, SwitchRequest
 from .._contracts.probe import ProbeResult
 from .._contracts.spec import ServerState
@@ -90,7 +91,7 @@ def _keep_units(request: SwitchRequest) -> None:
 
 def _enter(states: Mapping[str, ServerState], report: Report) -> None:
     for name, state in states.items():
-        report(f"the instance {name} is to be {state}")
+        report(f"{called(name)} is to be {state}")
         maintenance.enter(Instance(name), state)
 
 
@@ -139,7 +140,9 @@ def recover() -> None:
 def _staged(instance: Instance, name: str) -> Release:
     release = Release.at(instance.releases / name)
     if release is None or None in release.editions():
-        raise FleetError(f"Another run has replaced the release that was staged for {instance.name}. Run this again.")
+        raise FleetError(
+            f"Another run has replaced the release that was staged for {called(instance.name)}. Run this again."
+        )
     return release
 
 
@@ -180,7 +183,7 @@ def _prove(instance: Instance, done: str) -> ProbeResult:
     if found and found["probe"]:
         return found["probe"]
     trouble = (found and found["trouble"]) or health.NO_RELEASE
-    raise FleetError(f"{done}, but the instance {instance.name} does not answer. {trouble['message']}")
+    raise FleetError(f"{done}, but {called(instance.name)} does not answer. {trouble['message']}")
 
 
 def _switch(instance: Instance, release: Release, request: SwitchRequest, report: Report) -> ProbeResult:
@@ -260,9 +263,9 @@ def _go_back(run: str | None, restarted: list[str]) -> str:
     for instance in instances:
         current, which = Release.at(instance.current), f" for the instance {instance.name}" if instances[1:] else ""
         if current is None:
-            lines.append(f"The instance {instance.name} had no earlier release, and was removed again.")
+            lines.append(sentence(f"{called(instance.name)} had no earlier release, and was removed again."))
         elif maintenance.state_of(instance) == "stopped":
-            lines.append(f"The instance {instance.name} is stopped again.")
+            lines.append(sentence(f"{called(instance.name)} is stopped again."))
         elif instance.name not in restarted:
             continue
         elif health.wait_until_started(instance, current):

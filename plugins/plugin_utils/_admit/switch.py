@@ -33,9 +33,9 @@ from .._size import speed
 from .._size.stage import NewRelease, SizedNode
 
 _STATE_STEPS = {
-    "serving": "put the instance {} back in service",
-    "drained": "drain the instance {}: its requests finish, and the gateway sends it no more",
-    "stopped": "stop the instance {} once its requests have finished, and keep it stopped",
+    "serving": "put {} back in service",
+    "drained": "drain {}: its requests finish, and the gateway sends it no more",
+    "stopped": "stop {} once its requests have finished, and keep it stopped",
 }
 
 
@@ -71,7 +71,7 @@ def plan_service(draft: SwitchDraft, sized: SizedNode, nodes: Collection[str]) -
         draft.switch()["run"] = _run_order(sized.resolved)
     if sharing := node_files.share_work(node.state["agents"]):
         draft.work["share_agent"] = sharing
-        draft.steps.append(f"replace {layout.AGENT}, once the new agent has started every instance")
+        draft.steps.append(f"replace {layout.AGENT}, once the new agent has started every server")
 
 
 def plan_returns(draft: SwitchDraft, resolved: ResolvedNode) -> None:
@@ -157,39 +157,38 @@ def _plan_stray_workers(draft: SwitchDraft, resolved: ResolvedNode, nodes: Colle
 
 
 def _plan_state(draft: SwitchDraft, server: ServerSettings, node: Node) -> None:
-    found = node.state["instances"][server.name]
+    found, subject = node.state["instances"][server.name], sentence(node.called(server.name))
     if server.state == "drained" and not node.settings.gated:
-        draft.warnings.append(f"The instance {server.name} is drained, which has no effect without a gateway.")
+        draft.warnings.append(f"{subject} is drained, which has no effect without a gateway.")
     runs_again = server.state == "stopped" and (found["active"] or found["enabled"])
     if server.state == "stopped" and not found["release"]:
-        draft.warnings.append(f"The instance {server.name} is not installed, as its llama_state is stopped.")
+        draft.warnings.append(f"{subject} is not installed, as its llama_state is stopped.")
     elif server.state != found["state"] or runs_again:
         draft.switch().setdefault("states", {})[server.name] = server.state
         draft.change(server.name, next_state=server.state, listed_tags=key_tags_of(server))
-        draft.steps.append(_STATE_STEPS[server.state].format(server.name))
+        draft.steps.append(_STATE_STEPS[server.state].format(node.called(server.name)))
 
 
 def _check_keys(draft: SwitchDraft, server: ServerSettings, node: Node) -> None:
     release = node.state["instances"][server.name]["release"]
     is_readable = all(mistake.setting != "llama_api_key" for mistake in node.mistakes)  # a wrong one counts as empty
     if release and is_readable:
-        draft.problems += _key_problems(server, release)
+        draft.problems += _key_problems(server, release, node.called(server.name))
     wanted = node.certificates.get(first_certificate(server.tls_cert))
     running = node.certificates.get(first_certificate(release["certificate"])) if release else None
-    check_certificate(draft, f"the instance {server.name}", node.address, wanted, running)
+    check_certificate(draft, node.called(server.name), node.address, wanted, running)
 
 
-def _key_problems(server: ServerSettings, release: ReleaseState) -> Iterator[str]:
+def _key_problems(server: ServerSettings, release: ReleaseState, called: str) -> Iterator[str]:
     if release["locks_out"] and not server.replace_keys:
         yield (
-            f"llama_api_key has no key of the running instance {server.name}, so every client would be locked out. "
+            f"llama_api_key has no key that {called} accepts now, so every client would be locked out. "
             "Was a new key generated on another controller? Use the current key, list it beside the new one, "
             "or set llama_replace_keys=true."
         )
     elif release["spec"]["keyed"] and not server.api_key and not server.allow_anonymous:
         yield (
-            f"llama_api_key is empty, and the running instance {server.name} has a key. "
-            "To remove the key, set llama_allow_anonymous=true."
+            f"llama_api_key is empty, and {called} has a key now. To remove the key, set llama_allow_anonymous=true."
         )
 
 
@@ -246,11 +245,11 @@ def _plan_release(draft: SwitchDraft, new: NewRelease, node: Node) -> None:
         request.setdefault("sensible", {})[server.name] = checks_output
     if found["active"] and (server.restart or not found["probe"]):
         request.setdefault("failing", {})[server.name] = found["invocation"]
-    step = f"{'restart' if release else 'start'} the instance {server.name} with {_described(sized)}{reason.words}"
+    step = f"{'restart' if release else 'start'} {node.called(server.name)} with {_described(sized)}{reason.words}"
     draft.steps += [step, *_new_boosts(sized, release)]
     if reason.is_recovery:
         draft.recoveries.append(step)
-    draft.diff.append(diff(server.name, release["spec"] if release else None, spec))
+    draft.diff.append(diff(node.called(server.name), release["spec"] if release else None, spec))
 
 
 def _rolled_back(name: str, found: InstanceState, spec: ServerSpec) -> str:

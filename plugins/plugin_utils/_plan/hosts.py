@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Union
 
+from ...module_utils._base.words import called
 from ...module_utils._contracts.lock import BundleIndex, Calibration, Lock
 from ...module_utils._contracts.model import Resolution
 from ...module_utils._contracts.probe import ProbeResult
@@ -32,6 +33,9 @@ class Node:
     lock: Lock | None = None
     bundle: BundleIndex | None = None
     calibrations: Mapping[str, Calibration] = field(default_factory=dict)
+
+    def called(self, instance: str) -> str:
+        return called(instance, self.state["instances"])
 
     @property
     def unlisted(self) -> list[str]:

@@ -65,7 +65,7 @@ def _resolve_node(name: str, duty: Duty, fleet: Fleet, fleet_pins: Sequence[Pin]
                 if pin := files.pin_of(asset, node, fleet_pins, fleet.purpose):
                     pins[asset.key] = pin
                 else:
-                    unresolved.append(f"look up {asset.label} for the instance {asset.instance}")
+                    unresolved.append(f"look up {asset.label} for {node.called(asset.instance)}")
             except FleetError as error:
                 draft.problems.append(str(error))
         servers.append(Server(settings, engine, pins))

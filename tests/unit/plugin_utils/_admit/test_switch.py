@@ -130,4 +130,4 @@ def test_a_rollback_to_a_port_that_another_instance_has_taken_is_refused():
 def test_a_model_that_was_not_looked_up_is_refused_and_is_only_drift_to_status():
     assert "was not looked up" in plan({}, bare(), False).problems[0]
     inspected = plan({}, bare(), False, purpose="inspect")
-    assert (inspected.problems, inspected.drift) == ([], ["look up lab/tiny-GGUF:F16 for the instance default"])
+    assert (inspected.problems, inspected.drift) == ([], ["look up lab/tiny-GGUF:F16 for the server"])
