@@ -3,7 +3,7 @@
 from dataclasses import replace
 from random import Random
 
-from simulation.history import EXTERNAL, KEYS, TYPO, Fault, History, Run, edited, nodes_of
+from simulation.history import EXTERNAL, KEYS, TYPO, Crashes, Fault, History, Run, edited, nodes_of
 from simulation.machines.llama_server import BAD
 from simulation.machines.origins import QUANTS, REPOSITORY, VERSIONS
 
@@ -281,11 +281,25 @@ def _restart(author):
 
 
 def _rollback(author):
-    (change,) = author.random.choice([_flags, _name, _model, _address, _keys, _version, _on_demand])(author)
-    yield change
-    changed = [host for host, _settings in change.edits]
-    is_limited = "all" not in changed and author.chance(0.7)  # a node with no previous release is refused
-    yield Run("rollback", limit=tuple(dict.fromkeys([*changed, *author.gateways])) if is_limited else ())
+    """Of the last of one or two changes, which may never meet, and perhaps after a change of keys."""
+    for _ in range(author.random.randint(1, 2)):
+        kinds = [_flags, _flags, _name, _model, _address, _version, _on_demand, _instances, _instances, _added_node]
+        (change,) = author.random.choice(kinds)(author)
+        changed = [host for host, _settings in change.edits]
+        is_limited = "all" not in changed and author.chance(0.4)
+        yield replace(change, limit=tuple(dict.fromkeys([*changed, *author.gateways])) if is_limited else ())
+    if author.chance(0.3):
+        yield from _keys(author)
+    yield Run("rollback")
+
+
+def _probation(author):
+    (change,) = author.random.choice([_flags, _flags, _flags, _model, _name, _version, _instances])(author)
+    node = author.random.choice([host for host, _settings in change.edits if host != "all"] or author.nodes)
+    count, minutes = author.random.choice((2, 3, 3, 3, 7)), author.random.choice((0, 0, 0, 40))
+    yield replace(change, then_crash=Crashes(node, count, minutes, reboots_between=author.chance(0.2)))
+    if author.chance(0.4):
+        yield Run("rollback")
 
 
 def _uninstall(author):
@@ -318,6 +332,6 @@ FEATURES = {
     function.__name__[1:].replace("_", " "): function
     for function in (
         *(_flags, _model, _name, _move, _address, _keys, _version, _instances, _memory, _on_demand, _state),
-        *(_workers, _added_node, _restart, _rollback, _uninstall, _lock, _calibration, _external),
+        *(_workers, _added_node, _restart, _rollback, _probation, _uninstall, _lock, _calibration, _external),
     )
 }

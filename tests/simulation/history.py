@@ -18,6 +18,19 @@ class Fault(NamedTuple):
         return " ".join(filter(None, [self.kind, self.host and f"of {self.host}", self.moment and f"at {self.moment}"]))
 
 
+class Crashes(NamedTuple):
+    """Of a node's server `default`, a minute apart."""
+
+    host: str
+    count: int
+    after_minutes: int = 0
+    reboots_between: bool = False
+
+    def __str__(self):
+        reboots = ", with a reboot after each" * self.reboots_between
+        return f"{self.after_minutes} minutes later, the server of {self.host} crashes {self.count} times{reboots}"
+
+
 @dataclass(frozen=True)
 class Run:
     playbook: str = "site"
@@ -30,6 +43,7 @@ class Run:
     faults: tuple = ()
     is_previewed: bool = False  # by status.yml and --check
     then_reboot: tuple = ()
+    then_crash: Crashes | None = None
     must_succeed: bool = False
 
     def __str__(self):
@@ -41,6 +55,7 @@ class Run:
         lines += [f"with this fault: {fault}" for fault in self.faults]
         lines += ["then take those edits back"] * (self.is_taken_back and bool(self.edits))
         lines += [f"then cut the power of {', '.join(self.then_reboot)}"] * bool(self.then_reboot)
+        lines += [str(self.then_crash)] * bool(self.then_crash)
         return "\n   ".join(lines)
 
 

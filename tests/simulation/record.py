@@ -15,6 +15,7 @@ class Record:
     views: list  # the first is before the run, and the last after the hosts have recovered from its faults
     interrupted: set = field(default_factory=set)  # the hosts that lost power in an earlier run
     playbook: object = None
+    has_crashed: bool = False  # a server, after the run
     has_ended: bool = False  # or the controller was lost
     struck: dict = field(default_factory=dict)  # by fault, the task in which it struck
     transfers: list = field(default_factory=list)

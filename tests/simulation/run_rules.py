@@ -61,8 +61,12 @@ def _node_changes_as_a_whole(record, node):
         is_kept = record.run.extra.get("remove_instances") or changed <= record.wishes[node].keys()
         require(not undone and is_kept, "a node has its old servers or its new ones", details)
     elif record.run.playbook == "rollback":
-        keeps_keys = all(name in before and server.keys == before[name].keys for name, server in after.items())
-        require(keeps_keys and before.keys() == after.keys(), "a rollback keeps the instances and their keys", details)
+        in_use = {key for own in record.views[0].servers.values() for server in own.values() for key in server.keys}
+        in_use.update(key for own in record.wishes.values() for wish in own.values() for key in wish.keys)
+        in_use.update(key for own in record.inventory.values() for key in own.get("api_key", ()))
+        for name, server in after.items():
+            keeps_keys = server.keys == before[name].keys if name in before else server.keys and server.keys <= in_use
+            require(keeps_keys, "a rollback keeps today's keys", details)
 
 
 def _green_means_done(record):
@@ -111,22 +115,6 @@ def _supply_is_as_planned(record):
         details = f"{node} was to get {sorted(planned)}, and got {sorted(happened)}"
         may_resume = node in record.interrupted and happened < planned  # all of a file may have arrived before
         require(planned == happened or may_resume, "the plan says who fetches and who copies", details)
-
-
-def rollback_returns(change, rollback):
-    """After a green rollback, each server that the run before it has replaced is as it was, with today's keys."""
-    if not rollback.is_green or change.run.playbook != "site":
-        return
-    for node in filter(rollback.includes, rollback.wishes):
-        first, second, last = (
-            change.views[0].servers[node],
-            change.views[-1].servers[node],
-            rollback.views[-1].servers[node],
-        )
-        for name in first.keys() & second.keys():
-            expected = first[name]._replace(keys=second[name].keys, is_ready=second[name].is_ready)
-            if expected != second[name]:
-                require(last.get(name) == expected, "green means done", f"{node} is to have {expected}, and has {last}")
 
 
 def next_run_is_quiet(record):

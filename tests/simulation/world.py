@@ -13,10 +13,10 @@ from ansible import constants
 
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.sizes import MIB
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._ansible import variables
-from simulation import client_rules, run_rules
+from simulation import client_rules, run_rules, undo_rules
 from simulation.controller.playbook import Command, PlaybookRun, matching
 from simulation.errors import ControllerLost
-from simulation.history import EXTERNAL, KEYS, edited, nodes_of
+from simulation.history import EXTERNAL, KEYS, Run, edited, nodes_of
 from simulation.machines import edges, llama_server, origins
 from simulation.machines.host import Host
 from simulation.machines.site import Site, become_root
@@ -74,7 +74,7 @@ class World:
         client_rules.judge(record)
         run_rules.judge(record)
         if run.playbook == "rollback":
-            run_rules.rollback_returns(self.records[-2], record)
+            undo_rules.rollback_undoes_the_last_run(self.records[:-1], record)
         if run.is_previewed:
             run_rules.previews_agree(status, check, record)
         if record.is_green and not record.struck and run.playbook != "calibrate":
@@ -86,6 +86,25 @@ class World:
                 self.site.hosts[name].cut_power()
             self._recover()
             run_rules.power_cut_changes_nothing(before, self._view("after the power cut"))
+        if run.then_crash:
+            self._crash(record, run.then_crash)
+
+    def _crash(self, record, crashes):
+        host, before = self.site.hosts[crashes.host], self._view("before the crashes")
+        if "default" not in before.servers[host.name]:
+            return
+        self.site.sleep(crashes.after_minutes * 60)
+        for _ in range(crashes.count):
+            with self.site.on(host):
+                host.supervisor.crash("llamafleet@default.service")
+            self.site.sleep(60)
+            if crashes.reboots_between:
+                host.cut_power()
+                self._recover()
+        after = self._view("after the crashes")
+        record.has_crashed = True
+        if undo_rules.probation_ends_well(record, crashes, before, after):
+            undo_rules.the_next_run_tells(self._run(Run()), host.name)
 
     def _start_external(self):
         if EXTERNAL in self.inventory and not self.site.hosts[EXTERNAL].processes:

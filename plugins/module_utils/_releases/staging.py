@@ -118,7 +118,8 @@ def write_previous(order: ReturnOrder, report: Report) -> tuple[Release, bool]:
     instance = Instance(order["instance"])
     previous = Release.at(instance.previous)
     if previous is None:
-        raise FleetError(f"The instance {instance.name} has no previous release any more.")
+        raise FleetError(sentence(f"{called(instance.name)} has no previous release any more."))
+    report(f"checking the previous release of {called(instance.name)}")
     for entry in [previous.engine, *previous.models]:
         if not store.is_untouched(entry) and not store.verify(entry):
             raise FleetError(f"{entry} is damaged, so rollback is not possible. Run site.yml with the old settings.")

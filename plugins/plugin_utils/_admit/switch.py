@@ -78,7 +78,7 @@ def plan_returns(draft: SwitchDraft, resolved: ResolvedNode) -> None:
     for returning in resolved.returns:
         _plan_return(draft, returning, resolved.node)
     for name in resolved.withdrawn:
-        _plan_removal(draft, name, ", which the run has added")
+        _plan_removal(draft, name, resolved.node, ", which the run has added")
     draft.work["previous"] = [returning.order for returning in resolved.returns]
     names = [returning.name for returning in resolved.returns]
     draft.switch().update({"rolling_back": True, "sensible": dict.fromkeys(names, False)})
@@ -125,7 +125,7 @@ def _plan_units(draft: SwitchDraft, node: Node) -> None:
 def _plan_unlisted(draft: SwitchDraft, node: Node) -> None:
     for name in node.unlisted:
         if node.settings.remove_instances:
-            _plan_removal(draft, name)
+            _plan_removal(draft, name, node)
         else:
             draft.warnings.append(
                 f"The instance {name} is not in the inventory, and is left as it is. "
@@ -133,10 +133,10 @@ def _plan_unlisted(draft: SwitchDraft, node: Node) -> None:
             )
 
 
-def _plan_removal(draft: SwitchDraft, name: str, reason: str = "") -> None:
+def _plan_removal(draft: SwitchDraft, name: str, node: Node, reason: str = "") -> None:
     draft.switch().setdefault("remove", []).append(name)
     draft.change(name, leaving=True)
-    draft.steps.append(f"remove the instance {name}{reason}")
+    draft.steps.append(f"remove {node.called(name)}{reason}")
 
 
 def _plan_stray_workers(draft: SwitchDraft, resolved: ResolvedNode, nodes: Collection[str]) -> None:
@@ -211,13 +211,20 @@ def _plan_return(draft: SwitchDraft, returning: Return, node: Node) -> None:
     name, spec = returning.name, returning.spec
     wanted = service_of(spec, returning.key_tags, node, name)
     draft.change(name, wanted=wanted)
-    draft.diff.append(diff(name, returning.leaves, spec))
+    draft.diff.append(diff(node.called(name), returning.leaves, spec))
+    aliases = ", ".join(wanted.aliases)
     if returning.leaves is None:
         draft.switch().setdefault("enable", []).append(name)
-        draft.steps.append(f"bring back the instance {name}, with {', '.join(wanted.aliases)} on port {spec['port']}")
-        return
-    changes = ", ".join(differences(returning.leaves, spec) or ["llama_env"])
-    draft.steps.append(f"return the instance {name} to {', '.join(wanted.aliases)}, undoing the change of {changes}")
+        draft.steps.append(f"bring back {node.called(name)}, with {aliases} on port {spec['port']}")
+    elif _weights(spec) != _weights(returning.leaves):
+        draft.steps.append(f"return {node.called(name)} to {_weights(spec)}, from {_weights(returning.leaves)}")
+    else:
+        changes = ", ".join(differences(returning.leaves, spec) or ["llama_env"])
+        draft.steps.append(f"return {node.called(name)} to {aliases}, undoing the change of {changes}")
+
+
+def _weights(spec: ServerSpec) -> str:
+    return ", ".join(model["files"][0]["name"] for model in models_of(spec))
 
 
 def _plan_release(draft: SwitchDraft, new: NewRelease, node: Node) -> None:
@@ -225,9 +232,9 @@ def _plan_release(draft: SwitchDraft, new: NewRelease, node: Node) -> None:
     found = node.state["instances"][server.name]
     release = found["release"]
     if _runs_as(found["rejected"], spec) and "rollback" not in settings.force:
-        draft.problems.append(_rolled_back(server.name, found, spec))
+        draft.problems.append(_rolled_back(node.called(server.name), found, spec))
     elif found["probation"] and _runs_as(release, spec):
-        draft.warnings.append(_probation_report(server.name, found["probation"]))
+        draft.warnings.append(_probation_report(node.called(server.name), found["probation"]))
     if settings.gated and "--path" in server.args:
         draft.problems.append("llama_args holds --path, which a node behind a gateway needs for its health page.")
     reason = _reason_to_switch(new, node, is_tuned="tuning" in draft.work)
@@ -252,22 +259,22 @@ def _plan_release(draft: SwitchDraft, new: NewRelease, node: Node) -> None:
     draft.diff.append(diff(node.called(server.name), release["spec"] if release else None, spec))
 
 
-def _rolled_back(name: str, found: InstanceState, spec: ServerSpec) -> str:
+def _rolled_back(called: str, found: InstanceState, spec: ServerSpec) -> str:
     if not found["release"]:
-        return f"A rollback has removed the instance {name}. Take it out of the inventory, or set llama_force=rollback."
+        return f"A rollback has removed {called}. Take it out of the inventory, or set llama_force=rollback."
     lines = [
-        f"The instance {name} was rolled back from these settings. Change them, or set llama_force=rollback. "
+        f"{sentence(called)} was rolled back from these settings. Change them, or set llama_force=rollback. "
         f"What it runs now differs in {', '.join(_changes(found['release'], spec)) or 'nothing else'}."
     ]
     if found["probation"]:
-        lines.append(_probation_report(name, found["probation"]))
+        lines.append(_probation_report(called, found["probation"]))
     return "\n".join(lines)
 
 
-def _probation_report(name: str, outcome: ProbationOutcome) -> str:
+def _probation_report(called: str, outcome: ProbationOutcome) -> str:
     when = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(outcome["time"]))
     return (
-        f"The instance {name}, at {when}: {outcome['message']} Its log ended:\n{textwrap.indent(outcome['log'], '  ')}"
+        f"{sentence(called)}, at {when}: {outcome['message']} Its log ended:\n{textwrap.indent(outcome['log'], '  ')}"
     )
 
 

@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from ...module_utils._base.words import sentence
 from ...module_utils._contracts.jobs import ReturnOrder
 from ...module_utils._contracts.spec import returning_spec, with_gating
 from ...module_utils._contracts.state import InstanceState, ReleaseSummary
@@ -81,15 +82,15 @@ def _undo(node: Node, chosen: Sequence[str], keys_in_use: Collection[str]) -> _U
         if name not in known:
             draft.problems.append(f"llama_undo names the instance {name}, which this node does not have.")
             continue
-        found = known[name]
+        found, subject = known[name], sentence(node.called(name))
         kind, current, previous = change_of(found)["kind"], found["release"], found["previous"]
         is_undone = found["rejected"] is not None or (kind == "removed" and current is not None)
         if found["state"] == "stopped" and not is_undone:
-            draft.warnings.append(f"The instance {name} is stopped, and is not rolled back. Change llama_state first.")
+            draft.warnings.append(f"{subject} is stopped, and is not rolled back. Change llama_state first.")
         elif is_undone:  # a second rollback must not undo the first
             if current and found["trouble"] and found["state"] != "stopped":
                 message = found["trouble"]["message"]
-                down.append(f"The instance {name} has nothing to return to, and does not answer. {message}")
+                down.append(f"{subject} has nothing to return to, and does not answer. {message}")
         elif kind == "added":
             draft.withdrawn.append(name)
         elif previous:

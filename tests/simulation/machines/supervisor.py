@@ -1,7 +1,7 @@
 """systemd, as far as the collection's own unit files use it. It reads those files, and runs their commands.
 
 A job runs to its end when it is started. That loses nothing, as the rules take all that happens on the hosts of one
-task to happen at once.
+task to happen at once. One that a hook starts waits until the hook's unit has started.
 """
 
 import fnmatch
@@ -73,6 +73,7 @@ class SimulatedSystemd(Supervisor):
         self.running_job = None
         self._logs = {}
         self._is_busy = False
+        self._waiting_jobs = []
 
     def status(self, service):
         unit = self.units.get(service) or Unit(service)
@@ -131,7 +132,12 @@ class SimulatedSystemd(Supervisor):
     def kill(self, service):
         unit = self.units[service]
         self.host.end(unit.process, "watchdog")
-        self._fail(unit)
+        self._fail(unit, "signal", EXIT_CODE="killed", EXIT_STATUS="KILL")
+
+    def crash(self, service):
+        unit = self.units[service]
+        self.host.end(unit.process, "crash")
+        self._fail(unit, "core-dump", EXIT_CODE="dumped", EXIT_STATUS="SEGV")
 
     def forget_failure(self, service):
         """No unit of ours is ever left failed: each restarts."""
@@ -147,6 +153,9 @@ class SimulatedSystemd(Supervisor):
             raise FleetError(f"Unit {service} already exists.")
         if not os.access(command[0], os.X_OK):
             raise FleetError(f"Failed to find executable {command[0]}")
+        if self._is_busy:
+            self._waiting_jobs.append((service, command, options))
+            return
         unit = self.units[service] = Unit(service, defaultdict(list), "active")
         self.running_job = command[-1].partition("-")[0]
         try:
@@ -189,6 +198,9 @@ class SimulatedSystemd(Supervisor):
             if unit.due_at is not None and unit.due_at <= host.site.now:
                 with host.site.on(host):
                     self._start(unit)
+        while self._waiting_jobs and not self.running_job:
+            with host.site.on(host):
+                self.run_job(*self._waiting_jobs.pop(0))
 
     def fire_timers(self):
         for unit in [unit for unit in self.units.values() if unit.state == "active"]:
@@ -227,8 +239,8 @@ class SimulatedSystemd(Supervisor):
         self._fail(unit)
         return False
 
-    def _fail(self, unit):
-        self._finish(unit, "exit-code")
+    def _fail(self, unit, result="exit-code", **how):
+        self._finish(unit, result, **how)
         if unit.settings["Restart"] != ["always"]:
             raise NotSimulated(f"a failure of {unit.name}, which does not restart")
         unit.state, unit.restarts = "activating", unit.restarts + 1
@@ -244,11 +256,11 @@ class SimulatedSystemd(Supervisor):
             if other.settings and unit.name in other.settings["PartOf"]:
                 self._stop(other)
 
-    def _finish(self, unit, result):
+    def _finish(self, unit, result, **how):
         process, unit.process = unit.process, None
         if process:
             self.host.end(process)
-        self._run(unit, "ExecStopPost", SERVICE_RESULT=result)
+        self._run(unit, "ExecStopPost", SERVICE_RESULT=result, **how)
 
     def _run(self, unit, step, **environment):
         was_busy, self._is_busy = self._is_busy, True
