@@ -59,7 +59,9 @@ def view_of(site, step, has_gateways):
     }
     implied = {(name, key): gateway.implied_model(key) for name, gateway in gateways.items() for key in KEYS}
     routes = {name: gateway.routes for name, gateway in gateways.items()}
-    in_use = {name for name, host in site.hosts.items() if any(own is not host.gateway() for own in host.processes.values())}
+    in_use = {
+        name for name, host in site.hosts.items() if any(own is not host.gateway() for own in host.processes.values())
+    }
     answers = answers if has_gateways else {DIRECT: offers}
     return View(step, servers, offers, answers, implied, routes, processes, in_use)
 

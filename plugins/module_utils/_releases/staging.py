@@ -10,6 +10,7 @@ from .._base import files, layout, store
 from .._base.errors import FleetError
 from .._base.layout import Instance
 from .._base.tls import NOT_A_PAIR, is_pair
+from .._base.words import called, sentence
 from .._contracts.jobs import JobSecrets, Outcome, ReleaseOrder, ReleaseRequest, Report, ReturnOrder
 from .._contracts.model import Pin, checksums_of
 from .._contracts.recipe import engine_details

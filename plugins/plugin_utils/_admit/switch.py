@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from ...module_utils._base import layout
 from ...module_utils._base.sizes import human_size
 from ...module_utils._base.tls import first_certificate
+from ...module_utils._base.words import sentence
 from ...module_utils._contracts.history import ProbationOutcome, RunOrder
 from ...module_utils._contracts.jobs import ReleaseOrder
 from ...module_utils._contracts.spec import ServerSpec, models_of, serves_alike
@@ -67,7 +68,7 @@ def plan_service(draft: SwitchDraft, sized: SizedNode, nodes: Collection[str]) -
     for release in sized.releases:
         _plan_release(draft, release, node)
     _plan_restarts(draft, [server.name for server in node.settings.instances], node)
-    if "switch" in draft.work:
+    if any(instance.wanted or instance.leaving for instance in draft.instances.values()):
         draft.switch()["run"] = _run_order(sized.resolved)
     if sharing := node_files.share_work(node.state["agents"]):
         draft.work["share_agent"] = sharing

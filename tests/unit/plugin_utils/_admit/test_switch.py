@@ -44,7 +44,8 @@ def test_removing_an_instance_restarts_no_other():
     small = {"llama_args": {"cache-ram": 512}}
     assert "llama_remove_instances" in plan(small, state).warnings[0]
     planned = plan(small | {"llama_remove_instances": True}, state)
-    assert (planned.work["switch"], planned.pending) == ({"remove": ["old"]}, [])
+    switch = planned.work["switch"]
+    assert (set(switch), switch["remove"], planned.pending) == ({"remove", "run"}, ["old"], [])
 
 
 def test_what_was_rolled_back_is_refused_until_it_changes():
@@ -115,9 +116,9 @@ def test_a_rollback_that_does_not_fit_beside_a_new_instance_is_refused_with_the_
     assert re.search(
         r"would need [\d.]+ GiB more than this node can provide: chat [\d.]+ GiB, code [\d.]+ GiB", problem
     )
-    assert rollback(state, variables | {"llama_memory_check": False}).work["previous"] == ["chat"]
+    assert rollback(state, variables | {"llama_memory_check": False}).pending == ["chat"]
     state["instances"]["code"].update(enabled=False, active=False, state="stopped")
-    assert rollback(state, variables).work["previous"] == ["chat"]
+    assert rollback(state, variables).pending == ["chat"]
 
 
 def test_a_rollback_to_a_port_that_another_instance_has_taken_is_refused():
