@@ -136,7 +136,7 @@ class SimulatedSystemd(Supervisor):
 
     def crash(self, service):
         unit = self.units[service]
-        self.host.end(unit.process, "crash")
+        self.host.end(unit.process, "watchdog")  # likewise with no time to drain
         self._fail(unit, "core-dump", EXIT_CODE="dumped", EXIT_STATUS="SEGV")
 
     def forget_failure(self, service):
