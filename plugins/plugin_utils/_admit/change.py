@@ -52,7 +52,7 @@ def change_of(sized: SizedNode, nodes: Collection[str]) -> Change:
     resolved, node, roles = sized.resolved, sized.resolved.node, sized.resolved.node.scope.roles
     before, switching = Draft(), SwitchDraft(instances=running_instances(node))
     requests = []
-    if resolved.returns:
+    if resolved.returns or resolved.withdrawn:
         setup.plan_agent(before, node)
         switch.plan_returns(switching, resolved)
     if not roles.isdisjoint(NODE_ROLES):
