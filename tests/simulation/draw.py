@@ -216,7 +216,7 @@ def _memory(author):
     else:
         yield _site((node, {"ctx_size": LARGE, "instances": None}), remove_instances=True)
     if author.chance(0.5):
-        yield Run("rollback")
+        yield Run("rollback", extra={"undo": f"{node}/default"} if author.chance(0.6) else {})
 
 
 def _on_demand(author):

@@ -5,14 +5,14 @@ from types import SimpleNamespace
 
 from ansible_collections.llamafleet.llamacpp.plugins.action import _status_report
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.layout import Instance
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._releases import staging
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._releases import crashes, staging
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._system import services
 from ansible_collections.llamafleet.llamacpp.plugins.modules import _uninstall
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._admit import availability, compiles, workers
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._admit import stage as admit
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._admit.admission import Admission
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway import script
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._resolve import files
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._resolve import files, rollback
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._resolve import stage as resolve
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._sharing.rounds import planned_supplies
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._size import returns
@@ -112,3 +112,13 @@ def givers_are_chosen_before_the_last_refusals():
         return planned_supplies({**early, **admission.stores})
 
     return [(Admission, "supplies", property(supplies))]
+
+
+@breaks("a rollback leaves the rest", feature="rollback")
+def a_rollback_takes_every_node_one_release_back():
+    return [(rollback, "_chosen", lambda _name, node, _last_run: list(rollback.remembered(node)))]
+
+
+@breaks("a release that keeps crashing is undone", feature="probation")
+def a_release_that_keeps_crashing_is_restarted_for_ever():
+    return [(crashes, "_end_probation", lambda _instance: None)]

@@ -3,7 +3,7 @@
 from simulation.history import EXTERNAL
 from simulation.record import require
 
-PROBATION_MINUTES = 30
+PROBATION_MINUTES = {None: 30, "0": 0, "2h": 120}  # by llama_probation
 
 
 def _releases(view, node):
@@ -38,7 +38,7 @@ def _last_change(earlier):
 
 def rollback_undoes_the_last_run(earlier, rollback):
     change = _last_change(earlier)
-    if change is None or not any(map(rollback.includes, _changed_nodes(change))):
+    if change is None or "undo" in rollback.run.extra or not any(map(rollback.includes, _changed_nodes(change))):
         return
     for node in rollback.wishes.keys() - {EXTERNAL}:
         before_it, now, after = (_releases(view, node) for view in (change.views[0], *_ends(rollback)))
@@ -65,7 +65,8 @@ def probation_ends_well(change, crashes, before, after):
     details = f"{node} had {before.servers[node]}, and has {after.servers[node]}"
     require(later is not None and {**others, "default": now} == before.servers[node], rule, details)
     require(later[:5] == now[:5], rule, details)  # its models, address, port, keys and readiness
-    is_due = crashes.count >= 3 and crashes.after_minutes < PROBATION_MINUTES
+    minutes = PROBATION_MINUTES[change.inventory[node].get("probation")]
+    is_due = crashes.count >= 3 and crashes.after_minutes < minutes
     require(is_due or later == now, rule, details)
     old = change.views[0].servers[node].get("default")
     if not is_due or old is None or change.run.playbook != "site":

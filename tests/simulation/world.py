@@ -81,16 +81,16 @@ class World:
             extra = {name: value for name, value in run.extra.items() if name != "restart"}
             run_rules.next_run_is_quiet(self._run(replace(run, faults=(), extra=extra)))
         if run.then_reboot:
-            before = self._view("before the power cut")
+            before = self.view("before the power cut")
             for name in run.then_reboot:
                 self.site.hosts[name].cut_power()
             self._recover()
-            run_rules.power_cut_changes_nothing(before, self._view("after the power cut"))
+            run_rules.power_cut_changes_nothing(before, self.view("after the power cut"))
         if run.then_crash:
             self._crash(record, run.then_crash)
 
     def _crash(self, record, crashes):
-        host, before = self.site.hosts[crashes.host], self._view("before the crashes")
+        host, before = self.site.hosts[crashes.host], self.view("before the crashes")
         if "default" not in before.servers[host.name]:
             return
         self.site.sleep(crashes.after_minutes * 60)
@@ -101,7 +101,7 @@ class World:
             if crashes.reboots_between:
                 host.cut_power()
                 self._recover()
-        after = self._view("after the crashes")
+        after = self.view("after the crashes")
         record.has_crashed = True
         if undo_rules.probation_ends_well(record, crashes, before, after):
             undo_rules.the_next_run_tells(self._run(Run()), host.name)
@@ -110,12 +110,12 @@ class World:
         if EXTERNAL in self.inventory and not self.site.hosts[EXTERNAL].processes:
             llama_server.start_external(self.site.hosts[EXTERNAL], self.inventory[EXTERNAL]["alias"], KEYS[0], 8080)
 
-    def _view(self, step):
+    def view(self, step):
         return view_of(self.site, step, bool(self.history.gateways))
 
     def _run(self, run, check=False):
         site = self.site
-        record = self.latest = Record(run, self.inventory, self.history.gateways, [self._view("the start")])
+        record = self.latest = Record(run, self.inventory, self.history.gateways, [self.view("the start")])
         record.interrupted = {host for past in self.records for host in site.hosts if past.lost_power(host)}
         moments, site.transfers = Counter(), record.transfers
         has_visited = False
@@ -137,7 +137,7 @@ class World:
             if has_visited:
                 has_visited = False
                 site.sleep(1)
-                record.views.append(self._view(name))
+                record.views.append(self.view(name))
 
         playbook = record.playbook = PlaybookRun(self._command(run, check), site, lambda: strike(""), after_task)
         for fault in (fault for fault in run.faults if not fault.moment):
@@ -153,7 +153,7 @@ class World:
         shutil.rmtree(scratch)
         if record.struck:
             self._recover()
-        record.finish(site, self._view("the end"))
+        record.finish(site, self.view("the end"))
         return record
 
     def _strike(self, fault):

@@ -1,0 +1,177 @@
+"""Particular histories of going back. Each is also held against all the rules."""
+
+import shlex
+import time
+
+import pytest
+
+from simulation.draw import LARGE, MEDIUM, MEMORY, MODELS, SMALL
+from simulation.history import KEYS, Crashes, Fault, History, Run
+from simulation.machines.origins import VERSIONS
+from simulation.world import world_for
+
+EVERYWHERE = {"engine": "archive", "version": VERSIONS[0], "api_key": [KEYS[0]], "ctx_size": SMALL}
+NODE = {"alias": "smol", "model": MODELS[0]}
+FIRST = Run(edits=(("all", EVERYWHERE), ("a", NODE), ("b", NODE), ("c", NODE)), must_succeed=True)
+CODE = {"alias": "second", "model": MODELS[1], "port": 8081}
+WITH_CODE = {"instances": {"default": {}, "code": CODE}}
+ROLLBACK = Run("rollback", must_succeed=True)
+
+
+def site(*edits, **how):
+    return Run(edits=edits, must_succeed=True, **how)
+
+
+def warmer(*nodes, to="0.5", **how):
+    return site(*((node, {"args": f"--temp {to}"}) for node in nodes), **how)
+
+
+def remove_code(node):
+    return site((node, {"instances": None}), extra={"remove_instances": True})
+
+
+def played(*runs, gateways=("gate",), first=FIRST):
+    """The last run's record, and the servers at the end."""
+    with world_for(History(gateways, (first, *runs), MEMORY)) as world:
+        world.play()
+        return world.records[-1], world.view("the end").servers
+
+
+def temperatures(servers):
+    return {node: own["default"].temperature for node, own in servers.items() if own}
+
+
+def test_only_the_last_run_is_undone():
+    _, servers = played(warmer("c"), warmer("a", "b", to="0.7"), ROLLBACK, ROLLBACK)
+    assert temperatures(servers) == {"a": None, "b": None, "c": "0.5"}
+
+
+@pytest.mark.parametrize(("earlier", "later"), ["ac", "ca"])
+def test_runs_that_never_met_are_put_in_order(earlier, later):
+    _, servers = played(warmer(earlier, limit=(earlier,)), warmer(later, limit=(later,)), ROLLBACK, gateways=())
+    assert temperatures(servers) == {earlier: "0.5", "b": None, later: None}
+
+
+@pytest.mark.parametrize(("earlier", "later"), ["ac", "ca"])
+def test_the_order_outlasts_a_power_cut_that_sets_every_clock_back(earlier, later, monkeypatch):
+    ticks = iter(range(10**9, 0, -1))
+    monkeypatch.setattr(time, "time", lambda: next(ticks))
+    _, servers = played(warmer(earlier), warmer(later, then_reboot=("a", "b", "c")), ROLLBACK)
+    assert temperatures(servers) == {earlier: "0.5", "b": None, later: None}
+
+
+def test_a_change_of_keys_or_a_restart_is_no_run_to_undo():
+    rotation = site(("all", {"api_key": [KEYS[1]]}), extra={"replace_keys": True})
+    _, servers = played(warmer("a"), rotation, site(extra={"restart": True}), ROLLBACK)
+    assert (servers["a"]["default"].temperature, servers["a"]["default"].keys) == (None, {KEYS[1]})
+
+
+def test_an_added_instance_goes_and_is_then_refused():
+    record, servers = played(site(("a", WITH_CODE)), ROLLBACK, Run())
+    assert list(servers["a"]) == ["default"]
+    assert "A rollback has removed the instance code" in record.playbook.failures["a"]
+
+
+def test_an_instance_goes_before_the_one_that_made_room_for_it_returns():
+    shrunk = {"ctx_size": SMALL, "instances": {"default": {}, "code": {**CODE, "ctx_size": MEDIUM}}}
+    _, servers = played(site(("a", {"ctx_size": LARGE})), site(("a", shrunk)), ROLLBACK)
+    assert {name: server.context for name, server in servers["a"].items()} == {"default": LARGE}
+
+
+def test_a_removed_instance_returns_with_todays_keys_and_fetches_nothing():
+    rotation = site(("all", {"api_key": [KEYS[1]]}), extra={"replace_keys": True}, then_reboot=("a",))
+    record, servers = played(site(("a", WITH_CODE)), remove_code("a"), rotation, ROLLBACK)
+    assert (servers["a"]["code"].keys, record.transfers) == ({KEYS[1]}, [])
+    assert ("second", KEYS[1], "a") in {answer[:3] for answer in record.views[-1].answers["gate"]}
+
+
+def test_a_renamed_instance_gets_its_port_back():
+    renamed = site(("a", {"instances": {"chat": {}}}), extra={"remove_instances": True})
+    _, servers = played(renamed, ROLLBACK)
+    assert {name: server.port for name, server in servers["a"].items()} == {"default": 8080}
+
+
+def test_a_removed_instance_brings_no_revoked_key_back_and_takes_no_other():
+    private = {"instances": {"default": {}, "code": {**CODE, "api_key": [KEYS[2]]}}}
+    record, servers = played(site(("a", private)), remove_code("a"), Run("rollback"))
+    assert list(servers["a"]) == ["default"]
+    assert "a rollback brings no key back" in record.playbook.failures["a"]
+
+
+def test_a_removed_instance_keeps_its_files_only_until_the_next_change():
+    for later, kept in [((), True), ((warmer("a"), warmer("a", to="0.6")), False)]:
+        runs = (FIRST, site(("a", WITH_CODE)), remove_code("a"), *later)
+        with world_for(History((), runs, MEMORY)) as world:
+            world.play()
+            state = world.site.hosts["a"].root / "var/lib/llamafleet"
+            assert ((state / "instances/code").exists(), len(list(state.glob("models/*")))) == (kept, 1 + kept)
+
+
+def test_a_removed_head_returns_with_its_worker():
+    head = {"instances": {"default": {}, "code": {**CODE, "workers": "w"}}}
+    first = Run(edits=(("all", EVERYWHERE), ("a", NODE)), must_succeed=True)
+    lends = site(("a", head), ("w", NODE))
+    leaves = site(("a", {"instances": None}), ("w", {"state": "stopped"}), extra={"remove_instances": True})
+    _, servers = played(lends, leaves, ROLLBACK, first=first)
+    assert servers["a"]["code"].has_workers
+
+
+def test_a_first_install_stays():
+    both = site(("d", NODE), ("a", {"args": "--temp 0.5"}))
+    record, servers = played(both, ROLLBACK)
+    assert temperatures(servers) == dict.fromkeys("abcd")
+    assert record.said("d:", "installed this node, and that stays")
+
+
+def test_a_run_that_only_installed_a_node_does_not_give_way_to_an_earlier_one():
+    record, servers = played(warmer("a"), site(("d", NODE)), Run("rollback"))
+    assert temperatures(servers) == {"a": "0.5", "b": None, "c": None, "d": None}
+    assert list(record.playbook.failures) == ["d"]
+
+
+def test_a_node_that_cannot_be_read_refuses_it_with_the_way_to_go_on():
+    without_b = (Fault("unreachable", "b"),)
+    record, servers = played(warmer("a", "b"), Run("rollback", faults=without_b))
+    assert temperatures(servers) == {"a": "0.5", "b": "0.5", "c": None}
+    (line,) = [line for line in record.playbook.failures["a"].splitlines() if "llama_undo" in line]
+    undo = shlex.split(line.partition("add: ")[2])[1].removeprefix("llama_undo=")
+    _, servers = played(warmer("a", "b"), Run("rollback", faults=without_b, extra={"undo": undo}))
+    assert temperatures(servers) == {"a": None, "b": "0.5", "c": None}
+
+
+@pytest.mark.parametrize(
+    ("crashes", "probation", "returns"),
+    [
+        (Crashes("a", 3), None, True),
+        (Crashes("a", 9), None, True),  # and only once
+        (Crashes("a", 3, reboots_between=True), None, True),
+        (Crashes("a", 2, reboots_between=True), None, False),
+        (Crashes("a", 3, after_minutes=31), None, False),
+        (Crashes("a", 3, after_minutes=31), "2h", True),
+        (Crashes("a", 3), "0", False),
+    ],
+)
+def test_probation(crashes, probation, returns):
+    change = site(("a", {"args": "--temp 0.7", "probation": probation}), then_crash=crashes)
+    _, servers = played(warmer("a"), change)
+    assert temperatures(servers)["a"] == ("0.5" if returns else "0.7")
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [({"model": MODELS[1]}, "other model files"), ({"alias": "new"}, "other names"), ({"port": 8090}, "port")],
+)
+def test_a_node_only_reports_where_clients_would_get_something_else(change, reason):
+    record, _ = played(site(("a", change), then_crash=Crashes("a", 3)), site())
+    assert record.said("a:", "SIGSEGV", "did not return to the previous release", reason)
+
+
+def test_a_node_does_not_return_to_a_release_that_no_longer_fits():
+    shrunk = {"ctx_size": SMALL, "instances": {"default": {}, "code": {**CODE, "ctx_size": MEDIUM}}}
+    record, servers = played(site(("a", {"ctx_size": LARGE})), site(("a", shrunk), then_crash=Crashes("a", 3)), site())
+    assert (servers["a"]["default"].context, record.said("does not fit in memory")) == (SMALL, True)
+
+
+def test_a_rollback_undoes_the_rest_of_a_run_that_one_node_has_undone():
+    _, servers = played(warmer("c"), warmer("a", "b", then_crash=Crashes("a", 3)), ROLLBACK)
+    assert temperatures(servers) == {"a": None, "b": None, "c": "0.5"}
