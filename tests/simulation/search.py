@@ -81,7 +81,7 @@ def _simpler(history):
 
 
 def _simpler_runs(run):
-    for name in ("limit", "tags", "skip_tags", "is_previewed", "then_reboot", "is_taken_back"):
+    for name in ("limit", "tags", "skip_tags", "is_previewed", "then_reboot", "then_crash", "is_taken_back"):
         if getattr(run, name):
             yield replace(run, **{name: getattr(Run(), name)})
     for name in ("faults", "edits"):

@@ -108,12 +108,10 @@ def test_a_removed_instance_keeps_its_files_only_until_the_next_change():
 
 
 def test_a_removed_head_returns_with_its_worker():
-    head = {"instances": {"default": {}, "code": {**CODE, "workers": "w"}}}
-    first = Run(edits=(("all", EVERYWHERE), ("a", NODE)), must_succeed=True)
-    lends = site(("a", head), ("w", NODE))
-    leaves = site(("a", {"instances": None}), ("w", {"state": "stopped"}), extra={"remove_instances": True})
-    _, servers = played(lends, leaves, ROLLBACK, first=first)
-    assert servers["a"]["code"].has_workers
+    first = Run(edits=(("all", EVERYWHERE), ("a", {**NODE, "workers": "b"}), ("b", NODE)), must_succeed=True)
+    alone = site(("a", {"instances": {"chat": {}}, "workers": None}), extra={"remove_instances": True})
+    _, servers = played(alone, ROLLBACK, first=first)
+    assert (list(servers["a"]), servers["a"]["default"].has_workers, servers["b"]) == (["default"], True, {})
 
 
 def test_a_first_install_stays():

@@ -49,7 +49,9 @@ def test_rollback_needs_no_network_keeps_todays_keys_and_is_not_undone_by_accide
     assert lab.control.requests() == []
 
 
-def test_a_rollback_that_does_not_fit_beside_a_newer_instance_is_refused(fleet, node, put_back, stays_up, tmp_path):
+def test_a_rollback_that_needs_the_memory_of_a_newer_instance_removes_that_or_is_refused(
+    fleet, node, put_back, stays_up, tmp_path
+):
     """A token of this model takes 32 KiB, and the node has 2 GiB."""
     settings = {"model": fresh_model(tmp_path)[0], "parallel": 1}
     fleet.run(node.name, instances={"default": {"ctx_size": "40k"}}, **settings).succeeded()
@@ -57,7 +59,10 @@ def test_a_rollback_that_does_not_fit_beside_a_newer_instance_is_refused(fleet, 
     fleet.run(node.name, instances=both, **settings).succeeded()
     with stays_up(node), stays_up(Node(node.name, "code", 8081)):
         for flags in (["--check"], []):
-            fleet.run(node.name, *flags, playbook="rollback.yml", instances=both, **settings).failed("memory", "GiB")
+            fleet.run(node.name, *flags, playbook="rollback.yml", undo=f"{node.name}/default").failed("memory", "GiB")
+    fleet.run(node.name, playbook="rollback.yml").succeeded()
+    code = Node(node.name, "code", 8081)
+    assert (node.value_of("--ctx-size"), code.show("ActiveState"), code.answers()) == ("40960", "inactive", False)
 
 
 @pytest.mark.slow
@@ -99,7 +104,7 @@ def test_only_what_current_and_previous_use_is_kept(fleet, node, tmp_path):
     node.sh(f"test -s {previous} && test -s {OWN_FILE} && ! ls /var/lib/llamafleet/fleet-cache/*.partial")
 
 
-def test_an_instance_that_left_the_inventory_is_reported_and_removed_on_request(fleet, node, put_back):
+def test_an_instance_that_left_the_inventory_is_removed_on_request_and_can_return(fleet, node, put_back):
     renamed = {"instances": {"chat": {}}}
     # The small one passes its trial first. The one that was to replace default does not.
     half_bad = {"small": {"port": 8081, "ctx_size": 256}, "chat": {"args": "-ctv q8_0", "flash_attn": "off"}}
@@ -107,9 +112,15 @@ def test_an_instance_that_left_the_inventory_is_reported_and_removed_on_request(
     fleet.run(node.name, remove_instances=True, instances=half_bad).failed("running again")
     assert node.answers()
     fleet.run(node.name, remove_instances=True, **renamed).succeeded()
-    assert node.sh("ls /var/lib/llamafleet/instances") == "chat"
     assert (node.show("ActiveState"), node.show("UnitFileState")) == ("inactive", "disabled")
     assert Node(node.name, "chat").answers()
+
+    fleet.run(node.name, api_key="new-key", replace_keys=True, **renamed).succeeded()
+    fleet.run(node.name, playbook="rollback.yml").succeeded()
+    assert (node.show("UnitFileState"), Node(node.name, "chat").show("UnitFileState")) == ("enabled", "disabled")
+    assert (node.answers(key="new-key"), node.answers()) == (True, False)
+    fleet.run(node.name, replace_keys=True, ctx_size=640).succeeded()
+    assert node.sh("ls /var/lib/llamafleet/instances") == "default"
 
 
 def test_uninstall(fleet, node, put_back):

@@ -53,8 +53,10 @@ def change_of(sized: SizedNode, nodes: Collection[str]) -> Change:
     before, switching = Draft(), SwitchDraft(instances=running_instances(node))
     requests = []
     if resolved.returns or resolved.withdrawn:
+        from .rollback import plan_returns  # Ansible compiles all that a run imports
+
         setup.plan_agent(before, node)
-        switch.plan_returns(switching, resolved)
+        plan_returns(switching, resolved)
     if not roles.isdisjoint(NODE_ROLES):
         setup.plan_setup(before, resolved)
         requests = requests_of(before, resolved)

@@ -27,7 +27,7 @@ from .._plan.result import InstancePlan
 from .._plan.sized import Sized
 from .._plan.spec import diff, differences
 from .._resolve.runs import remembered
-from .._resolve.wishes import ResolvedNode, Return
+from .._resolve.wishes import ResolvedNode
 from .._settings.role_data import UNITS
 from .._settings.typed import ServerSettings
 from .._size import speed
@@ -67,23 +67,12 @@ def plan_service(draft: SwitchDraft, sized: SizedNode, nodes: Collection[str]) -
             _plan_port(draft, server, node)
     for release in sized.releases:
         _plan_release(draft, release, node)
-    _plan_restarts(draft, [server.name for server in node.settings.instances], node)
+    plan_restarts(draft, [server.name for server in node.settings.instances], node)
     if any(instance.wanted or instance.leaving for instance in draft.instances.values()):
         draft.switch()["run"] = _run_order(sized.resolved)
     if sharing := node_files.share_work(node.state["agents"]):
         draft.work["share_agent"] = sharing
         draft.steps.append(f"replace {layout.AGENT}, once the new agent has started every server")
-
-
-def plan_returns(draft: SwitchDraft, resolved: ResolvedNode) -> None:
-    for returning in resolved.returns:
-        _plan_return(draft, returning, resolved.node)
-    for name in resolved.withdrawn:
-        _plan_removal(draft, name, resolved.node, ", which the run has added")
-    draft.work["previous"] = [returning.order for returning in resolved.returns]
-    names = [returning.name for returning in resolved.returns]
-    draft.switch().update({"rolling_back": True, "sensible": dict.fromkeys(names, False)})
-    _plan_restarts(draft, list(draft.instances), resolved.node)
 
 
 def _run_order(resolved: ResolvedNode) -> RunOrder:
@@ -97,7 +86,7 @@ def _run_order(resolved: ResolvedNode) -> RunOrder:
     )
 
 
-def _plan_restarts(draft: SwitchDraft, instances: list[str], node: Node) -> None:
+def plan_restarts(draft: SwitchDraft, instances: list[str], node: Node) -> None:
     """What goes with any restart on a node."""
     if not any(instance.wanted for instance in draft.instances.values()):
         return
@@ -126,7 +115,7 @@ def _plan_units(draft: SwitchDraft, node: Node) -> None:
 def _plan_unlisted(draft: SwitchDraft, node: Node) -> None:
     for name in node.unlisted:
         if node.settings.remove_instances:
-            _plan_removal(draft, name, node)
+            plan_removal(draft, name, node)
         else:
             draft.warnings.append(
                 f"The instance {name} is not in the inventory, and is left as it is. "
@@ -134,7 +123,7 @@ def _plan_unlisted(draft: SwitchDraft, node: Node) -> None:
             )
 
 
-def _plan_removal(draft: SwitchDraft, name: str, node: Node, reason: str = "") -> None:
+def plan_removal(draft: SwitchDraft, name: str, node: Node, reason: str = "") -> None:
     draft.switch().setdefault("remove", []).append(name)
     draft.change(name, leaving=True)
     draft.steps.append(f"remove {node.called(name)}{reason}")
@@ -206,26 +195,6 @@ def _plan_port(draft: SwitchDraft, server: ServerSettings, node: Node) -> None:
         draft.steps.append(f"stop and disable {owner['unit']}, which holds port {server.port}")
     else:
         draft.problems.append(port_refusal(server.port, owner))
-
-
-def _plan_return(draft: SwitchDraft, returning: Return, node: Node) -> None:
-    name, spec = returning.name, returning.spec
-    wanted = service_of(spec, returning.key_tags, node, name)
-    draft.change(name, wanted=wanted)
-    draft.diff.append(diff(node.called(name), returning.leaves, spec))
-    aliases = ", ".join(wanted.aliases)
-    if returning.leaves is None:
-        draft.switch().setdefault("enable", []).append(name)
-        draft.steps.append(f"bring back {node.called(name)}, with {aliases} on port {spec['port']}")
-    elif _weights(spec) != _weights(returning.leaves):
-        draft.steps.append(f"return {node.called(name)} to {_weights(spec)}, from {_weights(returning.leaves)}")
-    else:
-        changes = ", ".join(differences(returning.leaves, spec) or ["llama_env"])
-        draft.steps.append(f"return {node.called(name)} to {aliases}, undoing the change of {changes}")
-
-
-def _weights(spec: ServerSpec) -> str:
-    return ", ".join(model["files"][0]["name"] for model in models_of(spec))
 
 
 def _plan_release(draft: SwitchDraft, new: NewRelease, node: Node) -> None:
