@@ -24,9 +24,10 @@ from .._contracts import agents
 from .._contracts.model import Pin, Resolution, stored_pins
 from .._contracts.routes import Route
 from .._contracts.spec import RELEASE_FORMAT, ReleaseManifest, WorkerTemplate
-from .._gguf.header import joined, read_gguf
+from .._gguf.header import ENCODERS, Header, joined, read_gguf
 
 _OF_EVERY_PROCESS = ("host", "port", "data_dir", "engine", "flags", "environment", "devices", "shared_memory")
+_LATER_KEYS = ("block_tensors", "has_classifier")  # of a model's header
 _OF_A_SERVER = ("keyed", "tls", "gated", "files", "docker_flags", "start_timeout", "stall_timeout", "drain_timeout")
 
 
@@ -80,17 +81,19 @@ def read_pin(pin: Pin, data_dir: str) -> Pin:
 
 
 def read_resolution(stored: Mapping[str, Any], path_of: Callable[[str], Path]) -> Resolution:
-    """0.1.0 kept no sizes of tensors, so they come from the model's files. 0.2.0 took over its pins as they were."""
+    """0.1.0 kept no sizes of tensors, and neither it nor 0.2.0 an encoder's classifier. They come from the files."""
     resolution = dict(stored)
     if conversion := stored.get("conversion"):
         resolution["conversion"] = {**conversion, "estimate": {"block_tensors": None, **conversion["estimate"]}}
-    if "block_tensors" not in stored["header"]:
+    header = stored["header"]
+    if "block_tensors" not in header or (header["architecture"] in ENCODERS and "has_classifier" not in header):
         paths = [path_of(file["sha256"]) for file in stored["files"] if file["role"] == "model" and file["sha256"]]
-        resolution["header"] = {**stored["header"], "block_tensors": _block_tensors(paths)}
+        found = {key: value for key, value in (_header_of(paths) or {}).items() if key in _LATER_KEYS}
+        resolution["header"] = {"block_tensors": None, **header, **found}
     return cast(Resolution, resolution)
 
 
-def _block_tensors(parts: Sequence[Path]) -> dict[str, str] | None:
+def _header_of(parts: Sequence[Path]) -> Header | None:
     headers = []
     try:
         for path in parts:
@@ -98,7 +101,7 @@ def _block_tensors(parts: Sequence[Path]) -> dict[str, str] | None:
                 headers.append(read_gguf(stream, str(path), path.stat().st_size).header)
     except (OSError, FleetError):
         return None
-    return joined(headers)["block_tensors"] if headers else None
+    return joined(headers) if headers else None
 
 
 def read_routes(saved: Mapping[str, Any]) -> list[Route]:

@@ -4,6 +4,9 @@ import pytest
 
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._gguf.header import joined, read_gguf
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._gguf.kinds import kind_of_model
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._migration import format_1
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._transfer.headers import read_local
+from lab.encoder import write_encoder
 from unit.module_utils import model_fakes
 from unit.states import HEADER, bare, flags, plan, resolution, serving
 
@@ -103,3 +106,14 @@ def test_each_model_on_demand_has_its_own_kind():
     endpoints = planned.instances["default"].wanted.endpoints
     assert [endpoint.kind for endpoint in endpoints] == ["completion", "embedding", "rerank"]
     assert not flags(planned).keys() & set(OF_A_KIND)
+
+
+@pytest.mark.parametrize(("has_classifier", "kind"), [(True, "rerank"), (False, "embedding")])
+def test_a_pin_that_an_earlier_release_stored_learns_its_kind_from_the_file(tmp_path, has_classifier, kind):
+    entry = tmp_path / "models" / resolution()["files"][0]["sha256"]
+    entry.mkdir(parents=True)
+    header = read_local(write_encoder(entry / "data.gguf", has_classifier=has_classifier))[0].header
+    del header["has_classifier"]
+    pin = format_1.read_pin({"name": "old", "resolution": resolution(header), "originals": {}}, str(tmp_path))
+    assert kind_of_model(pin["resolution"]["header"]) == kind
+    assert pin["resolution"]["header"] == header | {"has_classifier": has_classifier}
