@@ -94,6 +94,7 @@ def bare(board="cpu", instances=("default",), **changes):
         "removed": {},
         "workers": {},
         "links": {},
+        "listening": [],
         "tuning": None,
         "compiling": False,
         "fetching": False,
@@ -101,7 +102,10 @@ def bare(board="cpu", instances=("default",), **changes):
         "missing_mount": None,
         "full_disks": [],
         "telemetry": None,
-        "instances": {name: {**absent, "port_owner": None, "engine_fingerprint": "f"} for name in instances},
+        "instances": {
+            name: {**absent, "port_owner": None, "release_port_owner": None, "engine_fingerprint": "f"}
+            for name in instances
+        },
         **changes,
     }
 

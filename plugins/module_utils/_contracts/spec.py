@@ -96,7 +96,11 @@ class WorkerSpec(WorkerTemplate):
     head: Head
 
 
-class ServerFields(_Process):
+class _OnAnAutomaticPort(TypedDict, total=False):
+    displaced_from: int  # its default port, which a sibling had. It keeps the one that it got instead
+
+
+class ServerFields(_Process, _OnAnAutomaticPort):
     host: str
     port: int
     keyed: bool

@@ -93,6 +93,7 @@ class InstanceState(TypedDict):
     trouble: Trouble | None
     # These answer an InstanceQuery.
     port_owner: Owner | None
+    release_port_owner: Owner | None  # likewise of its release's port, if it does not answer there
     engine_fingerprint: str | None
 
 
@@ -178,6 +179,7 @@ class NodeState(TypedDict):
     removed: dict[str, InstanceState]  # those that a rollback could bring back, or has removed
     workers: dict[str, WorkerState]  # by instance
     links: dict[str, Link | None]  # to the workers that were asked for, unless one has no address or no route
+    listening: list[int]  # the TCP ports in use
     tuning: TuningState | None
     power_mode: str | None
     power_modes: list[str]

@@ -80,6 +80,7 @@ def read_state(request: ReadRequest, secrets: JobSecrets) -> NodeState:
         },
         "workers": {instance.name: _read_worker(instance) for instance in Instance.all() if instance.is_worker},
         "links": {node: sockets.link_to(address) for node, address in request["workers"].items()},
+        "listening": ports.listening(),
         "tuning": read_tuning(request["tuning"], mode),
         "power_mode": mode,
         "power_modes": modes,
@@ -130,6 +131,7 @@ def read_instance(instance: Instance, secrets: JobSecrets) -> InstanceState:
         "probe": None,
         "trouble": health.NO_RELEASE,
         "port_owner": None,
+        "release_port_owner": None,
         "engine_fingerprint": None,
     }
     if release:
@@ -181,6 +183,9 @@ def _answer(query: InstanceQuery, found: InstanceState) -> None:
     spec = found["release"]["spec"] if found["release"] and found["probe"] else None
     if not spec or (spec["host"], spec["port"]) != (query["host"], query["port"]):
         found["port_owner"] = ports.owner_of(query["host"], query["port"])
+    if found["release"] and not found["probe"]:
+        own = found["release"]["spec"]
+        found["release_port_owner"] = ports.owner_of(own["host"], own["port"])
     if query["engine_path"]:
         found["engine_fingerprint"] = fingerprint(query["engine_path"])
 

@@ -43,6 +43,10 @@ def owner_of(host: str, port: int, proc: Path = Path("/proc")) -> Owner | None:
     return Owner(program="a process that cannot be seen from here", pid=0, unit=None, instance=None)
 
 
+def listening() -> list[int]:
+    return sorted({found.local[1] for found in sockets() if found.state == _LISTENING})
+
+
 def _target(descriptor: Path) -> str:
     with contextlib.suppress(OSError):
         return os.readlink(descriptor)

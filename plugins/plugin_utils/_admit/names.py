@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from .._plan.endpoints import Endpoint
 from .._plan.result import NodePlan
+from .admission import Admission
+from .pools import mixed_pools
 
 
 class Clash(NamedTuple):
@@ -23,9 +25,10 @@ class _Offer(NamedTuple):
     routed: list[Endpoint]  # what the instance has behind a gateway now
 
 
-def clashes(plans: Mapping[str, NodePlan]) -> list[Clash]:
-    offers = list(_offers(plans))
-    return [*_of_kinds(offers), *_of_names(offers)]
+def clashes(admission: Admission) -> list[Clash]:
+    offers = list(_offers(admission.plans))
+    mixed = mixed_pools([change.resolved for change in admission.changes.values()], admission.fleet)
+    return [*_of_kinds(offers), *_of_names(offers), *map(Clash._make, mixed)]
 
 
 def _offers(plans: Mapping[str, NodePlan]) -> Iterator[_Offer]:

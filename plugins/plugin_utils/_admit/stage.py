@@ -47,7 +47,7 @@ def _with_next_refusals(admission: Admission) -> Admission | None:
 
 def _refuse_new_clashes(admission: Admission) -> Refusals:
     refusals = defaultdict(list)
-    for clash in names.clashes(admission.plans):
+    for clash in names.clashes(admission):
         if clash.is_new and not admission.plans[clash.node].problems:
             refusals[clash.node].append(clash.message)
     return refusals

@@ -5,6 +5,7 @@ from __future__ import annotations
 import secrets
 from collections.abc import Collection
 
+from .._admit.pools import may_join_a_pool
 from .._plan.endpoints import key_tags_of
 from .._resolve.fleet import Fleet, aliases_of, may_give_up_a_model_or_key
 from . import scratch
@@ -29,6 +30,9 @@ def fleet_of(action: FleetAction) -> Fleet:
     if any(map(may_give_up_a_model_or_key, nodes.values())):
         unread = {name: action.listed(name) for name in members if name not in nodes}
     purpose = action.playbook.purpose if action.playbook else "deploy"
+    unread_settings = {}
+    if any(map(may_join_a_pool, nodes.values())):
+        unread_settings = {name: action.listed(name).settings for name in action.members() if name not in nodes}
     return Fleet(
         nodes,
         gateways,
@@ -42,6 +46,7 @@ def fleet_of(action: FleetAction) -> Fleet:
         unread_models={name: aliases_of(listed.settings) for name, listed in unread.items()},
         unread_keys={name: _key_tags(listed) for name, listed in unread.items() if _has_readable_keys(listed)},
         unread_workers=_workers_of_others(action, nodes) if nodes else (),
+        unread_settings=unread_settings,
         earlier_stores=STORES.of(hosts),
         earlier_outcomes=outcomes(members, settled=True),
     )

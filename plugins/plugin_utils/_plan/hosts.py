@@ -92,7 +92,7 @@ def read_request(settings: NodeSettings, telemetry: bool, worker_addresses: Mapp
         "instances": {
             server.name: {
                 "host": server.host,
-                "port": server.port,
+                "port": server.default_port or server.port,
                 "docker": server.runtime == "docker",
                 "engine_path": server.engine_path if server.engine == "existing" else None,
             }

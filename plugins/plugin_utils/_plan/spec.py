@@ -83,6 +83,8 @@ def make_spec(sized: Sized, hardware: Hardware, settings: NodeSettings, workers:
         "stall_timeout": server.stall_timeout,
         "drain_timeout": server.drain_timeout,
     }
+    if server.displaced_from:
+        fields["displaced_from"] = server.displaced_from
     if sized.split:
         fields = _with_workers(fields, sized.split, workers)
     if server.models:
@@ -202,6 +204,8 @@ def outline(spec: ServerSpec) -> dict[str, str]:
             own = {**_files_and_flags(model["files"], model["flags"]), "llama_alias": _shown(model["other_names"])}
             lines.update({f"{key} of {model['alias']}": value for key, value in own.items()})
     lines.update({f"the worker on {worker['node']}": worker["instance"] for worker in spec["workers"]})
+    if "displaced_from" in spec:
+        lines["the automatic port"] = f"in place of {spec['displaced_from']}"
     lines.update({label: _shown(dict(spec)[key]) for key, label in _LABELS.items()})
     return lines
 

@@ -29,6 +29,7 @@ class Fleet:
     unread_models: Mapping[str, Sequence[str]] = field(default_factory=dict)  # as listed for the other nodes
     unread_keys: Mapping[str, Sequence[str]] = field(default_factory=dict)  # likewise, as tags
     unread_workers: Collection[str] = ()  # the nodes that those list as their workers
+    unread_settings: Mapping[str, NodeSettings] = field(default_factory=dict)  # if a node may join one of their pools
     externals: Mapping[str, External] = field(default_factory=dict)
     # What an earlier batch or play of the user's has left on other nodes
     earlier_stores: Mapping[str, NodeStore] = field(default_factory=dict)

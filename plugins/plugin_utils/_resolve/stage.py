@@ -17,6 +17,7 @@ from .._settings.typed import ServerSettings
 from . import chat, engines, files, workers
 from .external import plan_external
 from .fleet import Fleet
+from .ports import with_ports
 from .runs import changes_of
 from .versions import with_versions
 from .wishes import ResolvedFleet, ResolvedNode, Server, Worker
@@ -47,7 +48,7 @@ def resolve(fleet: Fleet) -> ResolvedFleet:
 
 
 def _resolve_node(name: str, duty: Duty, fleet: Fleet, fleet_pins: Sequence[Pin], held: engines.Held) -> ResolvedNode:
-    node, draft = duty.node, Draft()
+    node, draft = with_ports(duty.node, fleet.gateways.get(name)), Draft()
     if node.scope.roles.isdisjoint(NODE_ROLES):
         return ResolvedNode(name, node, is_asked_to_lend=duty.is_asked_to_lend)
     draft.problems += [mistake.message for mistake in node.mistakes if node.scope.requires(mistake.setting)]

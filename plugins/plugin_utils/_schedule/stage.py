@@ -38,7 +38,7 @@ def schedule(admission: Admission) -> FleetPlan:
         plans[name] = _plan_node(name, change, admission, loans.get(name))
     order = steps.order_of_switches(admission, plans)
     clashes = defaultdict(list)
-    for clash in names.clashes(admission.plans):
+    for clash in names.clashes(admission):
         if not clash.is_new:
             clashes[clash.node].append(clash.message)
     finished = {}

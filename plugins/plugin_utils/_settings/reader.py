@@ -5,12 +5,12 @@ from __future__ import annotations
 import difflib
 import re
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any, Callable, NamedTuple
 
 from ...module_utils._base.errors import FleetError
 from ...module_utils._contracts.model import is_path
-from . import absorbed, conflicts, on_demand, pasted, role_data, server_flags, side_files, values
+from . import absorbed, conflicts, on_demand, pasted, ports, role_data, server_flags, side_files, values
 from .assets import assets_of
 from .model_source import default_alias, parse_mmproj, parse_model
 from .typed import GatewaySettings, Mistake, NodeSettings, ServerSettings, Values
@@ -37,7 +37,7 @@ _CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "engine_path": values.path,
     "image": values.matching(r"\w[\w./:@-]{0,499}", "Write an image as you would for `docker pull`."),
     "host": values.address,
-    "port": values.number(1024, 65535),
+    "port": values.number(ports.FIRST_PORT, ports.LAST_PORT),
     "gateway_host": lambda value: "" if values.address(value) == "0.0.0.0" else values.address(value),
     "undo": values.instance_list,
     "force": values.guards,
@@ -138,8 +138,10 @@ class Reader:
         environment: Mapping[str, str],
         read_file: Callable[[str], str],
         other_hosts: Callable[[list[str]], list[str]] = list,  # those that patterns match, or FleetError
+        outranked_by: Callable[[str], Collection[str]] = lambda _name: (),  # the variables that are set further away
     ) -> None:
         self._other_hosts = other_hosts
+        self._outranked_by = outranked_by
         self.mistakes: list[Mistake] = []
         self.warnings: list[str] = []
         self.understood: list[Understood] = []
@@ -158,12 +160,17 @@ class Reader:
         """`variables` holds only what the user has set."""
         self._report_unknown(name for name in variables if name not in role_data.OPTIONS)
         own = self._typed(variables)
-        instances = [self._instance(name, own, overrides) for name, overrides in self._instances(own).items()]
+        instances = []
+        for name, overrides in self._instances(own).items():
+            server = self._instance(name, own, overrides)
+            is_fixed = "port" in overrides or server.runtime == "external"
+            instances.append(server if is_fixed else replace(server, default_port=server.port))
         self._report_unused(own, instances)
-        ports = [] if "port" in self._wrong else [server.port for server in instances]
-        for port in sorted({port for port in ports if ports.count(port) > 1}):
-            names = " and ".join(server.name for server in instances if server.port == port)
-            self._note("port", f"The instances {names} share port {port}. Give each a llama_port of its own.")
+        instances = ports.with_free_ports(instances, held={}, in_use=())  # until the node has been read
+        if "port" not in self._wrong:
+            for port, sharing in ports.sharing_a_port(instances).items():
+                names = " and ".join(server.name for server in sharing)
+                self._note("port", f"The instances {names} share port {port}. Give each a llama_port of its own.")
         if len({server.runtime == "external" for server in instances}) > 1:
             self._note("runtime", "llama_runtime=external must hold for all of a host's instances, or for none.")
         values = self._with_defaults(own, [field.name for field in fields(NodeSettings)])
@@ -310,10 +317,11 @@ class Reader:
         own = _layered(shared, overrides)
         if "models" not in own:
             return self._server(name, shared, overrides, where)
-        for unused in (each for each in (*_OF_ONE_MODEL, "profile") if own.get(each, "auto") != "auto"):
-            self.warnings.append(
-                f"{where}{PREFIX}{unused} has no effect beside llama_models. Set it for a model there."
-            )
+        for unused in (setting for setting in (*_OF_ONE_MODEL, "profile") if own.get(setting, "auto") != "auto"):
+            if unused in overrides or PREFIX + unused not in self._outranked_by("llama_models"):
+                self.warnings.append(
+                    f"{where}{PREFIX}{unused} has no effect beside llama_models. Set it for a model there."
+                )
         own = _without(own, (*_OF_ONE_MODEL, "profile"))
         entries = own["models"]
         instance, own = self._server(name, own, {}, where), _without(own, ["models", "workers"])
@@ -357,6 +365,7 @@ class Reader:
         self.mistakes += [Mistake(each.setting, where + each.message) for each in found if each not in self._told]
         self._told.update(found)
         decided = [flag for setting, flag in _FLAG_SETTINGS.items() if own.get(setting, "auto") != "auto"]
+        values.update(names_alias="alias" in own)
         values.update(names_version="version" in own, own_flags=frozenset([*own.get("args", {}), *decided]))
         return ServerSettings(name=name, assets=assets_of(name, values, files), **values)
 

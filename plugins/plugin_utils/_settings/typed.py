@@ -24,6 +24,7 @@ class ServerSettings:
     profile: str
     alias: str
     other_names: list[str]  # the rest of llama_alias
+    names_alias: bool  # not a setting: whether the user has set llama_alias
     mmproj: Projector
     model_sha256: str
     hf_endpoint: str
@@ -71,6 +72,8 @@ class ServerSettings:
     restart: bool
     models: list[ServerSettings]  # of a router, which has no model and no alias of its own, and the assets of all
     workers: list[str]
+    default_port: int = 0  # not a setting: the port that it inherits, unless it has one of its own
+    displaced_from: int = 0  # not a setting: that port, if it was given another as a sibling had it
 
     @property
     def served(self) -> list[ServerSettings]:

@@ -292,7 +292,9 @@ settings:
     default: 0.0.0.0
     roles: [service]
   llama_port:
-    description: The port on which the server listens. It must be 1024 or higher.
+    description: >-
+      The port on which the server listens. It must be 1024 or higher. If several instances inherit one port, the first
+      gets it, and each of the others gets the next free one and keeps it.
     type: int
     default: 8080
     roles: [service]

@@ -130,7 +130,9 @@ argument_specs:
         type: str
         default: 0.0.0.0
       llama_port:
-        description: The port on which the server listens. It must be 1024 or higher.
+        description: The port on which the server listens. It must be 1024 or higher. If several instances
+          inherit one port, the first gets it, and each of the others gets the next free one and keeps
+          it.
         type: int
         default: 8080
       llama_api_key:

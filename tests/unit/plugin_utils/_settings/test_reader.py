@@ -32,7 +32,7 @@ def test_every_option_is_a_field_and_every_field_an_option():
     }
     derived = {"llama_name", "llama_gated", "llama_names_version", "llama_names_instances"}
     derived |= {"llama_is_gateway", "llama_other_names", "llama_key_names"}
-    derived |= {"llama_assets", "llama_own_flags"}
+    derived |= {"llama_assets", "llama_own_flags", "llama_names_alias", "llama_default_port", "llama_displaced_from"}
     assert names - derived == set(OPTIONS) - {"llama_hosts"}  # the playbook reads llama_hosts
 
 
@@ -117,7 +117,8 @@ def test_all_mistakes_are_reported_together():
         ({"llama_engine": "archive", "llama_archive_sha256": "abc"}, "64 hexadecimal digits"),
         ({"llama_instances": ["a"]}, "must map each instance's name"),
         ({"llama_instances": {"a/b": {}}}, "holds the name 'a/b'"),
-        ({"llama_instances": {"a": {}, "b": None}}, "a and b share port 8080"),
+        ({"llama_instances": {"a": {"port": 8080}, "b": {"port": 8080}}}, "a and b share port 8080"),
+        ({"llama_instances": {"a": {}, "b": None}, "llama_runtime": "external"}, "a and b share port 8080"),
         (
             {"llama_instances": {"a": {"prot": 1}}},
             "llama_instances.a: llama_prot is not a setting. Did you mean llama_port?",
