@@ -212,9 +212,11 @@ def _switch(instance: Instance, release: Release, request: SwitchRequest, report
         return proof
     trial = records.read(instance, "trial").get("invocation")
     cause = health.failure_of(instance, release, trial) if trial else health.failure_to_spawn(instance)
+    # Of several models, the cause names the one that failed.
+    failed = sentence(called(instance.name)) if len(release.served) > 1 else alias
     if before:
-        report(f"{alias} did not start, so the previous release is starting again")
-    raise FleetError(f"{alias} did not start:\n{cause}")
+        report(f"{failed} did not start, so the previous release is starting again")
+    raise FleetError(f"{failed} did not start:\n{cause}")
 
 
 def _history_after(instance: Instance, before: Release | None, release: Release, request: SwitchRequest) -> History:
