@@ -8,7 +8,7 @@ from typing import TypedDict
 from .._base import layout
 from .._base.files import digest
 from .keys import masked
-from .state import AgentState, Owner
+from .state import AgentState, Disk, Owner
 
 UNIT = "llamafleet-gateway.service"
 HOME = layout.STATE / "gateway"
@@ -88,6 +88,9 @@ class GatewayState(TypedDict):
     moved: list[str]  # the servers whose name has a new address
     routes: list[Route]
     statuses: dict[str, str]  # by server, in HAProxy's words
+    status_seconds: dict[str, int]  # by server, how long it has had that status. A reload starts it again
+    stopped_seconds: float | None  # how long the gateway has not run, if that is known
+    disks: list[Disk]
     port_owner: Owner | None
     can_listen: bool  # whether llama_gateway_host is one of its addresses
     certificate: str  # the public part

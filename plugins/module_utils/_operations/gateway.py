@@ -56,6 +56,7 @@ def read_gateway(request: GatewayRequest, secrets: JobSecrets) -> GatewayState:
     if not Path("/run/systemd/system").exists():
         raise FleetError("A gateway needs Linux with systemd.")
     installed = _version("version", "/usr/sbin/haproxy", "-v")
+    unit, rows = services.supervisor.status(UNIT), _stat_rows()
     return {
         "agents": agents.read_agents(),
         "has_instances": bool(Instance.all()),
@@ -64,12 +65,15 @@ def read_gateway(request: GatewayRequest, secrets: JobSecrets) -> GatewayState:
         "memory": read_memory(Path("/"), shared_with_gpu=False)["total"],
         "key_limits": (files.load(ROUTES) or {}).get("key_limits", {}),
         "installed": {str(path): files.checksum_of(path) for path in [*FILES, *HOME.glob("*.lua")]},
-        "enabled": services.supervisor.status(UNIT).enabled,
+        "enabled": unit.enabled,
         "running": _running(),
         "moved": _moved(),
         "listener": _listener(),
         "routes": with_masked_keys(_routes(), secrets["mask"]),
-        "statuses": _statuses(),
+        "statuses": _statuses(rows),
+        "status_seconds": {row["svname"]: int(row["lastchg"]) for row in rows if row.get("lastchg")},
+        "stopped_seconds": time.monotonic() - unit.changed if unit.changed and not unit.is_active else None,
+        "disks": disks.usage(),
         "port_owner": ports.owner_of(request["host"] or "0.0.0.0", request["port"]),
         "can_listen": ports.is_own_address(request["host"] or "0.0.0.0"),
         "certificate": first_certificate(read_text(CERTIFICATE)),
@@ -82,7 +86,7 @@ def wait_until_up(request: GatewayProof) -> dict[str, str]:
     """Return the expected servers that the gateway does not reach, each with what it says of them."""
     deadline = time.monotonic() + SETTLE_SECONDS
     while True:
-        running, statuses = _edition(), _statuses()
+        running, statuses = _edition(), _statuses(_stat_rows())
         down = {
             name: statuses.get(name, "") for name in request["expected"] if not statuses.get(name, "").startswith("UP")
         }
@@ -188,8 +192,11 @@ def _edition() -> str | None:
     return found[1] if found else None
 
 
-def _statuses() -> dict[str, str]:
-    rows = csv.DictReader(_ask("show stat -1 4 -1").splitlines())
+def _stat_rows() -> list[dict[str, str]]:
+    return list(csv.DictReader(_ask("show stat -1 4 -1").splitlines()))
+
+
+def _statuses(rows: list[dict[str, str]]) -> dict[str, str]:
     return {row["svname"]: f"{row['status']}, {row['check_desc'] or 'not checked'}" for row in rows}
 
 

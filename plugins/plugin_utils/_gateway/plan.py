@@ -27,6 +27,7 @@ from .host import Gateway
 from .outside import kept_routes, without_revoked_keys
 from .routes import accepted_keys, described, distinct, is_closed, key_names, routes_to
 
+START = "start the gateway, which is not running"
 NO_ROUTES = "The gateway has no server to route to. Deploy a node first, and check that its llama_host is not loopback."
 
 
@@ -35,6 +36,11 @@ class GatewayPlan(Plan):
     routes: list[Route] = field(default_factory=list)  # once every node has switched
     kept: list[Route] = field(default_factory=list)  # those of them to nodes that were not read
     unread_keys: Mapping[str, Collection[str]] = field(default_factory=dict)  # the tags that the inventory gives those
+
+    @property
+    def drift(self) -> list[str]:
+        """How the gateway differs from its settings."""
+        return [step for step in self.steps if step != START]
 
     def routes_after(self, name: str, before: Sequence[Route], outcomes: Mapping[str, NodeOutcome]) -> list[Route]:
         return without_revoked_keys(routes_to(outcomes, name, self.kept), before, outcomes, self.unread_keys)
@@ -102,6 +108,8 @@ def _describe(draft: Draft, gateway: Gateway, routes: Sequence[Route], work: Gat
     if state["key_limits"] != gateway.key_limits:
         changes.append("change the limits of the API keys")
     changes += _name_changes(state["routes"], routes)
+    if not changes and not work["files"] and not state["running"]:
+        changes.append(START)
     draft.steps += changes or ["reload the gateway with an updated configuration"]
     draft.diff.append(diff_of("the gateway", before, after))
 
