@@ -28,3 +28,8 @@ def test_a_key_from_the_inventory_counts_only_if_the_server_takes_it(accepted, r
 def test_a_name_from_the_inventory_counts_only_if_the_server_has_it(answers_as, routed):
     kept = kept_routes([route()], [route("new")], seen(answers_as, route(), route("new")), replace_keys=False)
     assert [each["model"] for each in kept] == [routed]
+
+
+def test_a_server_keeps_the_kind_that_only_its_header_has_told():
+    (kept,) = kept_routes([route() | {"kind": "embedding"}], [route()], seen("tiny", route()), replace_keys=True)
+    assert kept["kind"] == "embedding"
