@@ -7,6 +7,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 
 from ..module_utils._base.errors import FleetError
+from ..module_utils._base.words import called
 from ..module_utils._contracts.probe import ProbeResult, probes_by_model
 from ..plugin_utils._ansible import scratch
 from ..plugin_utils._ansible.action import Result
@@ -49,8 +50,10 @@ class ActionModule(JobAction):
         }
         if self._task.diff:
             running = {name: instance.command for name, instance in plan.instances.items()}
-            commands = outcome.get("commands", {})
-            result["diff"] = [_command_diff(name, running.get(name, []), commands[name]) for name in commands]
+            result["diff"] = [
+                _command_diff(called(name, running), running.get(name, []), command)
+                for name, command in outcome.get("commands", {}).items()
+            ]
         return result
 
     def _start(self, kind: str, run: Run, progress: Progress, after_reboot: bool) -> str | None:
@@ -71,8 +74,8 @@ class ActionModule(JobAction):
                     self._display.warning(f"{self.host}: {warning}")
 
 
-def _command_diff(instance: str, old: Sequence[str], new: Sequence[str]) -> Diff:
+def _command_diff(server: str, old: Sequence[str], new: Sequence[str]) -> Diff:
     """A flag on each line."""
     before, after = (shlex.join(each).replace(" --", " \\\n  --") + "\n" if each else "" for each in (old, new))
-    header = f"the command line of the instance {instance}"
+    header = f"the command line of {server}"
     return Diff(before_header=header, after_header=header, before=before, after=after)

@@ -27,7 +27,7 @@ from ..plugin_utils._fleet.plan import plan_fleet
 from ..plugin_utils._plan.outcome import Progress
 from ..plugin_utils._plan.result import NodePlan, Plan
 from ..plugin_utils._plan.work import SHARES
-from ..plugin_utils._reports.deploy import after_a_refusal
+from ..plugin_utils._reports.deploy import after_a_refusal, causes
 from ..plugin_utils._resolve.files import to_look_up
 from ..plugin_utils._settings.scope import with_needs
 from ..plugin_utils._settings.typed import Values
@@ -65,7 +65,7 @@ class ActionModule(FleetAction):
             if duty.plan.problems:
                 with duty.progress.changing(self.host) as progress:
                     progress.failure, progress.message = "refused", self._refusal(duty.plan)
-                self.say(f"is refused as a {duty.name}. The end of the run says why")
+                self.say(f"is refused as a {duty.name}: {causes(duty.plan.problems)}")
         return result
 
     def _take_plan(self, plans: Sequence[Plan], progress: Progress) -> Result:

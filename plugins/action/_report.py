@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from ..module_utils._base.errors import FleetError
-from ..plugin_utils._ansible.action import FleetAction, Result
-from ..plugin_utils._ansible.output import save_client_files
-from ..plugin_utils._ansible.run import GATEWAY_PROGRESS, GATEWAYS, NODE_PLANS, NODES, PROGRESS, outcomes
+from ..plugin_utils._ansible.action import SURVIVORS, FleetAction, Result
+from ..plugin_utils._ansible.output import file_with_key, save_client_files
+from ..plugin_utils._ansible.run import GATEWAY_PLANS, GATEWAY_PROGRESS, GATEWAYS, NODE_PLANS, NODES, PROGRESS, outcomes
 from ..plugin_utils._ansible.variables import plain
 from ..plugin_utils._plan.outcome import Failure, NodeOutcome
 from ..plugin_utils._reports import client_files
 from ..plugin_utils._reports.client_files import Known
-from ..plugin_utils._reports.clients import Route, Server, answering, gateway_of, invitation, routes_of
-from ..plugin_utils._reports.deploy import HEADINGS, rows_of, table, undo_advice
+from ..plugin_utils._reports.clients import Route, Server, answering, as_probed, gateway_of, invitation, routes_of
+from ..plugin_utils._reports.deploy import HEADINGS, is_quiet, rows_of, still_serving, table, undo_advice
 from ..plugin_utils._settings.typed import Values
 
 
@@ -25,13 +25,16 @@ class ActionModule(FleetAction):
     def perform(self, arguments: Values) -> Result:
         nodes, checking = self.nodes(), self._task.check_mode
         progress, planned = PROGRESS.of(nodes), outcomes(nodes, checking, settled=True)
-        rows = [
-            row
-            for node, each in progress.items()
-            for row in rows_of(node, planned.get(node) or NodeOutcome("", _unread(each.failure), [], [], False))
-        ]
+        plans = [*NODE_PLANS.of(nodes).values(), *GATEWAY_PLANS.of(self.gateways()).values()]
+        if plans and is_quiet(plans, [*progress.values(), *GATEWAY_PROGRESS.of(self.gateways()).values()]):
+            self._display.display("Nothing to change.")
+        survivors = {node: names for node, names in SURVIVORS.of(nodes).items() if not progress[node].switched}
+        rows = []
+        for node, made in progress.items():
+            outcome = planned.get(node) or NodeOutcome("", _unread(made.failure), [], [], False)
+            rows += rows_of(node, outcome, survivors.get(node), made.staged)
         if rows:
-            self._display.display(table([HEADINGS, *rows]))
+            self._display.display("\n" + table([row.cells for row in (HEADINGS, *rows)]))
         halted = any(each.staged and each.failure == "failed" for each in progress.values())
         if any(each.failure == "failed" for each in planned.values()):
             inventories = plain(self.variables["ansible_inventory_sources"])
@@ -40,7 +43,12 @@ class ActionModule(FleetAction):
         if old_keys := [node for node, each in planned.items() if each.keeps_old_keys]:
             self._display.warning(f"THE KEYS DID NOT CHANGE on {', '.join(old_keys)}. The old ones still work there.")
         servers = [server for node, each in planned.items() for server in answering(node, each)]
-        urls = self._invite(servers, planned, halted) if servers and not checking else {}
+        unchanged = [
+            server
+            for node, outcome in planned.items()
+            for server in as_probed(node, outcome.address, still_serving(outcome, survivors.get(node)))
+        ]
+        urls = self._invite(servers, unchanged, planned, halted) if (servers or unchanged) and not checking else {}
         steps = {node: plan.steps for node, plan in NODE_PLANS.of(nodes).items()}
         fleet = {
             "instances": [row._asdict() for row in rows],
@@ -49,17 +57,24 @@ class ActionModule(FleetAction):
         }
         return {"changed": False, "fleet": fleet}
 
-    def _invite(self, servers: list[Server], read: Mapping[str, NodeOutcome], halted: bool) -> dict[str, str]:
-        """Return the URL of each model. After a rollout that has halted, only the files are brought up to date."""
+    def _invite(
+        self, servers: list[Server], unchanged: list[Server], read: Mapping[str, NodeOutcome], halted: bool
+    ) -> dict[str, str]:
+        """Return the URL of each model. After a rollout that has halted, only the files are brought up to date.
+
+        `unchanged` are those of the nodes that have failed or are refused, whose settings the files cannot go by.
+        """
         hosts = self.gateways()
         proved = [host for host, progress in GATEWAY_PROGRESS.of(hosts).items() if progress.switched]
         now = Known(servers, [gateway_of(host, GATEWAYS[host]) for host in proved])
-        routes = routes_of(*now)
-        wanted = self.read_settings()[0].client_settings
+        routes = routes_of([*servers, *unchanged], now.gateways)
+        wanted = servers and self.read_settings()[0].client_settings
         env_file = self._save(hosts, now, routes[0], read) if wanted else None
         if halted:
             return {}
-        self._display.display(f"\n{invitation(routes, env_file)}")
+        setting = self.variables["hostvars"].raw_get(routes[0].server.node).get("llama_api_key")
+        key_file = file_with_key(routes[0], self.inventory_dir, setting)
+        self._display.display(f"\n{invitation(routes, env_file, key_file)}")
         return {route.server.model: route.entry.url for route in routes}
 
     def _save(self, gateway_hosts: list[str], now: Known, shown: Route, read: Mapping[str, NodeOutcome]) -> str | None:

@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import itertools
 import json
+import math
 import os
 import random
 import re
@@ -24,6 +25,7 @@ from lab.common import ADDRESS, FILES_URL, PORTS, PROJECT, LabError, sha256, wai
 KEY = "lab-key-0123456789abcdef"
 TINY = "lab/tiny-GGUF:F16"
 RUN_SECONDS = 7200
+COLUMNS = 120
 _contexts = itertools.count(random.randrange(512, 4096))  # sets each fresh model apart, on hosts that are kept too
 
 
@@ -36,6 +38,11 @@ class Run:
     def text(self):
         """The output without the line breaks that Ansible adds."""
         return " ".join(self.output.split())
+
+    @property
+    def height(self):
+        """The rows that it fills in a terminal, where long lines wrap."""
+        return sum(max(1, math.ceil(len(line.rstrip()) / COLUMNS)) for line in self.output.splitlines())
 
     @property
     def warnings(self):

@@ -14,9 +14,14 @@ def nodes():
     return [Node(name) for name in ("lab-1", "lab-2", "lab-3")]
 
 
+def changed_in(play):
+    (hosts,) = re.findall(r"^changed: \[(.*)\]$", play, re.MULTILINE)
+    return hosts.split(", ")
+
+
 def batches_of(run):
     plays = run.output.split("PLAY [Restart")[1:]
-    return [sorted(re.findall(r"changed: \[(\S+)\]", play)) for play in plays]
+    return [changed_in(play) for play in plays]
 
 
 def test_check_mode_tells_what_and_why_and_changes_nothing(fleet, nodes):
@@ -38,9 +43,9 @@ def test_a_batch_never_holds_all_the_nodes_of_a_model(fleet, nodes):
 def test_the_first_failure_leaves_the_rest_untouched(fleet, nodes, stays_up):
     with stays_up(nodes[0], restarts=True), stays_up(nodes[1]), stays_up(nodes[2]):
         run = fleet.run(ALL, args="-ctv q8_0", flash_attn="off").failed(
-            "lab-1 FAILED", "lab-2 pending", "lab-3 pending"
+            "lab-1 FAILED, old release serves tiny", "lab-2 pending", "lab-3 pending"
         )
-    assert run.output.index("changed: [lab-3]") < run.output.index("PLAY [Restart")
+    assert changed_in(run.output.split("PLAY [Restart")[0]) == ["lab-1", "lab-2", "lab-3"]
 
 
 def test_a_node_finishes_its_requests_before_it_stops(fleet, nodes):

@@ -90,7 +90,7 @@ def test_a_strategy_that_cannot_work_is_refused_by_name(play, strategy):
 
 
 def test_a_plan_stands_under_its_heading_and_an_error_is_printed_once(fleet, serving):
-    run = fleet.run("all", "--check", parallel=2).succeeded()
+    run = fleet.run("all", "--check", "-v", parallel=2).succeeded()
     assert run.output.index("Plan the fleet]") < run.output.index(": would")
     assert fleet.run("lab-r1", port="http").failed().text.count("llama_port is") == 1
 

@@ -35,6 +35,7 @@ from .variables import NODE_GROUPS, inventory_nodes, matching_hosts, plain
 COLLECTION_PREFIX = "llamafleet.llamacpp."
 
 Result = dict[str, object]  # of a task
+SURVIVORS = Topic[list[str]]("survivors")  # the instances that still answered after a job of the node had failed
 
 
 class ModuleCrashError(Exception):

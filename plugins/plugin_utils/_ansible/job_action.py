@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from typing import cast
 
@@ -9,12 +10,13 @@ from ansible.errors import AnsibleError
 
 from ...module_utils._base.errors import FleetError
 from ...module_utils._base.files import digest
-from ...module_utils._contracts.jobs import JobCall, JobRequest, JobStatus, Outcome, Ticket
+from ...module_utils._contracts.jobs import JobCall, JobRequest, JobStatus, Outcome, ProofRequest, Ticket
 from .._plan.node_files import agent_path
 from .._plan.outcome import NodeOutcome
 from .._reports.deploy import after_a_failure
+from .._reports.progress import ProgressLines
 from .._settings.secrets import for_job
-from .action import FleetAction, ModuleCrashError
+from .action import SURVIVORS, FleetAction, ModuleCrashError
 from .run import NODES, PROGRAMS, outcomes
 
 POLL_SECONDS = 20
@@ -39,16 +41,32 @@ class JobAction(FleetAction):
         seen, call = None, JobCall(name=name, wait=POLL_SECONDS)
         if beside:
             call["beside"] = beside
+        lines = ProgressLines(is_complete=self._display.verbosity > 0)
         while (status := self._poll({**call, "seen": seen}))["outcome"] is None:
-            if status["progress"] != seen:
-                seen = status["progress"]
-                self.say(str(seen))
+            seen = status["progress"]
+            if seen and lines.is_due(seen, time.monotonic()):
+                self.say(seen)
         return status["outcome"]
 
     def failure(self, message: str, kind: str = "", outcome: NodeOutcome | None = None) -> FleetError:
         """`kind` is that of the error which has caused it."""
-        keeps_old_keys = (outcome or outcomes([self.host])[self.host]).keeps_old_keys
-        return FleetError(after_a_failure(message, kind, bool(NODES[self.host].lock), keeps_old_keys))
+        outcome = outcome or outcomes([self.host])[self.host]
+        if self.playbook or "_llama_step" in self.variables:  # a play of the user's own has no report
+            self._note_survivors(outcome)
+        return FleetError(after_a_failure(message, kind, bool(NODES[self.host].lock), outcome.keeps_old_keys))
+
+    def _note_survivors(self, outcome: NodeOutcome) -> None:
+        """Ask the node which of its releases answer now. If it cannot tell, the report claims nothing."""
+        running = [server for server in outcome.servers if server.installed and server.endpoint.state != "stopped"]
+        with contextlib.suppress(AnsibleError, ModuleCrashError, FleetError):
+            names = dict.fromkeys(server.instance for server in running)
+            SURVIVORS[self.host] = [name for name in names if self._answers(name)]
+
+    def _answers(self, instance: str) -> bool:
+        outcome = self.wait(self.start("proof", ProofRequest(instances=[instance])))
+        if "error" in outcome and "error_kind" not in outcome:
+            raise FleetError(outcome["error"])  # the job was lost, which says nothing of the server
+        return "error" not in outcome
 
     def _poll(self, request: JobCall) -> JobStatus:
         """The job continues without the connection, so wait for a lost connection to return."""

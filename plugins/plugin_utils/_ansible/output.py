@@ -1,12 +1,18 @@
-"""Saving reports and client settings on the controller."""
+"""The controller's files that a report writes or names."""
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 
 from ...module_utils._base import files
 from ...module_utils._base.errors import FleetError
 from .._reports.client_files import KEY_FILE, ClientFiles
+from .._reports.clients import Route, accepts
+from . import key_file
+
+_QUOTED = re.compile(r"""['"]([^'"\s]+)""")  # a lookup's options follow its path after a space
+_LONGEST_KEY_FILE = 4096
 
 
 def save(path: Path, text: str, mode: int = 0o644) -> None:
@@ -26,3 +32,21 @@ def save_client_files(folder: Path, texts: ClientFiles) -> None:
     for path in folder.glob(KEY_FILE.format("*+*")):
         if path.name not in texts.secret:
             path.unlink()
+
+
+def file_with_key(route: Route, inventory_dir: Path, setting: object) -> str | None:
+    """A file whose whole text is a key of this route: the generated one, or one that a lookup in `setting` names.
+
+    `setting` is llama_api_key as it is written. A vaulted file is not named, as `cat` could not read it.
+    """
+    named = _QUOTED.findall(str(setting))
+    joined = [name.lstrip("/") for name in named]  # as in inventory_dir ~ '/key'
+    for name in [key_file.KEY_FILE, key_file.OLD_KEY_FILE, *named, *joined]:
+        try:
+            path = (inventory_dir / Path(name).expanduser()).absolute()
+            is_small = path.is_file() and path.stat().st_size <= _LONGEST_KEY_FILE
+            if is_small and accepts(route, path.read_text().rstrip("\n")):
+                return str(path)
+        except (OSError, ValueError, RuntimeError):  # the text is no path, or the file is not text
+            continue
+    return None

@@ -7,11 +7,12 @@ import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ...module_utils._contracts.keys import key_tag
 from ...module_utils._contracts.routes import UNIT
 from .._gateway.host import Gateway
 from .._gateway.routes import accepted_keys
 from .._plan.endpoints import Endpoint, url_of
-from .._plan.outcome import NodeOutcome
+from .._plan.outcome import NodeOutcome, ServerOutcome
 
 MODELS_SHOWN = 8
 _LOOPBACK = ("127.", "::1", "localhost")
@@ -66,13 +67,20 @@ def server_of(node: str, address: str, name: str, endpoint: Endpoint) -> Server:
 
 def answering(node: str, outcome: NodeOutcome) -> list[Server]:
     """The servers of a node that this run has proved."""
-    return [
-        server_of(node, outcome.address, each.instance, each.endpoint)._replace(
-            context=each.probe["context"], kind=each.probe["kind"] or each.endpoint.kind * each.endpoint.on_demand
-        )
-        for each in outcome.servers
-        if each.probe and each.is_proved and not outcome.failure
-    ]
+    if outcome.failure:
+        return []
+    return as_probed(node, outcome.address, [server for server in outcome.servers if server.is_proved])
+
+
+def as_probed(node: str, address: str, outcomes: Sequence[ServerOutcome]) -> list[Server]:
+    servers = []
+    for outcome in outcomes:
+        endpoint, probe = outcome.endpoint, outcome.probe
+        if probe:
+            kind = probe["kind"] or (endpoint.kind if endpoint.on_demand else "")
+            server = server_of(node, address, outcome.instance, endpoint)
+            servers.append(server._replace(context=probe["context"], kind=kind))
+    return servers
 
 
 def gateway_of(node: str, gateway: Gateway) -> GatewayEntry:
@@ -108,8 +116,13 @@ def curl(route: Route) -> str:
     return f"curl {shlex.quote(f'{route.entry.url}/{path}')}{key} -H 'Content-Type: application/json' -d {body}"
 
 
-def invitation(routes: Sequence[Route], env_file: str | None = None) -> str:
-    """`env_file` is one that holds the key of the first route."""
+def accepts(route: Route, key: str) -> bool:
+    """A server that needs no key takes any."""
+    return all(key_tag(key) in tags for tags in (route.server.key_tags, route.entry.key_tags) if tags)
+
+
+def invitation(routes: Sequence[Route], env_file: str | None = None, key_file: str | None = None) -> str:
+    """Each of the files holds a key of the first route: one sets it in a shell, and the other is the bare key."""
     first = routes[0]
     names = [x.server.model for x in routes if (x.entry.node, x.entry.url) == (first.entry.node, first.entry.url)]
     elsewhere = [each.server.model for each in routes if each.server.model not in names]
@@ -118,13 +131,20 @@ def invitation(routes: Sequence[Route], env_file: str | None = None) -> str:
         f"Models:  {_some(names)}" + (f"; at the table's other URLs: {_some(elsewhere)}" if elsewhere else ""),
     ]
     if first.entry.keyed:
-        by_hand = f"export OPENAI_API_KEY='<the llama_api_key of {first.server.node}>'"
-        lines.append(f"Key:     {f'. {shlex.quote(env_file)}' if env_file else by_hand}")
+        lines.append(f"Key:     {_key_command(first, env_file, key_file)}")
     if first.entry.url.startswith("https:"):
         lines.append("TLS:     add --cacert FILE if this machine does not trust the certificate")
     if isinstance(first.entry, GatewayEntry):
         lines.append(f"Log:     `journalctl -u {UNIT}` on {first.entry.node}")
     return "\n".join([*lines, "", curl(first)])
+
+
+def _key_command(route: Route, env_file: str | None, key_file: str | None) -> str:
+    if env_file:
+        return f". {shlex.quote(env_file)}"
+    if key_file:
+        return f'export OPENAI_API_KEY="$(cat {shlex.quote(key_file)})"'
+    return f"export OPENAI_API_KEY='<the llama_api_key of {route.server.node}>'"
 
 
 def _is_node_only(route: Route) -> bool:

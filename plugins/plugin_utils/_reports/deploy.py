@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from ...module_utils._base.errors import OtherBytesError
+from ...module_utils._base.words import called
 from ...module_utils._contracts.lock import LOCK_FILE
 from ...module_utils._contracts.probe import gpus_in_use
 from .._plan.endpoints import url_of
 from .._plan.outcome import NodeOutcome, Progress, ServerOutcome
-from .._plan.result import NodePlan
+from .._plan.result import NodePlan, Plan
 
 
 class Row(NamedTuple):
@@ -22,6 +24,12 @@ class Row(NamedTuple):
     context: str = ""
     speed: str = ""
     url: str = ""
+    note: str = ""  # what clients have of a node that has failed or is refused
+
+    @property
+    def cells(self) -> list[str]:
+        state = f"{self.state}, {self.note}" if self.note else self.state
+        return [self.node, state, self.model, self.device, self.context, self.speed, self.url]
 
 
 OLD_KEYS = "THE KEYS DID NOT CHANGE: the old ones still work on this node, and new ones do not."
@@ -36,11 +44,51 @@ def table(rows: Sequence[Sequence[str]]) -> str:
 _STATES = {"down": "DOWN", "failed": "FAILED", "new": "not installed"}
 
 
-def rows_of(node: str, outcome: NodeOutcome) -> list[Row]:
-    if outcome.failure in ("unreachable", "refused"):
+def is_quiet(plans: Iterable[Plan], progress: Iterable[Progress]) -> bool:
+    """Whether every host of the run was read, and is as its settings say."""
+    if any(host.failure for host in progress):
+        return False
+    return not any(plan.steps or plan.problems or (isinstance(plan, NodePlan) and plan.work) for plan in plans)
+
+
+def still_serving(outcome: NodeOutcome, survivors: Collection[str] | None) -> list[ServerOutcome]:
+    """The old releases that serve on a node whose change was not made.
+
+    `survivors` are the instances that answered after a job had failed, or None if the node was not asked.
+    """
+    if outcome.failure not in ("refused", "failed"):
+        return []
+    if survivors is None:
+        return [server for server in outcome.servers if server.is_proved]
+    return [server for server in outcome.servers if server.instance in survivors and _is_to_serve(server)]
+
+
+def _is_to_serve(server: ServerOutcome) -> bool:
+    return server.installed and server.endpoint.state == "serving"
+
+
+def rows_of(
+    node: str, outcome: NodeOutcome, survivors: Collection[str] | None = None, is_staged: bool = True
+) -> list[Row]:
+    serving = still_serving(outcome, survivors)
+    if outcome.failure == "unreachable" or (outcome.failure == "refused" and not serving):
         return [Row(node, outcome.failure.upper())]
     only_default = {server.instance for server in outcome.servers} == {"default"}
-    rows = [_row(node if only_default else f"{node}/{x.instance}", outcome.address, x) for x in outcome.servers]
+    rows = []
+    for server in outcome.servers:
+        row = _row(node if only_default else f"{node}/{server.instance}", outcome.address, server)
+        without_figures = row._replace(state="FAILED", device="", context="", speed="")
+        if outcome.failure == "refused":
+            row = row._replace(state="REFUSED", note="still serving" if server in serving else _resting(server))
+        elif server in serving:
+            row = row._replace(note="old release serves") if server.state == "failed" else row
+        elif survivors is not None and _is_to_serve(server):
+            row = without_figures._replace(note="DOWN")
+        elif server.state == "failed" and not _is_to_serve(server):
+            row = without_figures._replace(note=_resting(server))
+        elif server.state == "failed":
+            row = without_figures._replace(note="" if is_staged else "not restarted")
+        rows.append(row)
     if outcome.worker:
         head, state = outcome.worker
         rows.append(Row(node, _STATES.get(state, state), f"(for {head})"))
@@ -50,7 +98,7 @@ def rows_of(node: str, outcome: NodeOutcome) -> list[Row]:
 def _row(label: str, address: str, server: ServerOutcome) -> Row:
     endpoint, probe, state = server.endpoint, server.probe, _STATES.get(server.state, server.state)
     url = url_of(address, endpoint.host, endpoint.port, endpoint.tls)
-    if not probe or server.state == "failed":
+    if not probe:
         return Row(label, state, endpoint.alias, url=url if server.installed or server.state == "new" else "")
     speed = f"{probe['tokens_per_second']:.1f}" if probe["tokens_per_second"] else ""
     # Up to v1.0.0, a server does not tell where its weights are.
@@ -65,12 +113,26 @@ def _row(label: str, address: str, server: ServerOutcome) -> Row:
     return Row(label, state, endpoint.alias, device, str(probe["context"]), speed, url)
 
 
+def _resting(server: ServerOutcome) -> str:
+    """Why it serves no client."""
+    if not server.installed:
+        return _STATES["new"]
+    return "DOWN" if _is_to_serve(server) else server.endpoint.state
+
+
+def causes(problems: Iterable[str]) -> str:
+    """The first sentence of each. The advice that follows it is left for the end of the run."""
+    return " ".join(dict.fromkeys(re.split(r"(?<=\.) |\n", problem)[0] for problem in problems))
+
+
 def after_a_refusal(plan: NodePlan, rotating: bool) -> str:
     serving = [name for name, instance in plan.instances.items() if instance.probe]
-    who = f"the instance {serving[0]} is" if len(serving) == 1 else f"the instances {', '.join(serving)} are"
-    return f"Nothing was changed{f', and {who} still serving' if serving else ''}." + (
-        f"\n{OLD_KEYS}" if rotating else ""
-    )
+    text = "Nothing was changed."
+    if len(serving) == 1:
+        text = f"Nothing was changed, and {called(serving[0], plan.instances)} is still serving."
+    elif serving:
+        text = f"Nothing was changed, and the instances {', '.join(serving)} are still serving."
+    return f"{text}\n{OLD_KEYS}" if rotating else text
 
 
 def after_a_failure(message: str, kind: str, is_locked: bool, keeps_old_keys: bool) -> str:

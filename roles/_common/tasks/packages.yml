@@ -1,4 +1,8 @@
 ---
+- name: Say what is being installed, as that can take minutes
+  ansible.builtin.debug:
+    msg: installing {{ _common_packages | join(', ') }}
+
 - name: Install the missing packages
   ansible.builtin.apt:
     name: "{{ _common_packages }}"

@@ -117,7 +117,7 @@ def run_action(run, task, arguments, target, variables):
     )
     action._connection = SimpleNamespace(_shell=SimpleNamespace(tmpdir=None), fetch_file=fetch_file)
     action._display = SimpleNamespace(
-        display=run.output.append, warning=lambda text: run.output.append(f"[WARNING]: {text}")
+        verbosity=0, display=run.output.append, warning=lambda text: run.output.append(f"[WARNING]: {text}")
     )
     action._supports_check_mode = getattr(action, "_supports_check_mode", True)
     return action.run(task_vars=variables)

@@ -8,7 +8,10 @@ from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._reports.deplo
     Row,
     after_a_failure,
     after_a_refusal,
+    causes,
+    is_quiet,
     rows_of,
+    still_serving,
     table,
 )
 from unit.states import bare, fail, plan, probe, serving
@@ -66,9 +69,7 @@ def test_instances_get_a_row_each():
 
 def test_a_refusal_says_that_a_server_is_serving_only_where_one_is():
     assert after_a_refusal(plan({}, bare()), False) == "Nothing was changed."
-    assert (
-        after_a_refusal(plan({}, serving()), False) == "Nothing was changed, and the instance default is still serving."
-    )
+    assert after_a_refusal(plan({}, serving()), False) == "Nothing was changed, and the server is still serving."
 
 
 def test_a_url_is_the_one_that_clients_use():
@@ -98,3 +99,50 @@ def test_the_lock_is_blamed_for_other_bytes_and_not_for_a_message_that_speaks_of
     assert "llama_update_lock" in after_a_failure(str(wrong), wrong.kind, True, False)
     assert after_a_failure(str(wrong), wrong.kind, False, False) == str(wrong)
     assert after_a_failure(str(short), short.kind, True, False) == str(short)
+
+
+@pytest.mark.parametrize(
+    ("progress", "survivors", "state", "context"),
+    [
+        (Progress("failed", staged=True), ["default"], "FAILED, old release serves", "4096"),
+        (Progress("failed"), ["default"], "FAILED, old release serves", "4096"),
+        (Progress("failed", staged=True), [], "FAILED, DOWN", ""),
+        (Progress("failed", staged=True, uncertain=True), None, "FAILED", ""),
+        (Progress(), None, "FAILED, not restarted", ""),
+    ],
+)
+def test_a_failure_says_that_the_old_release_serves_only_if_it_has_answered_since(progress, survivors, state, context):
+    outcome = outcome_of(plan(CHANGE, serving()), progress)
+    (row,) = rows_of("orin", outcome, survivors, progress.staged)
+    assert (row.state, row.cells[1], row.model, row.context, row.url) == ("FAILED", state, "tiny", context, URL)
+    assert bool(still_serving(outcome, survivors)) == ("serves" in state)
+
+
+def test_an_instance_that_the_failure_of_another_has_taken_down_is_not_shown_as_answering():
+    both = {"a": {}, "b": {"port": 8081}}
+    planned = plan({"llama_instances": {**both, "a": {"alias": "new"}}}, serving({"llama_instances": both}))
+    outcome = outcome_of(planned, Progress("failed", staged=True))
+    assert [row.cells[1] for row in rows_of("orin", outcome, ["a", "b"])] == ["FAILED, old release serves", "answering"]
+    assert [row.cells[1] for row in rows_of("orin", outcome, ["a"])] == ["FAILED, old release serves", "FAILED, DOWN"]
+
+
+def test_a_refused_node_shows_what_it_still_serves():
+    typo = {"llama_port": "http"}
+    assert rows(plan(typo, answering(tokens_per_second=12.34)), Progress()) == [
+        Row("orin", "REFUSED", "tiny", "CPU", "4096", "12.3", URL, "still serving")
+    ]
+    for state in (bare(), fail(serving(), "It hangs.")):
+        assert rows(plan(typo, state), Progress()) == [Row("orin", "REFUSED")]
+
+
+def test_a_run_is_quiet_only_if_every_host_was_read_and_has_nothing_to_do():
+    same = plan({}, serving())
+    assert is_quiet([same], [Progress()])
+    assert not is_quiet([same], [Progress(), Progress("unreachable")])
+    assert not is_quiet([same, plan(CHANGE, serving())], [Progress(), Progress()])
+    assert not is_quiet([same, plan({"llama_port": "http"}, serving())], [Progress(), Progress()])
+
+
+def test_a_cause_is_the_first_sentence_of_a_problem():
+    problems = ["Port 8080 is held by ollama.service (ollama). Choose another llama_port.", "No 1.5 GiB.\nFree some."]
+    assert causes(problems) == "Port 8080 is held by ollama.service (ollama). No 1.5 GiB."
