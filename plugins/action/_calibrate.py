@@ -51,7 +51,7 @@ class ActionModule(JobAction):
         if not entries:
             return {"changed": False, "chosen": False}
         node, checking = NODES[self.host], self._task.check_mode
-        steps = [f"stop the instance {x.subject['instance']}, and try flags for {x.name}" for x in entries]
+        steps = [f"stop {node.called(entry.subject['instance'])}, and try flags for {entry.label}" for entry in entries]
         limit = f"return to its release after at most {node.settings.calibrate_minutes} min of trials"
         self.say("\n  - ".join(["would" if checking else "will", *steps, limit]))
         agent = None if checking else node_files.agent_work(node.state["agents"])
@@ -75,7 +75,7 @@ class ActionModule(JobAction):
                     problems.append(f"{node}: {finding}")
                 else:
                     found.append((entry, finding))
-        results = [calibration.Result(entry.node, entry.name, finding) for entry, finding in found]
+        results = [calibration.Result(entry.node, entry.label, finding) for entry, finding in found]
         if results:
             page = self.output_dir() / "calibration.html"
             save(page, calibration_page(results, datetime.now(timezone.utc)))

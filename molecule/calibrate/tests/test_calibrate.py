@@ -39,7 +39,7 @@ def calibrated_lock(tmp_path_factory):
     site.run("all").succeeded()
     release, start, start_of_replica = node.release, node.start, replica.start
     site.run("lab-a", playbook="calibrate.yml").failed("llama_allow_downtime=true")
-    assert "would - stop the instance default" in site.run("all", "--check", playbook="calibrate.yml").succeeded().text
+    assert "would - stop the server" in site.run("all", "--check", playbook="calibrate.yml").succeeded().text
     assert node.start == start
 
     running = site.start("all", playbook="calibrate.yml", calibrate_minutes=7)

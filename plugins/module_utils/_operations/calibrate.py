@@ -16,6 +16,7 @@ from typing import Sequence
 from .._base import files
 from .._base.errors import FleetError
 from .._base.layout import Instance
+from .._base.words import called
 from .._contracts.calibration import CalibrationRequest, Changes, Finding, Speeds, Subject
 from .._contracts.jobs import JobSecrets, Outcome, Report
 from .._contracts.spec import Model, context_of
@@ -40,14 +41,14 @@ def calibrate(request: CalibrationRequest, secrets: JobSecrets, report: Report) 
         deadline = Deadline(request["seconds"])
         for name, own in itertools.groupby(subjects, lambda subject: subject["instance"]):
             instance, release = Instance(name), Release.at(Instance(name).current)
-            report(f"stopping the instance {name}, once its requests have finished")
+            report(f"stopping {called(name)}, once its requests have finished")
             with services.stopped([instance.unit]):
                 for subject in own:
                     if release is None or release.name != subject["release"]:
-                        raise FleetError(f"Another run has changed the instance {name}. Run this again.")
+                        raise FleetError(f"Another run has changed {called(name)}. Run this again.")
                     share = deadline.at_most(deadline.left / (len(subjects) - len(findings)))
                     findings.append(_calibrate(instance, release, subject, share, report))
-                report(f"starting the instance {name} again")
+                report(f"starting {called(name)} again")
             if not (release and health.wait_until_started(instance, release)):
                 late.append(name)
     return {"changed": False, "findings": findings, "late": late}

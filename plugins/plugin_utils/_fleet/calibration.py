@@ -17,6 +17,7 @@ from .._memory.running import footprint_of, resolved_models
 from .._memory.sizing import beside_desktop, room_of
 from .._plan.hosts import Node
 from .._plan.result import NodePlan, running_instances
+from .._platforms.engine import describe
 from .._resolve.fleet import Fleet
 from .._resolve.stage import resolve
 from .._settings.server_flags import kind_of
@@ -29,8 +30,9 @@ class Entry(NamedTuple):
     """One model of one instance."""
 
     node: str
-    name: str  # in the lock
-    kind: str  # the start of that, which has the model and the hardware
+    name: str  # in the lock, where it has the engine's ID
+    label: str  # in messages
+    kind: str  # the start of both, which has the model and the hardware
     conditions: Calibration
     flags: Mapping[str, object]  # of its release
     subject: Subject
@@ -65,7 +67,7 @@ def plan_calibration(fleet: Fleet) -> CalibrationPlan:
         choice = _choose(entries, nodes, availability, stopping, standing_in)
         if choice is None:
             plan.problems.append(
-                f"To calibrate {name}, {entries[0].node} must stop serving it, and no other node of this run would "
+                f"To calibrate {entries[0].label}, {entries[0].node} must stop serving it, and no other node of this run would "
                 "serve its clients through a gateway. Include one that answers (in --limit too), drain the instance, "
                 "or set llama_allow_downtime=true."
             )
@@ -134,8 +136,10 @@ def _entries(name: str, node: Node, warnings: list[str]) -> Iterator[Entry]:
                 )
                 conditions = speed.conditions(model["engine"], model["files"][0]["sha256"], node.state)
                 kind = speed.calibration_name(listed[model["alias"]], node.state["hardware"])
-                label = " at ".join(filter(None, [conditions["engine"], conditions.get("power_mode")]))
-                yield Entry(name, f"{kind} with {label}", kind, conditions, dict(model["flags"]), subject)
+                mode = f" at {conditions['power_mode']}" if conditions.get("power_mode") else ""
+                in_lock = f"{kind} with {conditions['engine']}{mode}"
+                label = f"{kind} with {describe(model['engine'])}{mode}"
+                yield Entry(name, in_lock, label, kind, conditions, dict(model["flags"]), subject)
 
 
 def _spare(node: Node, sharers: int) -> PlannedMemory:
