@@ -63,13 +63,13 @@ def plan_calibration(fleet: Fleet) -> CalibrationPlan:
             kinds[entry.name].append(entry)
     stopping: set[_Place] = set()
     standing_in: set[_Place] = set()
-    for name, entries in kinds.items():
+    for entries in kinds.values():
         choice = _choose(entries, nodes, availability, stopping, standing_in)
         if choice is None:
             plan.problems.append(
-                f"To calibrate {entries[0].label}, {entries[0].node} must stop serving it, and no other node of this run would "
-                "serve its clients through a gateway. Include one that answers (in --limit too), drain the instance, "
-                "or set llama_allow_downtime=true."
+                f"To calibrate {entries[0].label}, {entries[0].node} must stop serving it, and no other node of this "
+                "run would serve its clients through a gateway. Include one that answers (in --limit too), drain the "
+                "server, or set llama_allow_downtime=true."
             )
             continue
         entry, stand_ins = choice

@@ -13,7 +13,7 @@ from ...module_utils._contracts.lock import LOCK_FILE
 from ...module_utils._contracts.probe import gpus_in_use
 from .._plan.endpoints import url_of
 from .._plan.outcome import NodeOutcome, Progress, ServerOutcome
-from .._plan.result import NodePlan, Plan
+from .._plan.result import InstancePlan, NodePlan, Plan
 
 
 class Row(NamedTuple):
@@ -149,13 +149,13 @@ def after_a_failure(message: str, kind: str, is_locked: bool, keeps_old_keys: bo
 def undo_advice(plans: Mapping[str, NodePlan], progress: Mapping[str, Progress], inventories: Sequence[str]) -> str:
     """How to undo what a rollout has done before it stopped, and no more."""
     switched = {node: plan for node, plan in plans.items() if progress[node].switched and "previous" not in plan.work}
-    replaced = [f"{node}/{name}" for node in switched for name in progress[node].replaced]
-    others = [
+    replaced = [
         f"{node}/{name}"
         for node, plan in switched.items()
-        for name, x in plan.instances.items()
-        if x.leaving or (x.wanted and (not x.running or x.running.key_tags != x.wanted.key_tags))
+        if not _is_first_install(plan)
+        for name in progress[node].replaced
     ]
+    rekeyed = [node for node, plan in switched.items() if any(map(_changes_keys, plan.instances.values()))]
     lines = []
     if replaced:
         command = ["ansible-playbook", "llamafleet.llamacpp.rollback", *(f"--inventory={each}" for each in inventories)]
@@ -163,9 +163,19 @@ def undo_advice(plans: Mapping[str, NodePlan], progress: Mapping[str, Progress],
             "To undo the switches that succeeded:",
             f"  {shlex.join([*command, '-e', 'llama_undo=' + ','.join(replaced)])}",
         ]
-    if others:
+    if rekeyed:
         lines.append(
-            f"The run also added, removed or changed the keys of {', '.join(others)}. "
+            f"The run has changed the keys of {', '.join(rekeyed)}, which a rollback keeps. "
             "To undo that, run site.yml with the earlier inventory."
         )
     return "\n".join(lines)
+
+
+def _is_first_install(plan: NodePlan) -> bool:
+    """A rollback leaves that as it is."""
+    request = plan.work.get("switch", {})
+    return "run" in request and request["run"]["is_first_install"]
+
+
+def _changes_keys(instance: InstancePlan) -> bool:
+    return bool(instance.running and instance.wanted and instance.running.key_tags != instance.wanted.key_tags)

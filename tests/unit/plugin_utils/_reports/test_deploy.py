@@ -13,6 +13,7 @@ from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._reports.deplo
     rows_of,
     still_serving,
     table,
+    undo_advice,
 )
 from unit.states import bare, fail, plan, probe, serving
 
@@ -146,3 +147,17 @@ def test_a_run_is_quiet_only_if_every_host_was_read_and_has_nothing_to_do():
 def test_a_cause_is_the_first_sentence_of_a_problem():
     problems = ["Port 8080 is held by ollama.service (ollama). Choose another llama_port.", "No 1.5 GiB.\nFree some."]
     assert causes(problems) == "Port 8080 is held by ollama.service (ollama). No 1.5 GiB."
+
+
+def test_the_undo_names_what_a_rollback_can_undo_and_says_that_keys_stay():
+    plans = {
+        "changed": plan(CHANGE, serving()),
+        "first": plan({}, bare()),
+        "rekeyed": plan({**CHANGE, "llama_api_key": "another-key-0123456789"}, serving()),
+        "waiting": plan(CHANGE, serving()),
+    }
+    progress = {node: Progress(switched=True, replaced=["default"]) for node in ("changed", "first")}
+    progress.update(rekeyed=Progress(switched=True), waiting=STAGED)
+    _heading, command, keys = undo_advice(plans, progress, ["hosts.ini"]).splitlines()
+    assert command.split()[-3:] == ["--inventory=hosts.ini", "-e", "llama_undo=changed/default"]
+    assert keys.startswith("The run has changed the keys of rekeyed, which")
