@@ -25,6 +25,7 @@
       ansible.builtin.set_stats:
         data:
           llamafleet_status: "{{ _llama_status_report.nodes }}"
+          llamafleet_problems: "{{ _llama_status_report.problems }}"
         aggregate: false
       run_once: true  # noqa: run-once[task]
 

@@ -26,9 +26,10 @@ class ActionModule(FleetAction):
         hostvars = self.variables["hostvars"]
         entries = entries_of(plain({node: hostvars[node]["_llama_bench"] for node in arguments["nodes"]}))
         note_changes(entries, self._earlier())
-        self._display.display(render(entries))
+        left_out = sorted(set(self.members()) - set(arguments["nodes"]))
+        self._display.display(render(entries, left_out))
         if not self._task.check_mode:
-            self._display.display(f"\nSaved in {self._save(entries)} and bench.html")
+            self._display.display(f"\nSaved in {self._save(entries, left_out)} and bench.html")
         if not any(entry["measurement"] for entry in entries):
             raise FleetError("Nothing could be measured, for the reasons under the table.")
         return {"changed": False, "entries": entries}
@@ -38,10 +39,11 @@ class ActionModule(FleetAction):
             with contextlib.suppress(OSError, ValueError, KeyError, TypeError):  # it is not ours
                 yield from measured_in(json.loads(path.read_bytes()))
 
-    def _save(self, entries: list[Entry]) -> Path:
+    def _save(self, entries: list[Entry], left_out: list[str]) -> Path:
         now = datetime.now(timezone.utc)
-        document = {"format": FORMAT, "time": now.isoformat(timespec="seconds"), "results": entries}
+        time = now.isoformat(timespec="seconds")
+        document = {"format": FORMAT, "time": time, "left_out": left_out, "results": entries}
         path = self.output_dir() / f"bench-{now:%Y%m%dT%H%M%SZ}.json"
         save(path, json.dumps(document, indent=2) + "\n")
-        save(path.with_name("bench.html"), bench_page(entries, now))
+        save(path.with_name("bench.html"), bench_page(entries, now, left_out))
         return path

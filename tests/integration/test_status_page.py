@@ -6,20 +6,22 @@ import os
 import re
 import shutil
 import subprocess
-from datetime import datetime, timezone
 
 import pytest
 
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._reports.bench import entries_of
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._reports.bench import (
+    Earlier,
+    entries_of,
+    note_changes,
+)
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._reports.calibration import Result
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._reports.page import (
     bench_page,
     calibration_page,
     status_page,
 )
-from unit.statuses import down, serving, status, unreachable
+from unit.statuses import NOW, UNREACHABLE, down, node, report, serving
 
-NOW = datetime(2026, 1, 2, 3, 4, tzinfo=timezone.utc)
 AWKWARD = """<img src=x><script>document.title = 1</script> "&amp;' {{ 7 * 7 }} </td> é"""
 QUIET = "--disable-background-networking --disable-component-update --disable-sync --disable-quic --no-first-run"
 # The page allows no script, so one in a frame around it does the measuring.
@@ -27,13 +29,25 @@ FRAME = """<!DOCTYPE html><pre></pre><iframe style="height: 800px" srcdoc="PAGE"
 onload = () => {
   const frame = document.querySelector('iframe'), page = frame.contentDocument, root = page.documentElement;
   const all = (selector, read) => [...page.querySelectorAll(selector)].map(read);
-  const overflow = [380, 800, 1280].map(width => {
+  const isWhole = cell => {
+    const box = cell.getBoundingClientRect();
+    return box.width > 0 && box.right <= root.clientWidth && cell.scrollWidth <= cell.clientWidth + 1;
+  };
+  const hiddenCells = [], overflow = [390, 800, 1024, 1280].map(width => {
     frame.style.width = width + 'px';
+    hiddenCells.push(all('td', cell => cell.textContent.trim() && !isWhole(cell)).filter(Boolean).length);
     return root.scrollWidth - root.clientWidth;
   });
+  all('#details details', each => each.open = true);
   const share = each => each.getBoundingClientRect().width / each.parentNode.getBoundingClientRect().width;
   document.querySelector('pre').textContent = JSON.stringify({
     overflow,
+    hiddenCells,
+    header: page.querySelector('header').innerText,
+    commands: all('kbd', each => each.textContent),
+    code: all('code', each => each.textContent),
+    details: all('#details details', each => each.innerText),
+    changes: all('.change', each => each.textContent),
     scrolling: all('.card', each => each.scrollWidth > each.clientWidth).filter(Boolean).length,
     headings: all('h2', each => [each.getBoundingClientRect().top, each.textContent]),
     problems: all('#problems article', each => each.innerText),
@@ -58,19 +72,17 @@ def rendered(page, folder):
 
 @pytest.fixture(scope="module")
 def fleet():
-    well = status(serving())
-    return [
-        *({**well, "name": f"orin-{number:03}"} for number in range(196)),
-        {**well, "name": "w" * 200},
-        status(serving(), {"llama_parallel": 2}, "drifted"),
-        status(down(f"{AWKWARD}\n  {'x' * 300}"), name=AWKWARD),
-        unreachable("gone"),
-    ]
+    hosts = {name: node(serving()) for name in ("orin-000", "w" * 200)}
+    hosts["drifted"] = node(serving(), {"llama_parallel": 2})
+    hosts[AWKWARD] = node(down(f"{AWKWARD}\n  {'x' * 300}\nSee `sudo dmesg <b>`."))
+    found = report({**hosts, "gone": UNREACHABLE})
+    more = [{**found.hosts[0], "name": f"orin-{number:03}"} for number in range(1, 196)]
+    return found._replace(hosts=[*found.hosts, *more])
 
 
 @pytest.fixture(scope="module")
 def page(fleet, tmp_path_factory):
-    return rendered(status_page(fleet, NOW), tmp_path_factory.mktemp("status"))
+    return rendered(status_page(fleet), tmp_path_factory.mktemp("status"))
 
 
 def test_problems_come_first(page):
@@ -80,6 +92,16 @@ def test_problems_come_first(page):
     assert page["rows"][:4] == [AWKWARD, "gone", "drifted", "orin-000"]
 
 
+def test_each_problem_has_its_command_and_no_backtick(page, fleet):
+    assert page["commands"] == [finding["command"] for finding in fleet.findings]
+    assert (page["code"], "`" in "".join(page["problems"])) == (["sudo dmesg <b>"], False)
+
+
+def test_a_command_line_and_its_log_are_on_lines_of_their_own(page):
+    lines = [line for line in page["details"][0].splitlines() if line]
+    assert lines[1:] == ["Command", "llama-server --alias tiny", "Log", "journalctl -u llamafleet@default.service"]
+
+
 def test_awkward_text_stays_text(page):
     assert page["problems"][0].count(AWKWARD) == 2
     assert page["foreign"] == []
@@ -87,12 +109,16 @@ def test_awkward_text_stays_text(page):
 
 def test_200_nodes_need_no_sideways_scrolling(page):
     assert len(page["rows"]) == 200
-    assert page["overflow"] == [0, 0, 0]
+    assert page["overflow"] == [0, 0, 0, 0]
     assert page["scrolling"] == 0
 
 
+def test_every_figure_shows_at_every_width(page):
+    assert page["hiddenCells"] == [0, 0, 0, 0]
+
+
 def test_a_budget_is_drawn_to_the_scale_of_the_room(page, fleet):
-    share = fleet[0]["instances"][0]["memory_budget"]["weights"] / fleet[0]["room"]
+    share = fleet.hosts[0]["instances"][0]["memory_budget"]["weights"] / fleet.hosts[0]["room"]
     assert page["weights"] == pytest.approx([share] * 199, abs=0.005)
 
 
@@ -103,7 +129,12 @@ def test_the_benchmark_charts_its_speeds_under_its_problems(tmp_path):
         measurement = {**usual, "samples": [sample], "median": sample, "kinds": {}}
         return {"answer": {"default": {"model": AWKWARD, "setup": {}, "measurement": measurement}}}
 
-    page = rendered(bench_page(entries_of({"a": answer(10), "b": answer(20)}), NOW), tmp_path)
+    entries = entries_of({"a": answer(10), "b": answer(20)})
+    note_changes(entries, [Earlier("2026-01-01T12:00:00+00:00", "a", AWKWARD, {"generated_tokens_per_second": 20})])
+    page = rendered(bench_page(entries, NOW, left_out=["c"]), tmp_path)
+    assert (page["changes"], page["overflow"]) == (["-50%"], [0, 0, 0, 0])
+    for phrase in ("1 is slower than an identical server", "it leaves out c", "since the run of 2026-01-01"):
+        assert phrase in page["header"]
     assert [text for _, text in sorted(page["headings"])] == [
         "Problems",
         "Generation",
@@ -121,4 +152,4 @@ def test_a_calibration_charts_each_kind_of_prompt_against_its_own_speed_before(t
     results = [Result("a", AWKWARD, gain), Result("b", "other", gain | {"changes": {}, "after": {}})]
     page = rendered(calibration_page(results, NOW), tmp_path)
     assert page["bars"] == pytest.approx([0.5, 1, 0.5, 0.5, 1, 1], abs=0.005)
-    assert (page["overflow"], page["foreign"]) == ([0, 0, 0], [])
+    assert (page["overflow"], page["foreign"]) == ([0, 0, 0, 0], [])

@@ -26,3 +26,4 @@ def test_both_runtimes_are_measured_and_left_as_they_are(fleet, tmp_path):
     (tmp_path / "bench-notes.json").write_text('{"time": "noon", "results": ["not ours"]}')
     again = fleet.run(NODES[0], playbook="bench.yml", output_dir=str(tmp_path)).succeeded()
     assert f"The changes are since the run of {json.loads(saved.read_text())['time']}." in again.text
+    assert f"it leaves out {NODES[1]}" in (tmp_path / "bench.html").read_text()

@@ -1,18 +1,25 @@
 import json
 import re
+import subprocess
+import sys
+from datetime import datetime, timezone
+from pathlib import Path
 
 import pytest
 
-from lab.fleet import KEY, Node
+from lab.common import PROJECT
+from lab.fleet import KEY, Node, ansible_environment
 
 NAMES = ["lab-1", "lab-2", "lab-3"]
 ALL = ",".join(NAMES)
+# With no probation, a crash loop lasts. A node takes that value only with a change.
+SETTINGS = {"probation": 0, "args": "--seed 7"}
 SNAPSHOT = "find /var/lib/llamafleet /etc/systemd/system /usr/local/sbin -printf '%p %T@ %s\\n' | sort"
 
 
 @pytest.fixture(scope="module")
 def nodes(fleet):
-    fleet.run(ALL).succeeded()
+    fleet.run(ALL, **SETTINGS).succeeded()
     return [Node(name) for name in NAMES]
 
 
@@ -20,9 +27,36 @@ def saved(folder):
     return {node["name"]: node for node in json.loads((folder / "status.json").read_text())["nodes"]}
 
 
+def problems_of(folder, host, level):
+    problems = json.loads((folder / "status.json").read_text())["problems"]
+    return [problem for problem in problems if host in problem["hosts"] and problem["level"] == level]
+
+
+def age(problem):
+    return (datetime.now(timezone.utc) - datetime.fromisoformat(problem["time"])).total_seconds()
+
+
+def paste(command):
+    """Into a shell in the clone. The lab's file of extra variables is gone once its run has ended."""
+    environment = ansible_environment()
+    environment["PATH"] = f"{Path(sys.executable).parent}:{environment['PATH']}"
+    done = subprocess.run(
+        ["sh", "-c", re.sub(r" -e @\S+/extra.json", "", command)],
+        cwd=PROJECT,
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=180,
+        check=False,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
 def test_a_healthy_fleet_passes_and_is_left_as_it_is(fleet, nodes, tmp_path):
     before = [(node.sh(SNAPSHOT), node.start) for node in nodes]
-    run = fleet.run(ALL, "-v", playbook="status.yml", output_dir=str(tmp_path)).succeeded()
+    run = fleet.run(ALL, "-v", playbook="status.yml", output_dir=str(tmp_path), **SETTINGS).succeeded()
     assert run.changed == 0
     assert [(node.sh(SNAPSHOT), node.start) for node in nodes] == before
     assert list(saved(tmp_path)) == NAMES
@@ -46,7 +80,7 @@ def test_a_troubled_fleet_fails_with_the_diagnosis(fleet, nodes, tmp_path):
     try:
         crashing.sh(f"kill -KILL {crashing.show('MainPID')}")
         crashing.wait_for(f"[ $(systemctl show --value -p NRestarts {crashing.unit}) -ge 2 ]")
-        run = fleet.run(ALL, *flags, playbook="status.yml", output_dir=str(tmp_path))
+        run = fleet.run(ALL, *flags, playbook="status.yml", output_dir=str(tmp_path), **SETTINGS)
     finally:
         crashing.sh(f"umount {model}")
         crashing.wait_until_it_answers()
@@ -54,4 +88,66 @@ def test_a_troubled_fleet_fails_with_the_diagnosis(fleet, nodes, tmp_path):
     assert re.findall(r"^(\S+) +: ok=.* failed=1", run.output, re.MULTILINE) == ["lab-1", "lab-3"]
     assert [node["healthy"] for node in saved(tmp_path).values()] == [False, True, False]
     assert "It keeps failing" in (tmp_path / "status.html").read_text()
+    assert run.text.index("ERROR lab-1") < run.text.index("NODE STATE")
+    (problem,) = problems_of(tmp_path, "lab-1", "error")
+    assert 0 <= age(problem) < 300
+    assert "llamafleet-default" in paste(problem["command"])
     assert all(node.answers() for node in nodes)
+
+
+@pytest.mark.slow
+def test_a_crash_a_stopped_server_and_a_full_disk_each_have_their_command(fleet, nodes, tmp_path):
+    _, killed, stopped = nodes
+    start = killed.start
+    killed.sh(f"kill -KILL {killed.show('MainPID')}")
+    killed.wait_for(f"[ $(systemctl show --value -p InvocationID {killed.unit}) != {start} ]")
+    killed.wait_until_it_answers()
+    stopped.sh(f"systemctl stop {stopped.unit}")
+    killed.sh("mkdir -p /mnt/small && mount -t tmpfs -o size=16M tmpfs /mnt/small && fallocate -l 16M /mnt/small/all")
+    (tmp_path / "disk.json").write_text(
+        json.dumps({"all": {"hosts": {"lab-2": {"llama_data_dir": "/mnt/small/llama"}}}})
+    )
+    try:
+        flags = [f"--inventory={tmp_path / 'disk.json'}"]
+        run = fleet.run(ALL, *flags, playbook="status.yml", output_dir=str(tmp_path), **SETTINGS)
+        disk, crash, *_others = problems_of(tmp_path, "lab-2", "warning")
+        paste(disk["command"])
+        (error,) = problems_of(tmp_path, "lab-3", "error")
+        paste(error["command"])
+        stopped.wait_until_it_answers()
+    finally:
+        killed.sh("umount /mnt/small")
+        stopped.sh(f"systemctl start {stopped.unit}")
+    run.failed("The disk /mnt/small is full", "SIGKILL", "1 of 3 nodes is not healthy")
+    assert (0 <= age(crash) < 300, 0 <= age(error) < 300) == (True, True)
+    assert "status=9/KILL" in paste(crash["command"])
+
+
+@pytest.mark.slow
+def test_a_frozen_server_has_its_time_and_the_command_restarts_it(fleet, nodes, tmp_path):
+    node = nodes[1]
+    start = node.start
+    node.sh(f"kill -STOP {node.show('MainPID')} && systemctl start llamafleet-watchdog@default.service")
+    try:
+        fleet.run(node.name, playbook="status.yml", output_dir=str(tmp_path), **SETTINGS).failed(
+            "lab-2 DOWN", "no answer"
+        )
+        (problem,) = problems_of(tmp_path, node.name, "error")
+        assert 10 < age(problem) < 300
+        paste(problem["command"])
+        assert (node.answers(), node.start != start) == (True, True)
+    finally:
+        if node.start == start:
+            node.sh(f"kill -CONT {node.show('MainPID')}")
+
+
+@pytest.mark.slow
+def test_a_node_whose_network_is_cut_after_a_run_is_unreachable(fleet, nodes, tmp_path):
+    node, status = nodes[2], {"playbook": "status.yml", "output_dir": str(tmp_path), **SETTINGS}
+    fleet.run(node.name, **status).succeeded()  # its SSH connection stays open
+    node.sh("ip rule add sport 22 blackhole")
+    try:
+        run = fleet.run(node.name, **status).failed("lab-3 UNREACHABLE", "timed out")
+    finally:
+        node.sh("ip rule del sport 22 blackhole")
+    assert ("sudo" in run.text, "privilege" in run.text) == (False, False)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypedDict
 
 from ...module_utils._contracts.bench import BenchResult, Measurement, Setup, figures_of
 from .deploy import table
+from .status_text import part_of_the_fleet
 
 FORMAT = 1
 SLOW_BY = 0.15
@@ -134,20 +135,33 @@ def median_of(entry: Entry, key: str) -> float:
     return entry["measurement"]["median"][key] if entry["measurement"] else 0
 
 
-def render(entries: list[Entry]) -> str:
+def verdict(entries: Sequence[Entry]) -> str:
+    """It claims a comparison only for the servers that were compared."""
+    measured = [entry for entry in entries if entry["measurement"]]
+    compared = [entry for entry in measured if entry["twins"] and entry["state"] != "disturbed"]
+    slow = sum(entry["state"] == "slow" for entry in compared)
+    count = f"{len(measured)} of {len(entries)} measured."
+    if not compared:
+        return f"{count} None could be compared with an identical server." if measured else count
+    of_some = "" if len(compared) == len(measured) else f" of the {len(compared)} compared"
+    return f"{count} {slow or 'None'}{of_some} {'are' if slow > 1 else 'is'} slower than an identical server."
+
+
+def render(entries: list[Entry], left_out: Sequence[str] = ()) -> str:
     """The table, and under it the notes, which are too long for a column."""
     rows = [HEADINGS, *map(_row, entries)]
     others = max(len(line) for line in table([(*row[:2], "", *row[3:]) for row in rows]).splitlines())
     room = max(MODEL_WIDTH, WIDTH - others)
     rows = [(*row[:2], row[2] if len(row[2]) <= room else f"{row[2][: room - 3]}...", *row[3:]) for row in rows]
-    lines = [*_comparisons(entries), *(f"{entry['name']}: {entry['note']}" for entry in entries if entry["note"])]
+    lines = [*comparisons(entries), *(f"{entry['name']}: {entry['note']}" for entry in entries if entry["note"])]
+    lines += filter(None, [part_of_the_fleet(left_out)])
     notes = [textwrap.fill(line, WIDTH, subsequent_indent="  ", break_on_hyphens=False) for line in lines]
     kinds = [_row_of_kinds(entry) for entry in entries if entry["measurement"]]
     tables = [table(rows), *([table([KIND_HEADINGS, *kinds])] if kinds else [])]
     return "\n\n".join([*tables, *(["\n".join(notes)] if notes else [])])
 
 
-def _comparisons(entries: list[Entry]) -> list[str]:
+def comparisons(entries: Sequence[Entry]) -> list[str]:
     names: dict[str, list[str]] = {}
     for entry in entries:
         if since := entry["change_since"]:

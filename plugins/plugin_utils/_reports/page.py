@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
+from typing import NamedTuple
 
 import jinja2
 
 from ...module_utils._base.sizes import human_size
 from ...module_utils._contracts.calibration import KINDS
 from .._settings.role_data import COLLECTION
-from . import status_text
+from . import bench, status_text
 from .bench import Entry, figures
 from .calibration import Result
-from .status import UNHEALTHY, HostStatus, InstanceStatus
-from .status_text import grouped, label
+from .problems import label
+from .status import UNHEALTHY, HostStatus, InstanceStatus, by_model
+from .status_report import Report
 
 TEMPLATE = COLLECTION / "playbooks/templates/report.html.j2"
 
@@ -24,7 +27,7 @@ _TONES = {
         ("answering", "busy", "asleep", "unloaded", "lending", "routing", "ok", "drained", "stopped"), "good"
     ),
     **dict.fromkeys((*UNHEALTHY, "slow"), "error"),
-    "disturbed": "drift",
+    **dict.fromkeys(("degraded", "disturbed"), "warning"),
 }
 _BENCH_CHARTS = {
     "generated_tokens_per_second": ("Generation", "Tokens per second. Longer is better."),
@@ -36,44 +39,85 @@ _BENCH_CHARTS = {
 }
 
 
-def status_page(nodes: Sequence[HostStatus], time: datetime, left_out: Sequence[str] = ()) -> str:
-    nodes = sorted(nodes, key=lambda node: (node["healthy"], not (node["drift"] or node["refusals"])))
-    instances = [(node, each) for node in nodes for each in status_text.by_model(node)]
-    speeds = [(label(node, each), each, each["tokens_per_second"]) for node, each in instances]
+class Notice(NamedTuple):
+    """A card under the heading Problems."""
+
+    level: str
+    names: Sequence[str]
+    text: str
+    when: str = ""
+    purpose: str = ""
+    command: str = ""
+
+
+class Bar(NamedTuple):
+    name: str
+    state: str
+    value: float
+    change: float | None = None  # as a multiple of the last run's value
+
+
+def status_page(report: Report) -> str:
+    now, levels = report.time, {finding["level"] for finding in report.findings}
+    first = [host for finding in report.findings for host in finding["hosts"]]
+    nodes = sorted(report.hosts, key=lambda node: first.index(node["name"]) if node["name"] in first else len(first))
+    instances = [(node, label(node["name"], row["name"]), row) for node in nodes for row in by_model(node)]
+    speeds = [(row["model"], Bar(name, row["state"], row["tokens_per_second"] or 0)) for _node, name, row in instances]
     return _render(
         title="Fleet status",
-        time=time,
-        verdict=status_text.verdict(nodes) + (f". {status_text.part_of_the_fleet(left_out)}" if left_out else ""),
-        well=all(node["healthy"] for node in nodes),
-        states=Counter(each["state"] for _node, each in instances),
-        findings=status_text.findings_of(nodes),
-        instances=[{**each, "label": label(node, each), "node": node} for node, each in instances],
-        commands=status_text.commands_of(nodes),
+        time=now,
+        verdict=status_text.verdict(report),
+        tone="error" if "error" in levels else "warning" if levels else "good",
+        remarks=[status_text.part_of_the_fleet(report.left_out)],
+        states=Counter(row["state"] for _node, _name, row in instances),
+        notices=[
+            Notice(
+                finding["level"],
+                finding["names"],
+                finding["cause"],
+                status_text.when(finding, now),
+                finding["purpose"],
+                finding["command"],
+            )
+            for finding in report.findings
+        ],
+        instances=[
+            {**row, "label": name, "node": node, "restarts": status_text.restarts(row, now)}
+            for node, name, row in instances
+        ],
+        details_title="Commands and logs",
+        details=_commands(nodes),
         budgets=[_budget(node) for node in nodes if status_text.memory_budget(node)],
         charts=[_chart("Speed", "Tokens per second in one short probe. bench.yml measures more precisely.", speeds)],
     )
 
 
-def bench_page(entries: Sequence[Entry], time: datetime) -> str:
+def bench_page(entries: Sequence[Entry], time: datetime, left_out: Sequence[str] = ()) -> str:
     measured = [entry for entry in entries if entry["measurement"]]
-    slow = sum(entry["state"] == "slow" for entry in entries)
-    failed = [entry for entry in entries if _TONES.get(entry["state"]) == "error"]
+    names: dict[tuple[str, str], list[str]] = {}
+    for entry in entries:
+        if entry["note"]:
+            level = "error" if _TONES.get(entry["state"]) == "error" else "warning"
+            names.setdefault((level, entry["note"]), []).append(entry["name"])
+    notices = sorted(
+        (Notice(level, own, note) for (level, note), own in names.items()), key=lambda notice: notice.level
+    )
+    has_errors = not measured or any(notice.level == "error" for notice in notices)
+
+    def bar(entry: Entry, key: str) -> Bar:
+        value = figures(entry["measurement"] or {}).get(key, 0)
+        return Bar(entry["name"], entry["state"], value, entry["change"].get(key))
+
     return _render(
         title="Fleet benchmark",
         time=time,
-        verdict=f"{len(measured)} of {len(entries)} measured, {slow or 'none'} slower than an identical server",
-        well=bool(measured) and not failed,
+        verdict=bench.verdict(entries),
+        tone="error" if has_errors else "warning" if notices else "good",
+        remarks=[status_text.part_of_the_fleet(left_out), *bench.comparisons(entries)],
         states=Counter(entry["state"] for entry in entries),
-        findings=grouped(
-            ("error" if entry in failed else "warning", entry["name"], entry["note"])
-            for entry in entries
-            if entry["note"]
-        ),
-        instances=[],
-        commands=[],
-        budgets=[],
+        notices=notices,
         charts=[
-            _chart(*words, ((entry["name"], entry, figures(entry["measurement"] or {}).get(key)) for entry in measured))
+            _chart(*words, [(entry["model"], bar(entry, key)) for entry in measured])
             for key, words in _BENCH_CHARTS.items()
         ],
     )
@@ -86,7 +130,7 @@ def calibration_page(results: Sequence[Result], time: datetime) -> str:
         sides = {"before": found["before"], **({"after": found["after"]} if found["changes"] else {})}
         bars = {
             f"{KINDS[kind]}: {before:.1f} tokens per second before": [
-                {"name": side, "state": "ok" if side == "after" else "before", "value": 100 * speeds[kind] / before}
+                Bar(side, "ok" if side == "after" else "before", 100 * speeds[kind] / before)
                 for side, speeds in sides.items()
             ]
             for kind, before in found["before"].items()
@@ -103,13 +147,14 @@ def calibration_page(results: Sequence[Result], time: datetime) -> str:
     return _render(
         title="Calibration",
         time=time,
-        verdict=f"{faster} of {len(results)} can be made faster",
-        well=True,
-        states=Counter(),
-        findings=[],
-        instances=[],
-        commands=grouped(("server", x.node, "\n".join(x.finding["tried"])) for x in results if x.finding["tried"]),
-        budgets=[],
+        verdict=f"{faster} of {len(results)} can be made faster.",
+        tone="good",
+        details_title="What was tried",
+        details=[
+            {"names": [result.name], "lines": [("", line) for line in result.finding["tried"]]}
+            for result in results
+            if result.finding["tried"]
+        ],
         charts=list(map(chart, results)),
     )
 
@@ -122,15 +167,32 @@ def _budget(node: HostStatus) -> dict[str, object]:
     return {"name": node["name"], "parts": parts, "total": total, "used": used, "room": node["room"], "scale": scale}
 
 
-def _chart(
-    title: str, caption: str, values: Iterable[tuple[str, Entry | InstanceStatus, float | None]]
-) -> dict[str, object]:
+def _commands(nodes: Sequence[HostStatus]) -> list[Mapping[str, object]]:
+    """What each server runs, where its log is, and how it has failed. Servers that are alike share an entry."""
+    names: dict[tuple[tuple[str, str], ...], list[str]] = {}
+    for node in nodes:
+        for row in node["instances"]:
+            if row["log"]:
+                names.setdefault(tuple(_lines_of(row)), []).append(label(node["name"], row["name"]))
+    return [{"names": own, "lines": lines} for lines, own in names.items()]
+
+
+def _lines_of(row: InstanceStatus) -> Iterable[tuple[str, str]]:
+    if row["command"]:
+        yield "Command", row["command"]
+    yield "Log", str(row["log"])
+    for crash in reversed(row["crashes"] or []):
+        yield f"{datetime.fromisoformat(crash['time']):%Y-%m-%d %H:%M} UTC: {crash['cause']}", crash["log"]
+
+
+def _chart(title: str, caption: str, bars: Sequence[tuple[str | None, Bar]]) -> dict[str, object]:
     """Instances of one model lie together, as only those can be compared."""
-    models: dict[str, list[dict[str, object]]] = {}
-    bars = [(name, entry, value) for name, entry, value in values if value]
-    for name, entry, value in sorted(bars, key=lambda bar: -bar[2]):
-        models.setdefault(entry["model"] or "", []).append({"name": name, "state": entry["state"], "value": value})
-    return {"title": title, "caption": caption, "models": models, "scale": max((each[2] for each in bars), default=0)}
+    models: dict[str, list[Bar]] = {}
+    for model, bar in sorted(bars, key=lambda pair: -pair[1].value):
+        if bar.value:
+            models.setdefault(model or "", []).append(bar)
+    scale = max((bar.value for _model, bar in bars), default=0)
+    return {"title": title, "caption": caption, "models": models, "scale": scale}
 
 
 def _render(**content: object) -> str:
@@ -144,6 +206,15 @@ def _render(**content: object) -> str:
     environment.filters.update(
         size=human_size,
         share=lambda part, whole: f"{100 * part / whole:.2f}%",
-        tone=lambda state: _TONES.get(state, "warning"),
+        tone=lambda state: _TONES.get(state, "plain"),
+        pieces=lambda text: re.split("`([^`]+)`", text),  # every second one is code
     )
-    return environment.from_string(TEMPLATE.read_text(encoding="utf-8")).render(content)
+    empty: dict[str, object] = {
+        "remarks": (),
+        "notices": (),
+        "instances": (),
+        "budgets": (),
+        "details": (),
+        "states": {},
+    }
+    return environment.from_string(TEMPLATE.read_text(encoding="utf-8")).render({**empty, **content})

@@ -16,8 +16,9 @@ def sense_warning(instance: str, model: str, probe: ProbeResult, hardware: Hardw
         causes.append("an old llama_version, as builds of 2025 garble Gemma 3n on an Orin")
     if hardware["cuda"]["version"] == "13.2":
         causes.append("CUDA 13.2, whose compiler is reported to break the IQ quants")
+    of_instance = "" if instance == "default" else f" of the instance {instance}"
     return (
-        f"The model {model} of the instance {instance} may be producing nonsense: "
+        f"The model {model}{of_instance} may be producing nonsense: "
         f"in a simple test it answered {probe['sense_answer']!r}. "
         f"Some unusual models do that. Otherwise the known causes on this hardware are: {'; '.join(causes)}."
     )

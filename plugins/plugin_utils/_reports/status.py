@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import TypedDict, cast
 
 from ...module_utils._base.layout import Instance
 from ...module_utils._contracts.probe import ProbeResult, gpus_in_use, probes_by_model
-from ...module_utils._contracts.routes import UNIT, Route
+from ...module_utils._contracts.routes import UNIT
 from ...module_utils._contracts.spec import ServerSpec, WorkerSpec, models_of
-from ...module_utils._contracts.state import InstanceState, ReleaseState, Trouble, WorkerState
-from .._gateway.host import Gateway
+from ...module_utils._contracts.state import InstanceState, ReleaseState, WorkerState
 from .._gateway.plan import GatewayPlan
-from .._gateway.routes import described
 from .._memory.running import footprint_of, resolved_models
 from .._memory.sizing import room_of
 from .._plan.certificates import Certificate, why_invalid
@@ -21,9 +19,8 @@ from .._plan.hosts import External, Node
 from .._plan.outcome import Progress, state_of
 from .._plan.result import NodePlan
 from .._platforms.engine import describe
-from .sense import sense_warning
+from .times import iso_time
 
-FORMAT = 1
 UNHEALTHY = ("down", "absent", "unreachable", "failed")
 GATEWAY = "(gateway)"  # no instance can have this name
 WORKER = "(worker)"
@@ -36,6 +33,22 @@ class ModelStatus(TypedDict):
     state: str
     context: int
     tokens_per_second: float | None
+
+
+class CrashStatus(TypedDict):
+    time: str
+    kind: str
+    cause: str
+    log: str
+
+
+class ProbationStatus(TypedDict):
+    """What the node did about a new release that kept failing."""
+
+    time: str
+    returned: bool
+    message: str
+    log: str
 
 
 class InstanceStatus(TypedDict):
@@ -51,6 +64,8 @@ class InstanceStatus(TypedDict):
     context: int | None
     tokens_per_second: float | None
     restarts: int | None
+    crashes: list[CrashStatus] | None
+    probation: ProbationStatus | None
     memory_budget: dict[str, int] | None
     memory_used: int | None
     command: str | None
@@ -70,8 +85,10 @@ class HostStatus(TypedDict):
     instances: list[InstanceStatus]
 
 
-def status_of(name: str, node: Node, plan: NodePlan, others: Mapping[str, Node] | None = None) -> HostStatus:
-    """`others` are the nodes that were read."""
+def status_of(
+    name: str, node: Node, plan: NodePlan, others: Mapping[str, Node] | None = None, clock_offset: float = 0
+) -> HostStatus:
+    """`others` are the nodes that were read. `clock_offset` corrects the times that the node gives."""
     state, status = node.state, without_servers(name)
     telemetry, room = state["telemetry"], room_of(state["hardware"])
     listed = set(state["instances"]) if node.mistakes else {server.name for server in node.settings.instances}
@@ -83,14 +100,15 @@ def status_of(name: str, node: Node, plan: NodePlan, others: Mapping[str, Node] 
     ]
     status["instances"] += [_worker(x, found, used.get(x)) for x, found in state["workers"].items() if found["runs"]]
     if not status["instances"]:
-        status["instances"] = [
-            _blank("default", "absent", "It is not installed. Correct the settings, and run site.yml.")
-        ]
+        status["instances"] = [_blank("default", "absent", "It is not installed. Correct the settings.")]
     for row, found in zip(status["instances"], state["instances"].values()):
+        row["crashes"], row["probation"] = _past(found, clock_offset)
         if found["release"] and row["state"] == "down":
-            row["problem"] = "".join([*_workers_at_fault(found["release"]["spec"], others or {}), str(row["problem"])])
+            row["problem"] = "".join([*workers_at_fault(found["release"]["spec"], others or {}), str(row["problem"])])
         if found["release"] and row["state"] not in ("retired", "stopped"):
-            row["problem"] = row["problem"] or _invalid(node.certificates.get(found["release"]["certificate"]))
+            row["problem"] = row["problem"] or invalid_certificate(
+                node.certificates.get(found["release"]["certificate"])
+            )
     status["healthy"] = not any(each["problem"] for each in status["instances"])
     on_card = any(found["release"] and found["release"]["memory"]["gpu"] for found in state["instances"].values())
     status["room"] = room.main + (room.gpu if on_card else 0)
@@ -100,24 +118,12 @@ def status_of(name: str, node: Node, plan: NodePlan, others: Mapping[str, Node] 
     status["drift"] = None if node.mistakes or plan.problems else plan.drift
     status["refusals"] = list(dict.fromkeys([each.message for each in node.mistakes] or plan.problems))
     status["warnings"] = list(node.warnings if node.mistakes else plan.warnings)
-    for each, found in state["instances"].items():
-        for model, probe in probes_by_model(found["probe"]).items() if found["probe"] else ():
-            status["warnings"] += filter(None, [sense_warning(each, model, probe, state["hardware"])])
-            if probe.get("status") == "failed":
-                status["warnings"].append(
-                    f"{model} crashed or could not be loaded, and the next request tries again. "
-                    f"See `journalctl -u {Instance(each).unit}` on the node."
-                )
     return status
 
 
 def _worker(name: str, found: WorkerState, memory_used: int | None) -> InstanceStatus:
     spec, unit = cast(WorkerSpec, found["spec"]), Instance(name).unit  # one that runs has a spec
-    row = (
-        _blank(WORKER, "down", _diagnosis(found["trouble"], unit))
-        if found["trouble"]
-        else _blank(WORKER, "lending", None)
-    )
+    row = _blank(WORKER, "down", found["trouble"]["message"]) if found["trouble"] else _blank(WORKER, "lending", None)
     return {
         **row,
         "model": f"(for {spec['head']['node']})",
@@ -136,7 +142,7 @@ def _worker(name: str, found: WorkerState, memory_used: int | None) -> InstanceS
     }
 
 
-def _workers_at_fault(spec: ServerSpec, nodes: Mapping[str, Node]) -> Iterator[str]:
+def workers_at_fault(spec: ServerSpec, nodes: Mapping[str, Node]) -> Iterator[str]:
     for worker in spec["workers"]:
         name = worker["node"]
         found = nodes[name].state["workers"].get(worker["instance"]) if name in nodes else None
@@ -179,45 +185,34 @@ def without_servers(name: str) -> HostStatus:
     )
 
 
-def _invalid(certificate: Certificate | None) -> str | None:
+def invalid_certificate(certificate: Certificate | None) -> str | None:
     fault = certificate and why_invalid(certificate)
-    return f"Its certificate {fault}, so clients refuse it. Renew llama_tls_cert, and run site.yml." if fault else None
+    return f"Its certificate {fault}, so clients refuse it. Renew llama_tls_cert." if fault else None
 
 
-def with_gateway(host: HostStatus, gateway: Gateway, plan: GatewayPlan, routes_now: Sequence[Route]) -> HostStatus:
-    """A gateway is one more row of its host. It is healthy while it has a server for each of its models.
-
-    `routes_now` are those to the servers that the nodes run, whatever the gateway has and the inventory says.
-    """
-    found = gateway.state
-    routes, statuses, log = found["routes"], found["statuses"], f"journalctl -u {UNIT}"
-    reached = [route for route in routes if statuses.get(route["server"], "").startswith("UP")]
-    # A run that left the gateway out may have drained a server, or put it back.
-    resting = {route["server"] for route in routes_now if route["resting"]}
-    expected = [route for route in routes if route["server"] not in resting]
-    missed = [
-        f"The gateway does not reach {described(route)}: {statuses.get(route['server'], 'not loaded')}."
-        for route in expected
-        if found["running"] and route not in reached
-    ]
-    unserved = sorted({route["model"] for route in expected} - {route["model"] for route in reached})
-    if not routes:
-        row = _blank(GATEWAY, "absent", "It is not installed. Run site.yml.")
-    elif not found["running"]:
-        row = _blank(GATEWAY, "down", f"It is not running. Run site.yml, or see `{log}`.")
-    elif unserved:
-        fix = "Repair their nodes, open their ports to the gateway, or run site.yml if a model has left the fleet."
-        row = _blank(GATEWAY, "down", f"It has no server for {', '.join(unserved)}. {fix}")
-    else:
-        row = _blank(GATEWAY, "routing", _invalid(gateway.certificates.get(found["certificate"])))
+def with_gateway(host: HostStatus, state: str, problem: str | None, plan: GatewayPlan) -> HostStatus:
+    """A gateway is one more row of its host."""
+    row = _blank(GATEWAY, state, problem)
+    row["engine"], row["log"] = "HAProxy", None if state == "absent" else f"journalctl -u {UNIT}"
+    refusals = list(dict.fromkeys([*host["refusals"], *plan.problems]))
+    drift = [*(host["drift"] or []), *plan.drift] if plan.drift else host["drift"]
     return {
         **host,
-        "healthy": host["healthy"] and not row["problem"],
-        "drift": [*(host["drift"] or []), *plan.steps] if plan.steps else host["drift"],
-        "refusals": list(dict.fromkeys([*host["refusals"], *plan.problems])),
-        "warnings": [*host["warnings"], *missed, *plan.warnings],
-        "instances": [*host["instances"], {**row, "engine": "HAProxy", "log": log if routes else None}],
+        "drift": None if refusals else drift,
+        "refusals": refusals,
+        "warnings": [*host["warnings"], *plan.warnings],
+        "instances": [*host["instances"], row],
     }
+
+
+def by_model(host: HostStatus) -> Iterator[InstanceStatus]:
+    """Its instances, and of a router each model in its place."""
+    for instance in host["instances"]:
+        if not instance["models"]:
+            yield instance
+        for model in instance["models"] or []:
+            state = instance["state"] if instance["state"] == "drained" else model["state"]
+            yield {**instance, **model, "state": state}
 
 
 def unread(name: str, progress: Progress, is_node: bool = True) -> HostStatus:
@@ -257,9 +252,9 @@ def _instance(name: str, found: InstanceState, listed: bool, stopped: bool, memo
     elif not listed and not (release and (found["enabled"] or found["active"])):
         entry = _blank(name, "retired", None)
     elif release and found["trouble"]:
-        entry = _blank(name, "down", _diagnosis(found["trouble"], unit))
+        entry = _blank(name, "down", found["trouble"]["message"])
     else:
-        entry = _blank(name, "absent", "It is not installed. Run site.yml.")
+        entry = _blank(name, "absent", "It is not installed.")
     if release:
         spec = release["spec"]
         entry = {
@@ -298,13 +293,20 @@ def _with_probe(entry: InstanceStatus, probe: ProbeResult) -> InstanceStatus:
     }
 
 
-def _diagnosis(trouble: Trouble, unit: str) -> str:
-    """A failed probe and a crash come with their fix. A unit that merely is not running does not."""
-    fixes = {
-        "changing": f" If this continues, see `journalctl -u {unit}` on the node.",
-        "stopped": f" Run site.yml, or `sudo systemctl start {unit}` on the node.",
-    }
-    return trouble["message"] + fixes.get(trouble["kind"], "")
+def _past(found: InstanceState, clock_offset: float) -> tuple[list[CrashStatus], ProbationStatus | None]:
+    crashes = [
+        CrashStatus(
+            time=iso_time(crash["time"] + clock_offset), kind=crash["kind"], cause=crash["cause"], log=crash["log"]
+        )
+        for crash in found["crashes"]
+    ]
+    outcome = found["probation"]
+    if not outcome:
+        return crashes, None
+    time = iso_time(outcome["time"] + clock_offset)
+    return crashes, ProbationStatus(
+        time=time, returned=outcome["returned"], message=outcome["message"], log=outcome["log"]
+    )
 
 
 def _blank(name: str | None, state: str, problem: str | None) -> InstanceStatus:

@@ -3,98 +3,87 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from datetime import datetime
 
 from ...module_utils._base.sizes import human_size
 from .deploy import table
-from .status import GATEWAY, UNHEALTHY, HostStatus, InstanceStatus
+from .problems import Finding, label
+from .status import GATEWAY, UNHEALTHY, HostStatus, InstanceStatus, by_model
+from .status_report import Report
+from .times import ago, clock_time
 
 WIDTH = 100
-LEVELS = ("error", "refusal", "drift", "warning", "server")  # the most severe first
+MOST_FINDINGS = 10  # in the terminal, if the files have the rest
+MOST_NAMES = 6
 INSTANCE_HEADINGS = ("NODE", "STATE", "MODEL", "ENGINE", "DEVICE", "CONTEXT", "TOKENS/S", "RESTARTS")
 NODE_HEADINGS = ("NODE", "IN USE", "BUDGET", "ROOM", "DISK FREE", "TEMP", "POWER", "DRIFT")
 
 
-class Finding(NamedTuple):
-    level: str
-    names: list[str]
-    text: str
+def verdict(report: Report) -> str:
+    """How the nodes and the gateways are, and if all are well, what else is wrong."""
+    nodes: dict[str, str] = {}
+    gateways: dict[str, str] = {}
+    for host in report.hosts:
+        for row in host["instances"]:
+            word = "degraded" if row["state"] == "degraded" else "not healthy" if row["problem"] else "healthy"
+            if row["name"] == GATEWAY:
+                gateways[host["name"]] = word
+            elif nodes.get(host["name"]) != "not healthy":
+                nodes[host["name"]] = word
+    sentences = [*_health("node", list(nodes.values())), *_health("gateway", list(gateways.values()))]
+    if not any(finding["level"] in ("error", "degraded") for finding in report.findings):
+        sentences += _lesser_problems(report.findings)
+    return " ".join(f"{sentence}." for sentence in sentences)
 
 
-def grouped(found: Iterable[tuple[str, str, str]]) -> list[Finding]:
-    """(level, name, text) in, the most severe first out. What many nodes have in common is said once."""
-    names: dict[tuple[str, str], list[str]] = {}
-    for level, name, text in found:
-        names.setdefault((level, text), []).append(name)
-    findings = [Finding(level, each, text) for (level, text), each in names.items()]
-    return sorted(findings, key=lambda finding: LEVELS.index(finding.level))
+def _lesser_problems(findings: Sequence[Finding]) -> Iterator[str]:
+    if warnings := sum(finding["level"] == "warning" for finding in findings):
+        yield "There is 1 warning" if warnings == 1 else f"There are {warnings} warnings"
+    for level, verb in (("refusal", "refuse"), ("drift", "change")):
+        if hosts := {host for finding in findings if finding["level"] == level for host in finding["hosts"]}:
+            yield f"site.yml would {verb} {len(hosts)} {'host' if len(hosts) == 1 else 'hosts'}"
 
 
-def findings_of(nodes: Sequence[HostStatus]) -> list[Finding]:
-    return grouped(found for node in nodes for found in _findings_of_node(node))
-
-
-def commands_of(nodes: Sequence[HostStatus]) -> list[Finding]:
-    """What each server runs, and where its log is."""
-    return grouped(
-        (
-            "server",
-            label(node, each),
-            (f"Command: {each['command']}\n" if each["command"] else "") + f"Log: {each['log']}",
-        )
-        for node in nodes
-        for each in node["instances"]
-        if each["log"]
-    )
-
-
-def by_model(node: HostStatus) -> Iterator[InstanceStatus]:
-    """Its instances, and of a router each model in its place."""
-    for instance in node["instances"]:
-        if not instance["models"]:
-            yield instance
-        for model in instance["models"] or []:
-            state = instance["state"] if instance["state"] == "drained" else model["state"]
-            yield {**instance, **model, "state": state}
-
-
-def label(node: HostStatus, instance: InstanceStatus) -> str:
-    return node["name"] if instance["name"] in (None, "default") else f"{node['name']}/{instance['name']}"
-
-
-def verdict(hosts: Sequence[HostStatus]) -> str:
-    rows = [
-        (host["name"], each["name"] == GATEWAY, bool(each["problem"])) for host in hosts for each in host["instances"]
+def _health(kind: str, words: Sequence[str]) -> list[str]:
+    if len(words) <= 1:
+        return [f"The {kind} is {word}" for word in words]
+    poor = Counter(sorted((word for word in words if word != "healthy"), reverse=True))
+    sentences = [
+        f"{count} of {len(words)} {kind}s {'is' if count == 1 else 'are'} {word}" for word, count in poor.items()
     ]
-    sentences = []
-    for kind in ("node", "gateway"):
-        own = [(name, unhealthy) for name, is_gateway, unhealthy in rows if is_gateway == (kind == "gateway")]
-        total, unhealthy = len({name for name, _bad in own}), len({name for name, bad in own if bad})
-        if total == 1:
-            sentences.append(f"The {kind} is {'not ' if unhealthy else ''}healthy")
-        elif unhealthy:
-            sentences.append(f"{unhealthy} of {total} {kind}s {'is' if unhealthy == 1 else 'are'} not healthy")
-        elif total:
-            sentences.append(f"All {total} {kind}s are healthy")
-    return ". ".join(sentences)
+    return sentences or [f"All {len(words)} {kind}s are healthy"]
+
+
+def when(finding: Finding, now: datetime) -> str:
+    if finding["time"]:
+        return f"{clock_time(finding['time'], now)} ({ago(finding['time'], now)})"
+    return "" if finding["level"] in ("refusal", "drift") else f"found at {now:%H:%M} UTC"
+
+
+def restarts(instance: InstanceStatus, now: datetime) -> str:
+    count, crashes = instance["restarts"], instance["crashes"]
+    if count and crashes:
+        return f"{count} ({ago(crashes[-1]['time'], now)})"
+    return "" if count is None else str(count)
 
 
 def memory_used(node: HostStatus) -> int:
-    return sum(each["memory_used"] or 0 for each in node["instances"])
+    return sum(row["memory_used"] or 0 for row in node["instances"])
 
 
 def memory_budget(node: HostStatus) -> dict[str, int]:
-    budgets = [each["memory_budget"] for each in node["instances"] if each["memory_budget"]]
+    budgets = [row["memory_budget"] for row in node["instances"] if row["memory_budget"]]
     return {part: sum(budget[part] for budget in budgets) for part in (budgets[0] if budgets else ())}
 
 
-def instance_row(node: HostStatus, instance: InstanceStatus) -> list[str]:
+def instance_row(node: HostStatus, instance: InstanceStatus, now: datetime) -> list[str]:
     state = instance["state"].upper() if instance["state"] in UNHEALTHY else instance["state"]
     speed = instance["tokens_per_second"] and f"{instance['tokens_per_second']:.1f}"
     engine = instance["build"] or (instance["engine"] or "").rpartition("llama.cpp ")[2]
-    cells = [instance["model"], engine, instance["device"], instance["context"], speed]
-    return [label(node, instance), state, *("" if x is None else str(x) for x in (*cells, instance["restarts"]))]
+    cells = [instance["model"], engine, instance["device"], instance["context"], speed, restarts(instance, now)]
+    return [label(node["name"], instance["name"]), state, *("" if cell is None else str(cell) for cell in cells)]
 
 
 def node_row(node: HostStatus) -> list[str]:
@@ -109,19 +98,17 @@ def node_row(node: HostStatus) -> list[str]:
     ]
 
 
-def render(nodes: Sequence[HostStatus]) -> str:
-    instances = [instance_row(node, instance) for node in nodes for instance in by_model(node)]
-    gauges = [node_row(node) for node in nodes if node["room"] is not None]
-    tables = [_fitted([INSTANCE_HEADINGS, *instances]), *([_fitted([NODE_HEADINGS, *gauges])] if gauges else [])]
-    return "\n\n".join([*tables, *map(_paragraph, [*commands_of(nodes), *findings_of(nodes)]), f"{verdict(nodes)}."])
-
-
-def _findings_of_node(node: HostStatus) -> Iterator[tuple[str, str, str]]:
-    yield from (("error", label(node, each), each["problem"]) for each in node["instances"] if each["problem"])
-    yield from (("refusal", node["name"], f"site.yml would refuse: {each}") for each in node["refusals"])
-    if node["drift"]:
-        yield "drift", node["name"], "\n- ".join(["site.yml would", *node["drift"]])
-    yield from (("warning", node["name"], each) for each in dict.fromkeys(node["warnings"]))
+def render(report: Report, is_saved: bool = True) -> str:
+    shown = report.findings[:MOST_FINDINGS] if is_saved else report.findings
+    parts = [_paragraph(finding, report.time) for finding in shown]
+    if rest := len(report.findings) - len(shown):
+        parts.append(f"status.html and status.json have {rest} more.")
+    instances = [instance_row(node, instance, report.time) for node in report.hosts for instance in by_model(node)]
+    parts.append(_fitted([INSTANCE_HEADINGS, *instances]))
+    if gauges := [node_row(node) for node in report.hosts if node["room"] is not None]:
+        parts.append(_fitted([NODE_HEADINGS, *gauges]))
+    parts.append(_wrapped(f"{verdict(report)} {part_of_the_fleet(report.left_out)}", ""))
+    return "\n\n".join(parts)
 
 
 def _fitted(rows: Sequence[Sequence[str]]) -> str:
@@ -137,12 +124,22 @@ def _cut(text: str, width: int) -> str:
     return text if len(text) <= width else f"{text[: width // 2]}~{text[len(text) - (width - 1) // 2 :]}"
 
 
-def _paragraph(finding: Finding) -> str:
-    heading = f"{finding.level.upper()} {', '.join(finding.names)}"
-    lines = [heading, *(f"  {line}" for line in finding.text.splitlines())]
-    return "\n".join(textwrap.fill(line, WIDTH, subsequent_indent="    ", break_on_hyphens=False) for line in lines)
+def _paragraph(finding: Finding, now: datetime) -> str:
+    heading = ", ".join(filter(None, [some_of(finding["names"], MOST_NAMES), when(finding, now)]))
+    lines = [f"{finding['level'].upper()} {heading}", *(f"  {line}" for line in finding["cause"].splitlines())]
+    lines.append(f"  To {finding['purpose']}:")
+    # The command stays on one line, so that it can be pasted.
+    return "\n".join([*(_wrapped(line, "    ") for line in lines), f"    {finding['command']}"])
+
+
+def _wrapped(line: str, indent: str) -> str:
+    return textwrap.fill(line, WIDTH, subsequent_indent=indent, break_on_hyphens=False)
+
+
+def some_of(names: Sequence[str], most: int) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
 
 
 def part_of_the_fleet(left_out: Sequence[str]) -> str:
-    more = f" and {len(left_out) - 3} more" if len(left_out) > 3 else ""
-    return f"This is only a part of the fleet: it leaves out {', '.join(left_out[:3])}{more}."
+    return f"This is only a part of the fleet: it leaves out {some_of(left_out, 3)}." if left_out else ""

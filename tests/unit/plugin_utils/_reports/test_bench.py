@@ -7,6 +7,7 @@ from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._reports.bench
     measured_in,
     note_changes,
     render,
+    verdict,
 )
 
 
@@ -120,3 +121,25 @@ def test_nodes_that_were_last_measured_apart_each_have_their_time():
         "a, c: The changes are since the run of Monday.",
         "b: The changes are since the run of Friday.",
     ]
+
+
+@pytest.mark.parametrize(
+    ("others", "told"),
+    [
+        ([], "1 of 1 measured. None could be compared with an identical server."),
+        ([instance(board="Thor")], "2 of 2 measured. None could be compared with an identical server."),
+        ([instance()], "2 of 2 measured. None is slower than an identical server."),
+        ([instance((9, 9, 9))], "2 of 2 measured. 1 is slower than an identical server."),
+        (
+            [instance(), instance(board="Thor")],
+            "3 of 3 measured. None of the 2 compared is slower than an identical server.",
+        ),
+    ],
+)
+def test_the_verdict_claims_only_the_comparisons_that_were_made(others, told):
+    results = {f"n{number}": {"answer": {"default": found}} for number, found in enumerate([instance(), *others])}
+    assert verdict(entries_of(results)) == told
+
+
+def test_the_table_says_which_nodes_were_left_out():
+    assert "it leaves out b, c." in render(entries_of({"a": {"answer": {"default": instance()}}}), ["b", "c"])
