@@ -108,6 +108,11 @@ def test_real_clients_use_the_files(start_node, tmp_path):
     assert json.loads(shell(f"{source}\n{line(output, 'curl ')}"))["usage"]["completion_tokens"] > 0
     assert shell(f"{source}\n{shlex.join([sys.executable, '-c', ASK])}") == ALIAS
 
+    sh("git", "init", "-q", tmp_path)
+    untracked = sh("git", "ls-files", "--others", "--exclude-standard", cwd=folder).splitlines()
+    assert "opencode.json" in untracked
+    assert [name for name in untracked if "s3cret" in (folder / name).read_text()] == []
+
     config = folder / "prometheus.yml"
     assert "SUCCESS" in prometheus.check(config)
     assert [job["scheme"] for job in yaml.safe_load(config.read_text())["scrape_configs"]] == ["http", "https"]

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from ansible_collections.llamafleet.llamacpp.plugins.callback import _console
 from lab import tools
 from lab.common import PROJECT
 from lab.fleet import Run, ansible_environment
@@ -81,6 +82,10 @@ def test_otherwise_every_task_is_shown(run, how):
     text = run(how[0], PLAYS, *how[1:]).succeeded().text
     for phrase in ("PLAY [Idle]", "TASK [Pass]", "ok: [a]", "no hosts matched", "changed: [b]", "(item=2)", "is slow"):
         assert phrase in text
+
+
+def test_every_playbook_that_has_a_report_is_brief():
+    assert {path.stem for path in (PROJECT / "playbooks").glob("*.yml")} - set(_console._BRIEF) == {"awx"}
 
 
 def test_a_failure_stands_once_under_its_play_and_task(run):

@@ -7,6 +7,7 @@ RULE = "what a run says is true"
 
 
 def judge(record):
+    _names_only_named_instances(record)
     report = record.playbook.artifacts.get("llamafleet_fleet")
     if report is None or record.struck:
         return
@@ -14,6 +15,9 @@ def judge(record):
     for row in report["instances"]:
         if row["state"] in ("FAILED", "REFUSED"):
             _says_what_still_serves(record, row, report["urls"])
+
+
+def _names_only_named_instances(record):
     is_named = any("instances" in settings for settings in record.inventory.values()) or any(
         own.keys() - {"default"} for own in record.views[0].servers.values()
     )

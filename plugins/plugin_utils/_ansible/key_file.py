@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from ...module_utils._base.errors import FleetError
@@ -46,6 +47,12 @@ def move_old_key(folder: Path) -> bool:
     except OSError:
         return False
     return True
+
+
+def keep_out_of_git(folder: Path, patterns: Iterable[str]) -> None:
+    """The inventory may be in a repository of the user's own. A .gitignore that is there is theirs, and stays."""
+    with contextlib.suppress(OSError), (folder / ".gitignore").open("x") as rules:
+        rules.writelines(f"/{pattern}\n" for pattern in (".gitignore", *patterns))
 
 
 def exposed_key_warning(folder: Path) -> str:

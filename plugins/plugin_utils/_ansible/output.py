@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ...module_utils._base import files
 from ...module_utils._base.errors import FleetError
-from .._reports.client_files import KEY_FILE, ClientFiles
+from .._reports.client_files import ENV_FILE, KEY_FILE, RECORD, ClientFiles
 from .._reports.clients import Route, accepts
 from . import key_file
 
@@ -24,6 +24,7 @@ def save(path: Path, text: str, mode: int = 0o644) -> None:
 
 
 def save_client_files(folder: Path, texts: ClientFiles) -> None:
+    key_file.keep_out_of_git(folder, [ENV_FILE, RECORD, KEY_FILE.format("*")])
     for name, text in {**texts.secret, **texts.public}.items():
         path, secret = folder / name, name in texts.secret
         same = path.is_file() and path.read_bytes() == text.encode()
