@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from typing import Any, cast
 
 import yaml
@@ -19,6 +20,7 @@ _FILES = {
     "revision": _COMMIT,
     "projector_revision": _COMMIT,
     "converter": r"\w[\w./+-]*",
+    "query": "none|[0-9a-f]{6}",
     "files": {...: _CHECKSUM},
     "converted_from": {...: _CHECKSUM},
 }
@@ -35,11 +37,28 @@ _SHAPE = {
 class _Loader(yaml.BaseLoader):
     """It reads every value as text, as a checksum may look like a number."""
 
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
+        """Through aliases, a small file can stand for a document that would take hours to check."""
+        event = self.peek_event()  # type: ignore[no-untyped-call]
+        if event.anchor is not None:
+            raise yaml.MarkedYAMLError(problem="it has a YAML anchor or alias", problem_mark=event.start_mark)
+        return super().compose_node(parent, index)
+
+    def construct_scalar(self, node: yaml.ScalarNode) -> Any:
+        """Whoever deletes the last entry of a section leaves its heading with no value."""
+        return super().construct_scalar(node) or {}
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        names = [key.value for key, _value in node.value]
-        if len(mapping := super().construct_mapping(node, deep)) < len(names):  # a merge has kept both sides
-            raise yaml.MarkedYAMLError(problem=f"{max(names, key=names.count)} is there twice")
+        mapping = super().construct_mapping(node, deep)
+        if len(mapping) < len(node.value):  # a merge has kept both sides
+            ((name, _count),) = Counter(key.value for key, _value in node.value).most_common(1)
+            raise yaml.MarkedYAMLError(problem=f"{name} is there twice")
         return mapping
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
 
 
 def empty() -> Lock:
@@ -48,11 +67,12 @@ def empty() -> Lock:
 
 def pins_anything(lock: Lock) -> bool:
     """A file that only calibrate.yml has written leaves engines and models free."""
-    return "calibrations" not in lock or any((lock["engines"], lock["images"], lock["models"], lock["side_files"]))
+    return any((lock["engines"], lock["images"], lock["models"], lock["side_files"]))
 
 
 def dump(lock: Lock) -> str:
-    return f"{_HEADING}format: {FORMAT}\n{yaml.safe_dump(dict(lock), width=10_000, allow_unicode=True)}"
+    sections = yaml.dump(dict(lock), Dumper=_Dumper, width=10_000, allow_unicode=True)
+    return f"{_HEADING}format: {FORMAT}\n{sections}"
 
 
 def parse(text: str, path: str) -> Lock:
