@@ -13,10 +13,9 @@ from ..module_utils._base import files, store
 from ..module_utils._base.errors import FleetError
 from ..module_utils._base.layout import DataDir
 from ..module_utils._contracts.lock import LOCK_FILE, BundledEngine
-from ..module_utils._contracts.model import File, Resolution
+from ..module_utils._contracts.model import File, Resolution, source_of
 from ..module_utils._contracts.recipe import ArchiveRecipe
 from ..module_utils._models.provide import from_origin
-from ..module_utils._models.resolve import source_of
 from ..module_utils._transfer.archive import fetch_archive, inside
 from ..module_utils._transfer.registry import Registry
 from ..plugin_utils._ansible import hand_in, own_files, scratch
@@ -164,7 +163,7 @@ class ActionModule(LockingAction):
         if known:
             return known
         access = pins.access_for_look_up(asset, None, [])
-        return lock.obeyed(self.look_up(asset, access, asset.names_a_path, self._settings.lock), asset)
+        return lock.obeyed(self.look_up(asset, access, lock.must_hash(asset), self._settings.lock), asset)
 
     def _add_file(self, file: File, asset: Asset, resolution: Resolution) -> None:
         checksum, source = str(file["sha256"]), source_of(file, asset.access)

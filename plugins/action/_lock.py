@@ -65,6 +65,8 @@ class ActionModule(LockingAction):
 
     def _origin(self, wish: EngineWish, base: Path, old: str | None, moves: bool) -> str:
         known = None if moves else old
+        if not known and (engine := self.engine_of(wish.server)):
+            known = engine.locked  # of an archive of the source
         if not known and not moves and wish.recipe:
             known = locking.running_origin(wish.recipe, [resolved.node.state for resolved in self.fleet().values()])
         return known or locking.named_origin(wish.server, wish.name) or self._ask_upstream(wish, base)
@@ -79,4 +81,5 @@ class ActionModule(LockingAction):
         running = locking.running_files(asset, node.state if node else None, self.fleet_pins())
         if old and not moves:
             return locking.completed(old, running)
-        return locking.moved(old, running or self.look_up(asset, asset.access, True, self._settings.lock))
+        found = running or self.look_up(asset, asset.access, True, self._settings.lock)
+        return lock.with_query(locking.moved(old, found), asset)

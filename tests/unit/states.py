@@ -88,6 +88,7 @@ def bare(board="cpu", instances=("default",), **changes):
         "engine_facts": {},
         "models": {},
         "reserved": [],
+        "own_copies": [],
         "pins": [],
         "power_mode": None,
         "power_modes": [],

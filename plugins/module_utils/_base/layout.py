@@ -18,6 +18,8 @@ NEEDRESTART = Path("/etc/needrestart/conf.d/llamafleet.conf")
 MOUNTS = STATE / "mounts.json"  # the disk that each data folder is on
 WORKER_PREFIX = "_worker-"  # of an instance that lends memory. No name of a user's starts so
 RESERVED = STATE / "reserved"  # an empty file for each engine or model that is kept for a later run
+FORMER_DATA_DIRS = STATE / "former-data-dirs"  # a link to each one that no release names, and that holds an only copy
+EXPENDABLE = RUN / "expendable.json"  # the copies that the controller has allowed this switch to prune
 
 # The unit's sandbox hides these.
 HIDDEN = ("/home/", "/root/", "/run/user/", "/tmp/", "/var/tmp/")
@@ -25,6 +27,11 @@ HIDDEN = ("/home/", "/root/", "/run/user/", "/tmp/", "/var/tmp/")
 
 def is_hidden(path: str) -> bool:
     return f"{path}/".startswith(HIDDEN)
+
+
+def is_in_an_instance(path: str) -> bool:
+    """Whether it goes when an instance is removed."""
+    return any(CACHE / instance.name in Path(path).parents for instance in Instance.all())
 
 
 def pin_file(key: str) -> Path:
@@ -38,7 +45,7 @@ class DataDir:
         self.path = Path(path)
         self.engines = self.path / "engines"
         self.models = self.path / "models"
-        self.cache = self.path / "fleet-cache"  # we own all its files, so the name must not match a user's folder
+        self.cache = self.path / "fleet-cache"
 
     def create(self) -> None:
         for folder in (self.engines, self.models):

@@ -39,9 +39,15 @@ def stamp(path: Path) -> list[int] | None:
 
 
 def original_stamp(path: str) -> list[int] | None:
-    """Tells when a user's own file has been replaced. Changes of owner and mode are ignored."""
-    found = stamp(Path(path).resolve())
-    return found[1:3] if found else None
+    """Tells when a user's own file has been replaced. Size and mtime may be the same, but no one can set its ctime."""
+    found = stamp(Path(os.path.realpath(path)))
+    return found[1:] if found else None
+
+
+def is_unchanged(path: str, recorded: list[int] | None) -> bool:
+    """A recorded stamp may lack the ctime."""
+    found = original_stamp(path)
+    return bool(found and recorded and found[: len(recorded)] == recorded)
 
 
 def manifest(entry: Path, newest_format: int = files.FORMAT) -> Manifest | None:
@@ -111,7 +117,29 @@ def draft(entry: Path) -> Path:
 def publish(folder: Path, entry: Path, details: Mapping[str, object], checksums: dict[str, str] | None = None) -> None:
     """Publish a draft as the entry."""
     save_manifest(folder, seal(folder, details, checksums))
+    for name in foreign_files(entry):
+        if not os.path.lexists(folder / name):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            os.link(entry / name, folder / name, follow_symlinks=False)
     put_in_place(folder, entry)
+
+
+def foreign_files(entry: Path) -> list[str]:
+    """Those that someone else has put into an entry."""
+    found = manifest(entry)
+    names = [str(path.relative_to(entry)) for path in entry.rglob("*") if path.is_symlink() or not path.is_dir()]
+    ours = {MANIFEST, *(found["files"] if found else ())}
+    return [name for name in names if name not in ours and not name.startswith(f".{MANIFEST}.")]
+
+
+def discard(entry: Path) -> None:
+    """Remove an entry, but no foreign file in it."""
+    found = manifest(entry)
+    if found and foreign_files(entry):
+        for name in [*found["files"], MANIFEST]:
+            files.remove(entry / name)
+    else:
+        files.remove(set_aside(entry))
 
 
 def seal(folder: Path, details: Mapping[str, object], checksums: dict[str, str] | None = None) -> dict[str, object]:

@@ -8,6 +8,7 @@ from .._base.store import Manifest
 from .calibration import CalibrationRequest, Finding
 from .history import ProbationOutcome, RunOrder
 from .model import ModelAccess, Pin
+from .originals import OwnCopy
 from .probe import ProbeResult
 from .recipe import Recipe, SourceRecipe
 from .spec import ReleaseNotes, Secrets, ServerState, Spec
@@ -108,6 +109,7 @@ class SwitchRequest(TypedDict, total=False):
     probation_outcome: ProbationOutcome  # if the node rolls back by itself
     sensible: dict[str, bool]  # instance -> whether its new release must make sense, as the running one does
     is_partial: bool  # other releases are staged, or were staged in vain, so nothing is pruned
+    expendable: list[str]  # copies of the user's files that may be pruned, though the node lacks their originals
     hold_for: str  # the run that will settle it, once the gateway has tried the new servers
 
 
@@ -156,6 +158,7 @@ class OfferRequest(TypedDict, total=False):
 class Offer(TypedDict):
     addresses: list[str]
     port: int
+    certificate: str  # made for this offer alone
     manifests: dict[str, Manifest]
 
 
@@ -245,8 +248,10 @@ class UninstallRequest(TypedDict):
     preview: bool
     staying: list[str]  # the inventory's hosts that are not being uninstalled
     keeps_gateway: bool
+    expendable: list[str]  # as for a switch
 
 
 class Removal(TypedDict):
     removed: list[str]
     kept: list[str]
+    only_copies: list[OwnCopy]  # these are kept too

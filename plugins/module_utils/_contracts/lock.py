@@ -14,6 +14,7 @@ class LockedFiles(TypedDict, total=False):
 
     revision: str  # the Hub's commit
     projector_revision: str  # if that is another
+    query: str  # a digest of what chooses the file in its URL's query, or none
     files: dict[str, str]  # name -> checksum. That of a conversion is missing until the fleet has made it
     converted_from: dict[str, str]  # likewise
     converter: str  # llama.cpp's commit

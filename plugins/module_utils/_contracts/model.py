@@ -130,7 +130,7 @@ class Pin(TypedDict):
 
     name: str
     resolution: Resolution
-    originals: dict[str, list[int] | None]  # the user's own files, each with its size and time when it was copied
+    originals: dict[str, list[int] | None]  # the paths that the node may have, each with its stamp when it was copied
 
 
 class _AccessOptions(TypedDict, total=False):
@@ -146,6 +146,15 @@ class ModelAccess(_AccessOptions):
     mmproj: Projector
     endpoint: str
     token: str | None
+
+
+def sources_of(access: ModelAccess) -> list[Source]:
+    mmproj = access["mmproj"]
+    return [access["model"], mmproj] if isinstance(mmproj, dict) else [access["model"]]
+
+
+def source_of(file: File, access: ModelAccess) -> Source:
+    return sources_of(access)[-1 if file["role"] == "mmproj" else 0]
 
 
 @contextmanager

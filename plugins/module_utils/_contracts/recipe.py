@@ -9,6 +9,7 @@ from typing import Literal, TypedDict, Union, cast
 from .._base import store
 from .._base.files import digest
 from .._base.urls import redact
+from .originals import Original
 
 
 class Toolchain(TypedDict):
@@ -73,6 +74,7 @@ class EngineDetails(TypedDict, total=False):
     version: str
     origin: str  # what the lock had for it, if there was one
     # A native engine
+    originals: list[Original]  # the user's own archive or clone, if it was no download
     executable: str
     libraries: list[str]
     commit: str | None

@@ -8,6 +8,7 @@ from .hardware import Hardware
 from .history import Crash, LastChange, ProbationOutcome
 from .keys import masked
 from .model import Pin
+from .originals import OwnCopy
 from .probe import ProbeResult
 from .spec import PlannedMemory, ServerSpec, ServerState, WorkerSpec, models_of, read_spec
 from .tuning import TuningState, Wish
@@ -174,6 +175,7 @@ class NodeState(TypedDict):
     engine_facts: dict[str, EngineFacts]
     models: dict[str, bool]
     reserved: list[str]  # the engines and models that are kept for a later run
+    own_copies: list[OwnCopy]
     pins: list[Pin]
     instances: dict[str, InstanceState]
     removed: dict[str, InstanceState]  # those that a rollback could bring back, or has removed

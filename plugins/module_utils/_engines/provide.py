@@ -10,7 +10,9 @@ from .._base import files, store
 from .._base.errors import FleetError
 from .._base.layout import DataDir
 from .._contracts.jobs import EngineAccess, EngineOrder, JobSecrets, Outcome, Report, SupplyRequest
-from .._contracts.recipe import EngineDetails, engine_name, origin_of
+from .._contracts.model import is_path
+from .._contracts.originals import Original
+from .._contracts.recipe import EngineDetails, Recipe, engine_name, origin_of
 from .._system import launch
 from .._system.jobs import paused_units
 from .._transfer.archive import fetch_engine, unpack
@@ -96,11 +98,20 @@ def _provide_native(
         elif recipe["kind"] == "existing":
             executable = adopt(recipe["path"], folder)
             details.update({"executable": executable, "libraries": [] if Path(executable).is_absolute() else ["."]})
+        details["originals"] = _originals(recipe, access["url"], locked)
         environment = {**order["environment"], **access["environment"]}
         details["version"] = version_of(launch.command(folder, details, ["--version"], environment))
         store.publish(folder, entry, {**details, "origin": locked} if locked else details)
     finally:
         files.remove(folder)
+
+
+def _originals(recipe: Recipe, url: str, locked: str) -> list[Original]:
+    if recipe["kind"] not in ("source", "archive") or not is_path(url):
+        return []
+    stamp = store.original_stamp(url) if url.startswith("/") and Path(url).is_file() else None
+    checksum = recipe["sha256"] if recipe["kind"] == "archive" else locked.partition("sha256:")[2]
+    return [Original(paths=[url], stamp=stamp, sha256=checksum or None)]
 
 
 def _find_server(folder: Path) -> EngineDetails:

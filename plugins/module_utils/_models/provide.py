@@ -7,14 +7,24 @@ from pathlib import Path
 from .._base import files, layout, store
 from .._base.layout import DataDir
 from .._contracts.jobs import JobSecrets, ModelOrder, Outcome, Report, SupplyRequest
-from .._contracts.model import File, ModelAccess, Pin, input_name, naming_the_flag, origin_files, require_file
+from .._contracts.model import (
+    File,
+    ModelAccess,
+    Pin,
+    input_name,
+    naming_the_flag,
+    origin_files,
+    require_file,
+    source_of,
+)
+from .._contracts.originals import originals_of
 from .._system.jobs import transfer_reporter
 from .._transfer.download import fetch
 from .._transfer.headers import read_local
 from .._transfer.neighbour import MissedError, Neighbour, visit
 from .convert import Converting, Fetch
 from .preflight import require_loadable
-from .resolve import origin_of, source_of
+from .resolve import origin_of
 
 
 def provide_models(request: SupplyRequest, secrets: JobSecrets, report: Report) -> Outcome:
@@ -115,24 +125,35 @@ def _from_neighbour(neighbour: Neighbour, otherwise: Fetch, report: Report) -> F
 
 def _provide_model(pin: Pin, access: ModelAccess, get: Fetch, verify: bool, data: DataDir, report: Report) -> bool:
     changed, resolution = False, pin["resolution"]
-    own = [x["location"] for x in origin_files(resolution) if source_of(x, access)["kind"] == "path"]
-    originals = {} if resolution.get("on_controller") else {path: store.original_stamp(path) for path in own}
+    originals = pin["originals"] = {path: store.original_stamp(path) for path in _paths_on_node(pin, access)}
     for file in resolution["files"]:
         if file["sha256"] and not verify and store.is_untouched(data.models / file["sha256"]):
             continue
         # A file with no checksum yet is known by where it comes from.
         identity = file["sha256"] or files.digest([pin["name"], file, originals.get(file["location"])])
         with files.lock(identity):
-            changed |= _provide_file(file, get, data, identity, report)
+            changed |= _provide_file(file, pin, access, get, data, identity, report)
     if "conversion" in resolution:
         made = data.models / str(resolution["files"][0]["sha256"]) / "data.gguf"
         converted, resolution["files"][0]["size"] = read_local(made)
         resolution["header"] = converted.header
-    files.save(layout.pin_file(pin["name"]), {**pin, "originals": originals})
+    files.save(layout.pin_file(pin["name"]), pin)
     return changed
 
 
-def _provide_file(file: File, get: Fetch, data: DataDir, identity: str, report: Report) -> bool:
+def _paths_on_node(pin: Pin, access: ModelAccess) -> list[str]:
+    """The node comes first for any path that is not relative, so a file that appears here later counts too."""
+    paths = []
+    for file in origin_files(pin["resolution"]):
+        source = source_of(file, access)
+        if source["kind"] == "path" and not source["path"].startswith("."):
+            paths.append(file["location"])
+    return paths
+
+
+def _provide_file(
+    file: File, pin: Pin, access: ModelAccess, get: Fetch, data: DataDir, identity: str, report: Report
+) -> bool:
     """Complete the file's size and checksum, and return whether it had to be fetched."""
     if file["sha256"] and _is_stored(data.models / file["sha256"], file["name"], report):
         return False
@@ -154,9 +175,9 @@ def _provide_file(file: File, get: Fetch, data: DataDir, identity: str, report: 
         folder = store.draft(entry)
         partial.chmod(0o644)
         partial.rename(folder / "data.gguf")
-        store.publish(
-            folder, entry, {"name": file["name"], "converter": file.get("converter")}, {"data.gguf": checksum}
-        )
+        originals = originals_of(file, pin, source_of(file, access))
+        details = {"name": file["name"], "converter": file.get("converter"), "originals": originals}
+        store.publish(folder, entry, details, {"data.gguf": checksum})
     return True
 
 

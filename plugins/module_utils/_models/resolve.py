@@ -7,10 +7,10 @@ import posixpath
 import re
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Iterable, Iterator, NamedTuple, get_args
+from typing import Callable, Iterable, Iterator, NamedTuple, get_args
 from urllib.parse import unquote, urlsplit
 
-from .._base.errors import FleetError, OutOfReachError
+from .._base.errors import FleetError, OtherBytesError, OutOfReachError
 from .._base.http import RefusedError, TransientError
 from .._contracts.model import (
     Alternative,
@@ -26,6 +26,7 @@ from .._contracts.model import (
     describe,
     naming_the_flag,
     origin_files,
+    source_of,
 )
 from .._gguf import names
 from .._gguf.header import GgufError, Header, joined
@@ -47,12 +48,17 @@ class _Found(NamedTuple):
     conversion: Conversion | None = None
 
 
-def resolve(access: ModelAccess, sha256: str | None, hashed: bool = False) -> Resolution:
+def resolve(
+    access: ModelAccess, sha256: str | None, hashed: bool = False, checksum_of_path: Callable[[str], str] | None = None
+) -> Resolution:
     """With `hashed`, a file whose checksum its source does not tell is read to find that out."""
     finder = _Finder(access["endpoint"], access["token"], access.get("convert", False))
     with naming_the_flag(access):
         found = finder.find(access["model"], access.get("role", "model"))
         if sha256:
+            # With the checksum taken on trust, a stored file that has it would serve in the place of this one.
+            if not found.conversion and access["model"]["kind"] == "path":
+                _read_checksum(found.files[0], access, checksum_of_path)
             _adopt_checksum(found.files[0], sha256)
         projector = found.projector if access["mmproj"] == "auto" else access["mmproj"]
         files = found.files + (finder.find(projector, "mmproj").files if projector else [])
@@ -60,13 +66,18 @@ def resolve(access: ModelAccess, sha256: str | None, hashed: bool = False) -> Re
         if found.conversion:
             resolution["conversion"] = found.conversion
         for file in origin_files(resolution) if hashed else []:
-            file["sha256"] = file["sha256"] or small_files.checksum(*origin_of(file, access))
+            _read_checksum(file, access, checksum_of_path)
     return resolution
 
 
-def source_of(file: File, access: ModelAccess) -> Source:
-    mmproj = access["mmproj"]
-    return mmproj if file["role"] == "mmproj" and isinstance(mmproj, dict) else access["model"]
+def _read_checksum(file: File, access: ModelAccess, checksum_of_path: Callable[[str], str] | None) -> None:
+    if file["sha256"]:
+        return
+    origin, token = origin_of(file, access)
+    if checksum_of_path and origin.startswith("/"):
+        file["sha256"] = checksum_of_path(origin)
+    else:
+        file["sha256"] = small_files.checksum(origin, token)
 
 
 def origin_of(file: File, access: ModelAccess) -> tuple[str, str | None]:
@@ -306,6 +317,11 @@ def _adopt_checksum(file: File, text: str) -> None:
     if not match:
         raise FleetError("llama_model_sha256 must be 64 hexadecimal digits, as sha256sum prints them.")
     if file["sha256"] not in (None, match[1]):
+        if not file["revision"]:
+            raise OtherBytesError(
+                f"{file['location']} has SHA-256 {file['sha256']}, not {match[1]}. "
+                "Correct or remove llama_model_sha256."
+            )
         raise FleetError(
             f"llama_model_sha256 is {match[1]}, but the Hub has {file['sha256']} for {file['location']}. "
             "Correct or remove llama_model_sha256, or name the revision that it belongs to in llama_model."

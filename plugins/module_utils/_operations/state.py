@@ -33,7 +33,7 @@ from .._contracts.state import (
 from .._engines.existing import fingerprint, quantizer_of, worker_of
 from .._hardware.detect import read_hardware
 from .._migration import format_1
-from .._releases import agents, health, history, maintenance
+from .._releases import agents, health, history, maintenance, own_copies
 from .._releases.release import Release
 from .._system import disks, docker, ports, services, sockets
 from .._system.jobs import Job
@@ -73,6 +73,7 @@ def read_state(request: ReadRequest, secrets: JobSecrets) -> NodeState:
         "engine_facts": {entry.name: _engine_facts(entry) for entry in data.engines.glob("[!.]*")},
         "models": store.survey(data.models),
         "reserved": [path.name for path in layout.RESERVED.glob("[!.]*")],
+        "own_copies": own_copies.survey(own_copies.data_dirs(data)),
         "pins": _usable(stored_pins().values(), request["data_dir"]),
         "instances": instances,
         "removed": {
@@ -206,7 +207,8 @@ def _usable(pins: Iterable[Pin | None], data_dir: str) -> list[Pin]:
 
 def _is_outdated(pin: Pin) -> bool:
     # A user who deletes the original keeps the copy.
-    return any(store.original_stamp(path) not in (stamp, None) for path, stamp in pin["originals"].items())
+    present = {path: stamp for path, stamp in pin["originals"].items() if store.original_stamp(path)}
+    return not all(store.is_unchanged(path, stamp) for path, stamp in present.items())
 
 
 def installed_packages(database: Path = Path("/var/lib/dpkg/status")) -> list[str]:

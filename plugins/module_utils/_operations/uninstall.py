@@ -1,4 +1,4 @@
-"""Remove all that the collection made on a node."""
+"""Remove all that the collection made on a node, as far as `own_copies` allows."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ import pwd
 from pathlib import Path
 from typing import Callable, Iterator, Tuple
 
-from .._base import files, layout, store
+from .._base import layout
 from .._base.errors import FleetError
 from .._base.layout import ACCOUNT, DataDir, Instance
 from .._contracts import routes
 from .._contracts.jobs import JobSecrets, Removal, UninstallRequest
 from .._contracts.tuning import NO_WISH
-from .._releases import maintenance, prune
+from .._releases import maintenance, own_copies, prune
 from .._releases.release import Release
 from .._system import services
 from .._system.process import run
@@ -33,21 +33,26 @@ def uninstall(request: UninstallRequest, secrets: JobSecrets) -> Removal:
                 f"This node is a worker of {head}, which cannot serve without it. Uninstall both in one run, or take "
                 f"this node out of the llama_workers of {head} and run site.yml first."
             )
-    folders = list({data.path: data for data in [*prune.data_dirs(), DataDir(request["data_dir"])]}.values())
-    models = [entry for data in folders for entry in prune.entries_in(data.models)]
-    kept = [] if request["remove_models"] else [entry for entry in models if store.manifest(entry)]
-    removed_models = [entry for entry in models if entry not in kept]
-    steps = list(_steps(folders, removed_models, keep_pins=bool(kept), keep_gateway=request["keeps_gateway"]))
+    folders = own_copies.data_dirs(DataDir(request["data_dir"]))
+    copies = own_copies.survey(folders)
+    only_copies = own_copies.only_copies(copies, request["expendable"])
+    kept = {Path(copy["entry"]) for copy in only_copies}
+    models = [entry for data in folders for entry in own_copies.entries_in(data.models) if entry not in kept]
+    kept_models = [] if request["remove_models"] else models
+    kept.update(kept_models)
+    steps = list(_steps(folders, kept, keep_gateway=request["keeps_gateway"]))
     if steps and not request["preview"]:
         services.supervisor.stop("llamafleet-job-*")
+        prune.remember_data_dirs(folders, kept.difference(kept_models))
         for _description, step in steps:
             step()
-        files.remove(layout.RUN)
+        prune.remove_around(layout.RUN, folders)
         _remove_empty_folders(folders)
         services.supervisor.read_definitions()
     return {
         "removed": [description for description, _step in steps],
-        "kept": [str(entry / "data.gguf") for entry in kept],
+        "kept": [str(entry / "data.gguf") for entry in kept_models],
+        "only_copies": only_copies,
     }
 
 
@@ -59,31 +64,28 @@ def _heads() -> Iterator[str]:
             yield release.spec["head"]["node"]
 
 
-def _steps(folders: list[DataDir], models: list[Path], keep_pins: bool, keep_gateway: bool) -> Iterator[Step]:
-    only_copies = set(prune.last_copies())
-
+def _steps(folders: list[DataDir], kept: set[Path], keep_gateway: bool) -> Iterator[Step]:
     def step(description: str, function: Callable[..., object], *arguments: object) -> Step:
         return description, lambda: function(*arguments)
 
     # The servers go first: Ollama may want its port back.
     for instance in Instance.all():
-        yield step(f"the instance {instance.name}", prune.remove_instance, instance)
+        yield step(f"the instance {instance.name}", prune.remove_instance, instance, folders)
     if tuning.read_tuning(NO_WISH, None):
         yield step("the tuning", tuning.undo)
-    for entry in [*(entry for data in folders for entry in prune.entries_in(data.engines)), *models]:
-        note = " (THE ONLY COPY: your original file is gone)" if entry.name in only_copies else ""
-        yield step(f"{entry}{note}", prune.remove_entries, [entry])
+    for entry in (entry for data in folders for entry in prune.stored_in(data) if entry not in kept):
+        yield step(f"{entry}", prune.remove_entries, [entry])
     units = _NODE_UNITS if keep_gateway else (*_NODE_UNITS, *_GATEWAY_UNITS)
     for unit in filter(Path.exists, [layout.UNITS / name for name in units]):
         yield step(f"{unit}", _remove_unit, unit)
     paths = [path for data in folders for path in prune.cached_in(data)]
-    paths += [layout.CACHE, layout.MOUNTS, layout.RESERVED]
+    paths += [layout.MOUNTS, layout.RESERVED]
     if not keep_gateway:  # its units run the agent too
         paths += [routes.HOME, layout.AGENTS, layout.AGENT, layout.NEEDRESTART]
-    if not keep_pins:
+    if not kept:
         paths.append(layout.STATE / "pins")
     for path in filter(Path.exists, paths):
-        yield step(f"{path}", files.remove, path)
+        yield step(f"{path}", prune.remove_around, path, folders)
     if ACCOUNT in [user.pw_name for user in pwd.getpwall()]:
         yield step(f"the account {ACCOUNT}", _remove_account)
 
@@ -105,6 +107,7 @@ def _remove_account() -> None:
 
 def _remove_empty_folders(folders: list[DataDir]) -> None:
     ours = [path for data in folders for path in (data.engines, data.models, data.cache, data.path)]
-    for path in [layout.STATE / "instances", *ours, layout.STATE, *list(layout.NEEDRESTART.parents)[:2]]:
+    ours += [layout.STATE / "instances", layout.FORMER_DATA_DIRS, layout.STATE, layout.CACHE]
+    for path in [*ours, *list(layout.NEEDRESTART.parents)[:2]]:
         with contextlib.suppress(OSError):  # it holds models or the user's files, or is a mount point
             path.rmdir()

@@ -21,7 +21,7 @@ from .._contracts.state import port_refusal
 from .._migration import format_1
 from .._system import ports, services
 from .._system.supervisor import ServiceStatus
-from . import agents, health, history, maintenance, records, removal, sense, undo
+from . import agents, health, history, maintenance, prune, records, removal, sense, undo
 from .history import History
 from .release import Release
 
@@ -34,6 +34,7 @@ def switch_instances(request: SwitchRequest, secrets: JobSecrets, report: Report
 def switch_with_lock(request: SwitchRequest, report: Report) -> Outcome:
     os.sync()  # the next boot may need what Ansible and Docker have written: the agent, units and images
     format_1.link_agents()
+    prune.allow(request.get("expendable", []))
     staged = {name: _staged(Instance(name), release) for name, release in request["releases"].items()}
     before = {name: (Release.at(Instance(name).current), _status(name)) for name in staged}
     states = request.get("states", {})

@@ -79,7 +79,12 @@ def _model_request(draft: Draft, server: Server, asset: Asset, node: Node) -> Ar
     if _must_convert(pin, is_whole, node):
         conversion = pin["resolution"]["conversion"]
         request = converting(request, conversion, server.settings, server.engine, settings, state)
-    elif "service" in node.scope.roles and server.engine and asset.role == "model" and not settings.force:
+    elif (
+        "service" in node.scope.roles
+        and server.engine
+        and asset.role == "model"
+        and "architecture" not in settings.force
+    ):
         request["request"]["models"][0]["loader"] = store.loader_of(server.engine, server.settings.model_of(asset))
     return _for_this_run(request, node)
 

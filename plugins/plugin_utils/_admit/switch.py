@@ -32,6 +32,7 @@ from .._settings.role_data import UNITS
 from .._settings.typed import ServerSettings
 from .._size import speed
 from .._size.stage import NewRelease, SizedNode
+from .only_copies import plan_only_copies
 
 _STATE_STEPS = {
     "serving": "put {} back in service",
@@ -73,6 +74,7 @@ def plan_service(draft: SwitchDraft, sized: SizedNode, nodes: Collection[str]) -
     if sharing := node_files.share_work(node.state["agents"]):
         draft.work["share_agent"] = sharing
         draft.steps.append(f"replace {layout.AGENT}, once the new agent has started every server")
+    plan_only_copies(draft, sized.resolved)
 
 
 def _run_order(resolved: ResolvedNode) -> RunOrder:

@@ -23,12 +23,12 @@ from ...module_utils._contracts.model import (
     need_of,
     origin_files,
     require_file,
+    source_of,
 )
 from ...module_utils._contracts.recipe import handed_source
 from ...module_utils._engines import checkout
 from ...module_utils._models import provide
 from ...module_utils._models.resolve import resolve as resolve_here
-from ...module_utils._models.resolve import source_of
 from ...module_utils._transfer.archive import fetch_archive
 from .._sharing.rounds import ArtifactRequest
 from . import own_files, scratch
@@ -47,11 +47,11 @@ class PackedSource(NamedTuple):
 def resolve(access: ModelAccess, sha256: str | None, hashed: bool, base: Path) -> Resolution:
     model, mmproj = _located(access["model"], base), access["mmproj"]
     located = _located(mmproj, base) if isinstance(mmproj, dict) else mmproj
-    resolution = resolve_here({**access, "model": model, "mmproj": located}, sha256, hashed)
+    resolution = resolve_here({**access, "model": model, "mmproj": located}, sha256, hashed, own_files.checksum)
     for file in origin_files(resolution):
         if is_path(file["location"]):
             # Neighbours know a file by its checksum.
-            file["sha256"] = (hashed and not sha256 and file["sha256"]) or _checksum(file["location"], file["sha256"])
+            file["sha256"] = own_files.checksum(file["location"])
             resolution["on_controller"] = True
     return resolution
 
@@ -106,10 +106,7 @@ def _model_file(file: File, need: str, access: ModelAccess, base: Path, rate: in
 def _checksum(path: str, expected: str | None) -> str:
     found = own_files.checksum(path)
     if expected not in (None, found):
-        raise OtherBytesError(
-            f"{path} has SHA-256 {found}, not {expected}. Correct llama_model_sha256, "
-            "or set llama_update_model=true if the file was replaced on purpose."
-        )
+        raise OtherBytesError(f"{path} has SHA-256 {found}, not {expected}. If it was replaced, run this again.")
     return found
 
 

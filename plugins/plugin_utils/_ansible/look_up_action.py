@@ -44,7 +44,7 @@ class LookUpAction(FleetAction):
                 except FleetError as error:
                     if access["model"]["kind"] == "path" and access["model"]["path"].startswith("."):
                         raise
-                    raise FleetError(f"On the node: {out_of_reach}\nOn the controller: {error}") from None
+                    raise error.reworded(f"On the node: {out_of_reach}\nOn the controller: {error}") from None
 
         try:
             if self.host not in NODES:  # it could not be read

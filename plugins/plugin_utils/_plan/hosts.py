@@ -30,6 +30,7 @@ class Node:
     warnings: Sequence[str] = ()
     lookups: Mapping[str, Lookup] = field(default_factory=dict)  # by asset
     certificates: Mapping[str, Certificate] = field(default_factory=dict)  # by PEM text
+    source_archives: Mapping[str, str] = field(default_factory=dict)  # llama_source_url -> its checksum, if a file
     lock: Lock | None = None
     bundle: BundleIndex | None = None
     calibrations: Mapping[str, Calibration] = field(default_factory=dict)
@@ -85,9 +86,10 @@ def tuning_wish(settings: NodeSettings) -> Wish:
 
 
 def read_request(settings: NodeSettings, telemetry: bool, worker_addresses: Mapping[str, str]) -> ReadRequest:
+    sources = {server.source_url for server in settings.instances}
     return {
         "data_dir": settings.data_dir,
-        "installed": UNIT_PATHS,
+        "installed": [*UNIT_PATHS, *sorted(url for url in sources if url.startswith("/"))],
         "tuning": tuning_wish(settings),
         "instances": {
             server.name: {

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ...module_utils._base.errors import FleetError
 from ...module_utils._contracts.lock import LOCK_FILE, Lock
-from ...module_utils._contracts.model import ModelAccess, Pin
+from ...module_utils._contracts.model import ModelAccess, Pin, sources_of
 from .._plan.hosts import Node
 from .._settings.assets import Asset
 from .._settings.typed import Mistake, ServerSettings
@@ -66,8 +66,13 @@ def to_look_up(node: Node, known: Sequence[Pin] = ()) -> list[tuple[Asset, Model
 
 
 def _may_look_up(asset: Asset, node: Node) -> bool:
-    """The bundle answers for its files, and the plan refuses those that the lock lacks."""
-    return not node.settings.bundle and bool(asset.locked or not node.lock)
+    """The plan refuses what the lock lacks. With a bundle, only a look-up that asks no server is made."""
+    if node.lock and not asset.locked:
+        return False
+    if not node.settings.bundle:
+        return True
+    needs_base_model = asset.access.get("role") == "lora" and "converted_from" in (asset.locked or {})
+    return not needs_base_model and all(source["kind"] == "path" for source in sources_of(asset.access))
 
 
 def pin_of(asset: Asset, node: Node, known: Sequence[Pin], purpose: Purpose) -> Pin | None:
@@ -81,11 +86,14 @@ def pin_of(asset: Asset, node: Node, known: Sequence[Pin], purpose: Purpose) -> 
         )
     if pin := pins.find(asset, node.state, known):
         return pin
-    found = bundle.resolution_of(asset, node.bundle) if node.bundle else node.lookups.get(asset.key)
-    if isinstance(found, dict):
-        return pins.make(asset, found)
-    if found:
+    found = node.lookups.get(asset.key)
+    if isinstance(found, str):
         raise FleetError(found)
+    pin = pins.make(asset, found) if found else None  # it refuses a file that is not the lock's, with a bundle too
+    if node.bundle:
+        return pins.make(asset, bundle.resolution_of(asset, node.bundle))
+    if pin:
+        return pin
     if purpose == "inspect":
         return None
     raise FleetError(f"{asset.label} was not looked up, as the node that had it has left the run. Run this again.")

@@ -32,11 +32,19 @@ def has_compiled(index: BundleIndex, name: str, locked: str) -> bool:
     return name in index["engines"] and index["engines"][name]["origin"] == locked
 
 
+def held(asset: Asset, index: BundleIndex) -> Resolution | None:
+    """The asset's files, if the bundle has them as the lock names them."""
+    for name in (lock.name_of(asset), lock.name_without_query(asset)):
+        found = index["models"].get(name)
+        if found and not (asset.locked and lock.difference(found, asset.locked)):
+            return found
+    return None
+
+
 def resolution_of(asset: Asset, index: BundleIndex) -> Resolution:
-    found = index["models"].get(lock.name_of(asset))
-    if not found or (asset.locked and lock.difference(found, asset.locked)):
-        raise _lacks(asset.label)
-    return found
+    if found := held(asset, index):
+        return found
+    raise _lacks(asset.label)
 
 
 def resolution_to_add(
@@ -45,9 +53,8 @@ def resolution_to_add(
     """For bundle.yml: the locked files as the bundle or the fleet knows them. None if only a look-up can tell."""
     if not asset.locked:
         raise FleetError(lock.not_covered(lock.name_of(asset)))
-    known = index["models"].get(lock.name_of(asset))
-    if known and not lock.difference(known, asset.locked):
-        return known
+    if known := held(asset, index):
+        return lock.obeyed(known, asset)
     if pin := pins.find(asset, state, fleet_pins):
         return lock.obeyed(pin["resolution"], asset)
     if "converted_from" in asset.locked:

@@ -3,30 +3,78 @@
 from __future__ import annotations
 
 import copy
+import re
+from collections.abc import Callable
 from dataclasses import replace
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 from ...module_utils._base.errors import FleetError
 from ...module_utils._base.files import digest
 from ...module_utils._contracts.lock import LOCK_FILE, Lock, LockedFiles
-from ...module_utils._contracts.model import File, ModelAccess, Resolution, Source, describe
+from ...module_utils._contracts.model import File, ModelAccess, Resolution, Source, describe, sources_of
 from ...module_utils._contracts.recipe import Recipe, without_logins
 from .._settings.assets import Asset
 from .._settings.typed import NodeSettings, ServerSettings
 
+# These let a client in, or shape the answer. They change whenever a link is signed again, and the file does not.
+_CHOOSES_NO_FILE = re.compile(
+    r"(?i)x-(amz|goog|oss)-.*|.*(signature|token|secret|password|accesskeyid|accessid)|api[-_]?key|auth(orization)?"
+    r"|expires|policy|key-pair-id|sig|s[eiprstv]|spr|sip|srt|sk[estv]|sk[ot]id|response-.*|download"
+)
+_NAMES_A_FILE = (".gguf", ".jinja", ".gbnf", ".json")
+
 
 def name_of(asset: Asset) -> str:
-    mmproj, name = asset.access["mmproj"], _source_name(asset.access["model"])
+    return _name(asset, _choosing_query)
+
+
+def name_without_query(asset: Asset) -> str:
+    """An entry that records no query has this name, and may have been made for any query after a file's name."""
+    return _name(asset, lambda source: "" if _link(source).path.endswith(_NAMES_A_FILE) else _choosing_query(source))
+
+
+def _name(asset: Asset, query_of: Callable[[Source], str]) -> str:
+    def spelt(source: Source) -> str:
+        query = query_of(source)
+        return describe(source) + (f" ({digest(query, 6)})" if query else "")  # it may still hold a secret
+
+    mmproj, name = asset.access["mmproj"], spelt(asset.access["model"])
     if asset.role != "model" or mmproj == "auto":
         return name
-    return f"{name} with {_source_name(mmproj)}" if isinstance(mmproj, dict) else f"{name} without a projector"
+    return f"{name} with {spelt(mmproj)}" if isinstance(mmproj, dict) else f"{name} without a projector"
 
 
-def _source_name(source: Source) -> str:
-    """A query may be secret. It counts only where it, and not the path, chooses the file."""
-    link = urlsplit(source["url"] if source["kind"] == "url" else "")
-    is_chosen_by_query = link.query and not link.path.endswith((".gguf", ".jinja", ".gbnf", ".json"))
-    return describe(source) + (f" ({digest(link.query, 6)})" if is_chosen_by_query else "")
+def _link(source: Source) -> SplitResult:
+    return urlsplit(source["url"] if source["kind"] == "url" else "")
+
+
+def _choosing_query(source: Source) -> str:
+    """Where the path names no file, even a token may be what chooses it."""
+    link = _link(source)
+    if not link.path.endswith(_NAMES_A_FILE):
+        return link.query
+    return "&".join(pair for pair in link.query.split("&") if not _CHOOSES_NO_FILE.fullmatch(pair.partition("=")[0]))
+
+
+def with_query(entry: LockedFiles, asset: Asset) -> LockedFiles:
+    queries = [_choosing_query(source) for source in sources_of(asset.access) if source["kind"] == "url"]
+    if not queries:
+        return entry
+    return {**entry, "query": digest("&".join(queries), 6) if any(queries) else "none"}
+
+
+def must_hash(asset: Asset) -> bool:
+    """Whether a look-up must read the whole file. Otherwise the locked one would pass for it, if a node has that."""
+    if asset.locked is None:
+        return False
+    may_be_of_another_query = "query" not in asset.locked and name_of(asset) != name_without_query(asset)
+    return asset.names_a_path or may_be_of_another_query
+
+
+def _entry_for(asset: Asset, lock: Lock) -> LockedFiles | None:
+    section = section_of(asset, lock)
+    for_any_query = section.get(name_without_query(asset))
+    return section.get(name_of(asset)) or (for_any_query if for_any_query and "query" not in for_any_query else None)
 
 
 def section_of(asset: Asset, lock: Lock) -> dict[str, LockedFiles]:
@@ -46,7 +94,7 @@ def engine_entry(server: ServerSettings, recipe: Recipe | None, lock: Lock) -> t
 
 def with_locked_assets(settings: NodeSettings, lock: Lock) -> NodeSettings:
     def locked(server: ServerSettings) -> ServerSettings:
-        return replace(server, assets=[replace(x, locked=section_of(x, lock).get(name_of(x))) for x in server.assets])
+        return replace(server, assets=[replace(asset, locked=_entry_for(asset, lock)) for asset in server.assets])
 
     return replace(settings, instances=list(map(locked, settings.instances)))
 
@@ -111,6 +159,12 @@ def obeyed(resolution: Resolution, asset: Asset) -> Resolution:
         file["sha256"] = locked.get("converted_from", {}).get(file["name"], file["sha256"])
     if "converter" in locked:
         resolution["files"][0]["converter"] = locked["converter"]
+    first = resolution["files"][0]
+    if asset.sha256 and first["sha256"] not in (None, asset.sha256):
+        raise FleetError(
+            f"llama_model_sha256 is {asset.sha256}, but the lock has {first['sha256']} for {asset.label}. "
+            f"Correct or remove llama_model_sha256. {how_to_move(name_of(asset))}"
+        )
     return resolution
 
 

@@ -33,6 +33,8 @@ def access_for_look_up(asset: Asset, state: NodeState | None, others: Sequence[P
     if asset.locked:
         return lock.at_locked_revisions(asset.access, asset.locked)
     model, mmproj, siblings = asset.access["model"], asset.access["mmproj"], _candidates(asset, state, others)
+    if not siblings and not asset.update and (replaced := replaced_pin(asset, state)):
+        siblings = [replaced]
     if not siblings or model["kind"] != "hub":
         return asset.access
     commit = str(siblings[0]["resolution"]["files"][0]["revision"])
@@ -40,6 +42,12 @@ def access_for_look_up(asset: Asset, state: NodeState | None, others: Sequence[P
         mmproj = {**mmproj, "revision": commit}
     model = {**model, "revision": commit}
     return {**asset.access, "model": model, "mmproj": mmproj}
+
+
+def replaced_pin(asset: Asset, state: NodeState | None) -> Pin | None:
+    """The serving release's, if a file of the user's that it names has changed since."""
+    release = state["instances"][asset.instance]["release"] if state else None
+    return release["pin"] if release and release["pin_outdated"] and release["pin"]["name"] == name_of(asset) else None
 
 
 def _tree(source: HubSource) -> tuple[str, str]:

@@ -94,11 +94,24 @@ def test_a_newer_format_is_refused_and_left_alone(entry, read):
     assert (entry / store.MANIFEST).read_text() == newer
 
 
-def test_an_original_counts_as_replaced_by_its_content_and_not_its_mode(entry):
-    original = str(entry / "link")
+def test_an_original_is_looked_at_again_although_its_size_and_mtime_are_as_before(entry):
+    original, target = str(entry / "link"), entry / "lib/data"
     before = store.original_stamp(original)
-    (entry / "lib/data").chmod(0o600)
-    assert store.original_stamp(original) == before
-    (entry / "lib/data").write_text("other")
-    assert store.original_stamp(original) not in (before, None)
-    assert store.original_stamp(str(entry / "missing")) is None
+    assert store.is_unchanged(original, before)
+    time.sleep(0.02)  # the kernel's clock for files is coarse
+    target.write_bytes(target.read_bytes()[::-1])
+    os.utime(target, ns=(0, before[1]))
+    assert not store.is_unchanged(original, before)
+    assert store.is_unchanged(original, before[:2])  # as earlier releases recorded it
+    target.unlink()
+    assert store.original_stamp(original) is None
+
+
+def test_a_foreign_file_outlives_the_repair_and_the_removal_of_its_entry(entry):
+    (entry / "lib/notes").write_text("mine")
+    folder = store.draft(entry)
+    (folder / "repaired").write_text("ours")
+    store.publish(folder, entry, {})
+    assert (store.foreign_files(entry), (entry / "lib/data").exists()) == (["lib/notes"], False)
+    store.discard(entry)
+    assert [path.read_text() for path in entry.rglob("*") if path.is_file()] == ["mine"]

@@ -12,13 +12,15 @@ CHECKSUM = "a" * 64
 @pytest.fixture
 def model(tmp_path, monkeypatch):
     """Stored and pinned, and used by no release."""
-    for name in ("STATE", "RUN", "RESERVED", "AGENTS"):
+    for name in ("STATE", "RUN", "RESERVED", "AGENTS", "EXPENDABLE", "FORMER_DATA_DIRS"):
         monkeypatch.setattr(layout, name, tmp_path / name)
     data = layout.DataDir(str(tmp_path))
     monkeypatch.setattr(prune, "data_dirs", lambda: [data])
     entry = data.models / CHECKSUM
-    store.publish(store.draft(entry), entry, {})
-    files.save(layout.pin_file("pin"), {"resolution": {"files": [{"sha256": CHECKSUM}]}, "originals": {}})
+    store.publish(store.draft(entry), entry, {"name": "m.gguf"})
+    files.save(
+        layout.pin_file("pin"), {"resolution": {"files": [{"sha256": CHECKSUM, "location": "m.gguf"}]}, "originals": {}}
+    )
     return entry
 
 

@@ -9,6 +9,7 @@ from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._fleet.plan im
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._resolve.files import to_look_up
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._resolve.fleet import Fleet
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._sharing import lock, lock_file
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._sharing.bundle import held
 from unit import nodes
 from unit.states import bare, node, resolution, serving
 
@@ -69,18 +70,92 @@ def test_the_text_is_sorted_and_returns_whole_although_checksums_look_like_numbe
         (TEXT + "\0", "not YAML"),
         (TEXT + "\t- [", "at line"),
         ("[" * 5000, "damaged"),
+        (TEXT.replace(CHECKSUM, "").replace("''", ""), "model.gguf is not what"),
+        (TEXT.replace("engines:", "engines: &all") + "- *all\n" * 20_000 + "[", "anchor or alias, at line 3"),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_a_damaged_lock_is_named(text, told):
     with pytest.raises(FleetError, match=f"^the/lock .*{told}"):
         lock_file.parse(text, "the/lock")
 
 
-def test_a_name_holds_no_secret_and_tells_files_apart():
-    urls = ["a.gguf?signature=hunter2", "a.gguf?signature=x", "get?id=1", "get?id=2"]
-    names = [lock.name_of(nodes.server({"llama_model": f"https://me:hunter2@x.example/{x}"}).assets[0]) for x in urls]
-    assert ("hunter2" in str(names), len(set(names))) == (False, 3)
+@pytest.mark.parametrize("left", ["calibrations:\n", "calibrations: {}\n", ""])
+def test_a_lock_whose_only_calibration_was_deleted_locks_nothing(left):
+    found = lock_file.parse(lock_file.dump(lock_file.empty()) + left, "f")
+    assert (found.get("calibrations", {}), lock_file.pins_anything(found)) == ({}, False)
+
+
+def test_entries_that_are_one_object_are_written_out():
+    twice = {**LOCK, "side_files": LOCK["models"]}
+    assert lock_file.parse(lock_file.dump(twice), "f") == twice
+
+
+def asset_at(path):
+    return nodes.server({"llama_model": f"https://me:hunter2@x.example/{path}"}).assets[0]
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "are_alike"),
+    [
+        ("a.gguf?signature=hunter2", "a.gguf?signature=x", True),
+        ("a.gguf", "a.gguf?X-Amz-Signature=hunter2&X-Amz-Date=1&download=true", True),
+        ("a.gguf?versionId=1&sig=hunter2&se=1", "a.gguf?versionId=1&sig=x&se=2", True),
+        ("a.gguf?versionId=1&sig=hunter2", "a.gguf?versionId=2&sig=hunter2", False),
+        ("a.gguf?unheard-of=hunter2", "a.gguf", False),
+        ("get?id=1", "get?id=2", False),
+        ("get?token=hunter2", "get?token=x", False),
+    ],
+)
+def test_a_name_holds_no_secret_and_tells_files_apart(one, other, are_alike):
+    entries = [(lock.name_of(asset), lock.with_query({}, asset)) for asset in map(asset_at, (one, other))]
+    assert ("hunter2" in str(entries), entries[0][0] == entries[1][0]) == (False, are_alike)
+
+
+def locked_at(path, entry):
+    read = node({"llama_model": f"https://x.example/{path}"}, bare())
+    settings = lock.with_locked_assets(read.settings, {**LOCK, "models": {"https://x.example/a.gguf": entry}})
+    return settings.instances[0].assets[0]
+
+
+def test_an_entry_and_a_bundle_that_record_no_query_still_serve_any_but_the_bytes_are_read():
+    asset = locked_at("a.gguf?versionId=2", LOCK["models"][MODEL])
+    assert (asset.locked, lock.must_hash(asset)) == (LOCK["models"][MODEL], True)
+    assert held(asset, {"models": {"https://x.example/a.gguf": found()}}) == found()
+
+
+def test_an_entry_for_no_query_is_not_taken_for_one():
+    entry = lock.with_query(LOCK["models"][MODEL], asset_at("a.gguf"))
+    assert locked_at("a.gguf?versionId=2", entry).locked is None
+    assert not lock.must_hash(locked_at("a.gguf?token=1", entry))
+
+
+@pytest.mark.parametrize("from_bundle", [False, True])
+def test_a_checksum_that_is_not_the_locks_is_refused(from_bundle):
+    index = bundle(sources={COMMIT: OTHER}) if from_bundle else None
+    read = locked(running(COMMIT), {"llama_model_sha256": OTHER}, bundle=index)
+    (problem,) = plan(replace(read, lookups={}) if from_bundle else read)[0].problems
+    assert f"llama_model_sha256 is {OTHER}, but the lock has {CHECKSUM}" in problem
+
+
+TARBALL = {"llama_source_url": "./llama.tar.gz"}
+
+
+def with_tarball(state, checksum):
+    archives = {"./llama.tar.gz": f"sha256:{checksum}"} if checksum else {}
+    return replace(node(TARBALL, state), source_archives=archives)
+
+
+def test_a_replaced_archive_of_the_source_is_compiled_and_stays_once_it_is_gone():
+    state = running(f"sha256:{CHECKSUM}", TARBALL)
+    assert [plan(with_tarball(state, checksum))[0].work for checksum in (CHECKSUM, None)] == [{}, {}]
+    replaced, added = plan(with_tarball(state, OTHER), with_tarball(bare(), OTHER))
+    assert engine_of(replaced) == engine_of(added) not in state["engines"]
+    state["instances"]["default"]["release"]["spec"]["engine"] = replaced.work["releases"][0]["spec"]["engine"]
+    state["engines"][engine_of(replaced)] = True
+    state["engine_facts"][engine_of(replaced)] = {"origin": f"sha256:{OTHER}", "archive": None}
+    assert "engines" not in plan(with_tarball(state, None))[0].work
+    assert "releases" not in plan(with_tarball(state, None))[0].work
 
 
 def test_locking_what_runs_changes_nothing():
