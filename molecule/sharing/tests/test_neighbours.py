@@ -69,7 +69,7 @@ def test_that_early_download_still_asks_the_engine_first(fleet, nodes, tmp_path)
     path = folder / "fresh-F16.gguf"
     path.write_bytes(path.read_bytes().replace(b"blk.0.attn_q.", b"blk.0.attn_x.", 1))
     lab.control.publish(model, folder)
-    run = fleet.run("lab-x,lab-y", model=model, **new_engine(tmp_path))
+    run = fleet.run("lab-x,lab-y", "-v", model=model, **new_engine(tmp_path))
     run.failed("while the other nodes get llama.cpp", "so it was not downloaded", "blk.0.attn_q.weight")
     assert downloaders() == []
     assert all(node.answers() for node in nodes)
@@ -115,7 +115,8 @@ def test_an_offer_ends_although_the_controller_dies(fleet, nodes, tmp_path):
     running.kill()
     assert nodes[0].sh(OFFERS)
     assert nodes[0].sh("ps -o user= -p $(pgrep -f 'agent-.* jo[b] offer-')").startswith("llamafl")
-    assert Node("lab-z").sh(f"curl -s -o /dev/null -w '%{{http_code}}' {nodes[0].address}:28080/{checksum}") == "401"
+    url = f"https://{nodes[0].address}:28080/{checksum}"
+    assert Node("lab-z").sh(f"curl -sk -o /dev/null -w '%{{http_code}}' {url}") == "401"
     nodes[0].wait_for(f'test -z "$({OFFERS})"', timeout=60)
     nodes[1].wait_for(f"test -d /var/lib/llamafleet/models/{checksum}")
 
@@ -158,7 +159,7 @@ def test_the_bandwidth_is_capped(fleet, tmp_path):
     running = fleet.start("lab-z", model=fresh_model(tmp_path)[0], bandwidth_limit="16 Mbit/s")
     running.wait_for("fetching fresh-F16.gguf")
     started = time.monotonic()
-    running.wait_for("Write the releases")
+    running.wait_for("PLAY [Restart")
     assert time.monotonic() - started > 6  # of 12 s in all; no machine is too slow for a lower bound
     running.finish().succeeded()
 

@@ -40,6 +40,10 @@ class UnreachableError(TransientError, OutOfReachError):
     """The host gave no answer at all."""
 
 
+class OtherCertificateError(FleetError):
+    """The server is not the one whose certificate was pinned."""
+
+
 class RateLimitError(TransientError):
     """The server wants fewer requests."""
 
@@ -79,8 +83,15 @@ class Response:
 
     def read_some(self, limit: int) -> bytes:
         """Whatever has arrived, so that an interruption loses nothing. Empty at the end of the body."""
+        return self._guarded(self._raw.read1, limit)
+
+    def read_block(self, limit: int) -> bytes:
+        """Like `read_some`, but it waits for all of `limit`. TLS gives 16 KiB at a time, which is slow to handle."""
+        return self._guarded(self._raw.read, limit)
+
+    def _guarded(self, read: Callable[[int], bytes], limit: int) -> bytes:
         try:
-            data = self._raw.read1(limit)
+            data = read(limit)
             if not data and self._raw.length:
                 raise http.client.IncompleteRead(data)
         except socket.timeout:
@@ -101,16 +112,23 @@ class Response:
 
 
 def get(
-    url: str, token: str | None = None, headers: Mapping[str, str] | None = None, timeout: float | None = None
+    url: str,
+    token: str | None = None,
+    headers: Mapping[str, str] | None = None,
+    timeout: float | None = None,
+    certificate: str = "",
 ) -> Response:
-    """Follows redirects. The token, or the URL's own user and password, goes to the URL's origin and no other."""
+    """Follows redirects. The token, or the URL's own user and password, goes to the URL's origin and no other.
+
+    With a `certificate`, only a server that has this very one is trusted, and no proxy is used.
+    """
     if not is_http_url(url):
         raise FleetError("Only http:// and https:// URLs with a valid host and port can be fetched. Check the URL.")
     credentials = _credentials(url, token)
     target = url
     for _hop in range(MAX_REDIRECTS + 1):
         allowed = credentials if origin_of(target) == origin_of(url) else {}
-        raw = _send(target, {**(headers or {}), **allowed}, timeout or ANSWER_TIMEOUT)
+        raw = _send(target, {**(headers or {}), **allowed}, timeout or ANSWER_TIMEOUT, certificate)
         if raw.status in (200, 206):
             return Response(url, raw)
         raw.close()
@@ -161,7 +179,7 @@ def _redirect_target(url: str, location: str) -> str:
     raise FleetError(f"{redact(url)} redirects to something that is not an http(s) URL. Use a direct link to the file.")
 
 
-def _send(url: str, headers: Mapping[str, str], timeout: float) -> http.client.HTTPResponse:
+def _send(url: str, headers: Mapping[str, str], timeout: float, certificate: str) -> http.client.HTTPResponse:
     parts = urlsplit(url)
     host = parts.netloc.rpartition("@")[2]
     path, query = (quote(text, safe=string.punctuation) for text in (parts.path, parts.query))
@@ -169,13 +187,25 @@ def _send(url: str, headers: Mapping[str, str], timeout: float) -> http.client.H
         urlunsplit((parts.scheme, host, path, query, "")), headers={"User-Agent": "llamafleet", **headers}
     )
     opener = urllib.request.OpenerDirector()  # a bare one: it follows no redirect and knows no other scheme
-    for handler in (urllib.request.ProxyHandler(), _Handler(), urllib.request.UnknownHandler()):
+    proxies = urllib.request.ProxyHandler({} if certificate else None)
+    context = _trusting_only(certificate) if certificate else None
+    for handler in (proxies, _Handler(context=context), urllib.request.UnknownHandler()):
         opener.add_handler(handler)
     try:
         response: http.client.HTTPResponse = opener.open(request, timeout=timeout)
     except (OSError, ValueError, http.client.HTTPException) as error:
-        raise _no_answer(host, getattr(error, "reason", error), by_proxy=request.host != host) from None
+        cause = getattr(error, "reason", error)
+        if certificate and isinstance(cause, ssl.SSLCertVerificationError):
+            raise OtherCertificateError(f"{host} has another certificate than the one that came over SSH.") from None
+        raise _no_answer(host, cause, by_proxy=request.host != host) from None
     return response
+
+
+def _trusting_only(certificate: str) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname = False
+    context.load_verify_locations(cadata=certificate)
+    return context
 
 
 def _no_answer(host: str, cause: object, by_proxy: bool) -> FleetError:

@@ -43,14 +43,14 @@ def fetch(
     progress: OnProgress,
     gguf: bool = True,
     rate: int = 0,
-    neighbour: bool = False,
+    neighbour: str = "",
     setting: str = "",
 ) -> str:
     """Leaves the file from a URL or an absolute path at `partial`, verified and synced, and returns its SHA-256.
 
     `gguf` is true for a model and false for an engine's archive. The token is sent to the origin, whatever it is.
-    `rate` caps the bytes a second. A `neighbour` is not waited for, and is judged by the checksum alone.
-    So is a file of any other kind, for which `setting` is the one that messages name.
+    `rate` caps the bytes a second. `neighbour` is the certificate of one, which is not waited for, and is judged by
+    the checksum alone. So is a file of any other kind, for which `setting` is the one that messages name.
     """
     transfer = _Transfer(origin, partial, size, sha256, token, progress, gguf, rate, neighbour, setting)
     try:
@@ -92,7 +92,7 @@ class _Transfer:
         progress: OnProgress,
         gguf: bool,
         rate: int,
-        neighbour: bool,
+        neighbour: str,
         setting: str,
     ) -> None:
         self.label = origin if origin.startswith("/") else redact(origin)
@@ -205,7 +205,7 @@ class _Transfer:
             else:
                 self._resumed = True
             self._expect(response.total)
-            self._append(start, _paced(response.read_some, self._rate))
+            self._append(start, _paced(response.read_block if self._neighbour else response.read_some, self._rate))
         if self._total is None or self.done >= self._total:
             return True
         if not self._in_spans or self.done != before + SPAN:
@@ -228,7 +228,7 @@ class _Transfer:
         elif start and version:
             headers["If-Range"] = version
         try:
-            return http.get(self._origin, self._token, headers, STALL_TIMEOUT)
+            return http.get(self._origin, self._token, headers, STALL_TIMEOUT, self._neighbour)
         except http.RefusedError as error:
             if error.status == 400 and not self._in_spans:  # how the Hub's CDN refuses a very large answer
                 self._in_spans = True

@@ -1,9 +1,8 @@
-"""Take files from a neighbour's offer. Their checksums came over SSH, so the network in between need not be trusted."""
+"""Take files from a neighbour. Its certificate and checksums came over SSH, so no network need be trusted."""
 
 from __future__ import annotations
 
 import contextlib
-import os
 import re
 from pathlib import Path
 from typing import Iterator, cast
@@ -58,7 +57,7 @@ class Neighbour:
             progress=progress,
             gguf=gguf,
             rate=self._rate,
-            neighbour=True,
+            neighbour=self._offer["certificate"],
         )
 
     def copy_entry(self, name: str, folder: Path, report: Report) -> EngineDetails:
@@ -95,10 +94,14 @@ def visit(offer: Ticket | None, rate: int) -> Iterator[Neighbour | None]:
 def _arrive(offer: Ticket) -> tuple[str, http.Response]:
     own = own_addresses()  # Docker's bridge and a Jetson's USB link have one address on every board
     addresses = [address for address in offer["addresses"] if address not in own][:ADDRESSES_TRIED]
+    impostor = None
     for host in map(host_in_url, addresses):
-        url = f"http://{host}:{offer['port']}"
-        os.environ["no_proxy"] = host  # this job talks to no one else
-        with contextlib.suppress(FleetError):
-            return url, http.get(f"{url}/", offer["secret"])
+        url = f"https://{host}:{offer['port']}"
+        try:
+            return url, http.get(f"{url}/", offer["secret"], certificate=offer["certificate"])
+        except http.OtherCertificateError as error:
+            impostor = error  # another machine may have this address on our network
+        except FleetError:
+            continue
     where = f"port {offer['port']} of {', '.join(addresses)}" if addresses else "any address"
-    raise BlockedError(f"It cannot be reached at {where}: is a firewall blocking the connection?")
+    raise impostor or BlockedError(f"It cannot be reached at {where}: is a firewall blocking the connection?")

@@ -1,26 +1,32 @@
-"""Offer entries of the store to one neighbour, over plain HTTP.
+"""Offer entries of the store to one neighbour, over HTTPS.
 
-Each offer is a job with a secret and a port of its own. It serves the offered files by checksum, and ends when the
-neighbour disconnects or never connects, so it needs no controller to end it.
+Each offer is a job with a secret, a certificate and a port of its own. It serves the offered files by checksum, and
+ends when the neighbour disconnects or never connects, so it needs no controller to end it.
 """
 
 from __future__ import annotations
 
 import hmac
+import os
 import re
+import shutil
 import socket
 import socketserver
+import ssl
+import tempfile
 import threading
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from typing import Iterable, NoReturn
 
-from .._base import store
+from .._base import layout, store
 from .._base.errors import FleetError
 from .._base.layout import DataDir
+from .._base.sizes import MIB
 from .._contracts.jobs import JobSecrets, Offer, OfferRequest, Report, ServeRequest
 from .._system.jobs import Job
 from .._system.process import attempt, drop_privileges
+from .certificate import Identity, new_identity
 
 PORTS = range(28080, 28096)  # a small fixed range, so that a firewall can allow it
 STALL_SECONDS = 60
@@ -43,7 +49,8 @@ def attend(request: OfferRequest, secrets: JobSecrets) -> Offer | None:
     job.start({"paths": paths, "patience": request["patience"]}, secrets, request["agent"])
     while (status := job.wait(0.1))["outcome"] is None:
         if status["progress"]:
-            return {"addresses": own_addresses(), "port": int(status["progress"]), "manifests": manifests}
+            port, certificate = status["progress"].split(" ", 1)
+            return {"addresses": own_addresses(), "port": int(port), "certificate": certificate, "manifests": manifests}
     raise FleetError(status["outcome"]["error"])
 
 
@@ -55,7 +62,7 @@ def own_addresses() -> list[str]:
 def serve(request: ServeRequest, secrets: JobSecrets, report: Report) -> NoReturn:
     """The job. Without root it can leave no outcome, and nobody waits for one."""
     server = Server(request["paths"], secrets["offer_secret"], PORTS)
-    report(str(server.port))
+    report(f"{server.port} {server.certificate}")
     drop_privileges()
     server.serve_one_visit(request["patience"])
     raise SystemExit
@@ -68,6 +75,8 @@ class Server(socketserver.ThreadingTCPServer):
     def __init__(self, paths: dict[str, str], secret: str, ports: Iterable[int], host: str = "") -> None:
         super().__init__((host, 0), _Handler, bind_and_activate=False)
         self.paths, self.secret = paths, secret
+        identity = new_identity()
+        self.certificate, self._context = identity.certificate, _context_for(identity)
         self.arrived, self.left = threading.Event(), threading.Event()
         self.socket.close()
         self.socket = _listen(host, ports)
@@ -80,8 +89,24 @@ class Server(socketserver.ThreadingTCPServer):
                 self.left.wait()
             self.shutdown()
 
+    def get_request(self) -> tuple[socket.socket, object]:
+        """The handshake is left for the connection's own thread, where a silent client holds up no other."""
+        connection, address = self.socket.accept()
+        return self._context.wrap_socket(connection, server_side=True, do_handshake_on_connect=False), address
+
     def handle_error(self, *_: object) -> None:
         """The receiving node reports a broken connection."""
+
+
+def _context_for(identity: Identity) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.minimum_version = ssl.TLSVersion.TLSv1_2
+    # The ssl module reads a key only from a file. /run is in memory.
+    with tempfile.NamedTemporaryFile("w", dir=layout.RUN if os.access(layout.RUN, os.W_OK) else None) as pair:
+        pair.write(identity.certificate + identity.key)
+        pair.flush()
+        context.load_cert_chain(pair.name)
+    return context
 
 
 def _listen(host: str, ports: Iterable[int]) -> socket.socket:
@@ -138,4 +163,5 @@ class _Handler(BaseHTTPRequestHandler):
             if start:
                 self.send_header("Content-Range", f"bytes {start}-{size - 1}/{size}")
             self.end_headers()
-            self.connection.sendfile(stream, start)
+            stream.seek(start)
+            shutil.copyfileobj(stream, self.wfile, MIB // 4)

@@ -251,9 +251,9 @@ def _http(site):
             text = self._body if isinstance(self._body, str) else json.dumps(self._body)
             return _Response(self._status, text.encode())
 
-    def download(url, headers, _timeout):
+    def download(url, headers, _timeout, certificate):
         try:
-            return _Response(*origins.get(site, url, headers))
+            return _Response(*origins.get(site, url, headers, certificate))
         except OSError as error:
             raise downloads.UnreachableError(f"Cannot reach {url} ({error!r}).") from None
 

@@ -76,16 +76,19 @@ def _note(host, what, source):
         host.site.transfers.append(Transfer(host.name, what, source))
 
 
-def get(site, url, headers):
+def get(site, url, headers, certificate):
     """The status and the body, and what to call when the response is closed."""
-    place, _slash, path = url.removeprefix("http://").partition("/")
+    place, _slash, path = url.partition("://")[2].partition("/")
     if url.startswith(ARCHIVES):
         _note(site.here, "engine", "origin")
         return 200, archive(path.removesuffix(".tar.gz")), None
     if url.startswith(HUB):
         return *_ask_hub(site.here, path, headers), None
     address, port = place.split(":")
-    return site.connect(site.here, address, int(port)).answer(site.here, path, headers)
+    offer = site.connect(site.here, address, int(port))
+    if not url.startswith("https://") or certificate != offer.certificate:
+        raise ConnectionResetError
+    return offer.answer(site.here, path, headers)
 
 
 def _ask_hub(host, path, headers):
@@ -138,12 +141,12 @@ def _cmake(call):
 
 
 class Offer(Process):
-    """In place of the offer job's HTTP server."""
+    """In place of the offer job's HTTPS server."""
 
     def __init__(self, host, paths, secret, ports):
         super().__init__(host, ["llamafleet"])
         self._paths, self._secret = paths, secret
-        self.address = "0.0.0.0"
+        self.address, self.certificate = "0.0.0.0", f"the certificate of {self.pid}"
         self.port = next(port for port in ports if not host.listener(self.address, port))
 
     def serve_one_visit(self, patience):

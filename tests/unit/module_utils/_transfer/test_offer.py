@@ -3,6 +3,8 @@
 import contextlib
 import hashlib
 import http.client
+import socket
+import ssl
 import threading
 import time
 
@@ -10,6 +12,7 @@ import pytest
 
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base import store
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._transfer import neighbour
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._transfer.certificate import new_identity
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._transfer.neighbour import MissedError, visit
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._transfer.offer import Server
 
@@ -35,10 +38,15 @@ class Giver:
         self.thread = threading.Thread(target=self.server.serve_one_visit, args=(patience,), daemon=True)
         self.thread.start()
         self.offer = {"giver": "orin-01", "secret": SECRET, "addresses": ["127.0.0.1"], "port": self.server.port}
+        self.offer["certificate"] = self.server.certificate
         self.offer["manifests"] = {"engine": self.manifest}
 
     def ask(self, path, method="GET", secret=SECRET):
-        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.server.port, timeout=10)) as connection:
+        context = ssl.create_default_context(cadata=self.server.certificate)
+        context.check_hostname = False
+        context.verify_flags = ssl.VERIFY_DEFAULT
+        connection = http.client.HTTPSConnection("127.0.0.1", self.server.port, timeout=10, context=context)
+        with contextlib.closing(connection):
             connection.request(method, path, headers={"Authorization": f"Bearer {secret}"} if secret else {})
             return connection.getresponse().status
 
@@ -52,7 +60,7 @@ class Giver:
 @pytest.fixture
 def giver(tmp_path, monkeypatch):
     monkeypatch.setenv("no_proxy", "")
-    monkeypatch.setenv("http_proxy", "http://127.0.0.1:1")  # a neighbour is never asked through it
+    monkeypatch.setenv("https_proxy", "http://127.0.0.1:1")  # a neighbour is never asked through it
     made = Giver(tmp_path)
     yield made
     made.server.arrived.set()
@@ -83,6 +91,45 @@ def test_it_offers_the_files_alone_to_read_and_to_the_secret_alone(giver):
     assert {giver.ask(path) for path in ("/manifest.json", "/../engine/llama-server", str(giver.entry))} == {404}
     assert {giver.ask(f"/{CHECKSUM}", method) for method in ("PUT", "POST", "DELETE")} == {501}
     assert not giver.server.arrived.is_set()
+
+
+def test_neither_the_secret_nor_the_file_can_be_read_on_the_way(giver, tmp_path):
+    seen = []
+
+    def relay(source, target):
+        with contextlib.suppress(OSError):
+            while data := source.recv(65536):
+                seen.append(data)
+                target.sendall(data)
+            target.shutdown(socket.SHUT_WR)
+
+    def accept():
+        for _visit_and_file in range(2):
+            client, server = listener.accept()[0], socket.create_connection(("127.0.0.1", giver.server.port))
+            for ends in ((client, server), (server, client)):
+                threading.Thread(target=relay, args=ends, daemon=True).start()
+            sockets.callback(client.close)
+            sockets.callback(server.close)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener, contextlib.ExitStack() as sockets:
+        threading.Thread(target=accept, daemon=True).start()
+        with visit({**giver.offer, "port": listener.getsockname()[1]}, 0) as neighbour:
+            neighbour.fetch(CHECKSUM, len(LIBRARY), tmp_path / "copy", print, gguf=False)
+    traffic = b"".join(seen)
+    assert len(traffic) > len(LIBRARY)
+    assert [text for text in (SECRET.encode(), CHECKSUM.encode(), b"library library") if text in traffic] == []
+
+
+def test_a_server_with_another_certificate_is_not_told_the_secret(giver):
+    offer = {**giver.offer, "certificate": new_identity().certificate}
+    with pytest.raises(MissedError, match="another certificate than the one that came over SSH"), visit(offer, 0):
+        pass
+    assert not giver.server.arrived.is_set()
+
+
+def test_a_client_that_stays_silent_holds_up_no_other(giver):
+    with socket.create_connection(("127.0.0.1", giver.server.port)):
+        assert giver.ask(f"/{CHECKSUM}") == 200
 
 
 def test_a_damaged_copy_is_not_taken(giver, tmp_path):
