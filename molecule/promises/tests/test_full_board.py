@@ -7,7 +7,7 @@ from lab.fleet import KEY, Node
 FULL = {"args": "--cache-ram 900"}  # the plan counts all of that, on hosts with 2 GiB
 TWIN = {"alias": "smol", "api_key": KEY}
 COMPILE = {**FULL, "engine": "source"}
-STOPS = "stop the instance default during the compile"
+STOPS = "stop the server during the compile"
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ from typing import Callable, Iterator, Tuple
 from .._base import layout
 from .._base.errors import FleetError
 from .._base.layout import ACCOUNT, DataDir, Instance
+from .._base.words import called
 from .._contracts import routes
 from .._contracts.jobs import JobSecrets, Removal, UninstallRequest
 from .._contracts.tuning import NO_WISH
@@ -70,7 +71,7 @@ def _steps(folders: list[DataDir], kept: set[Path], keep_gateway: bool) -> Itera
 
     # The servers go first: Ollama may want its port back.
     for instance in Instance.all():
-        yield step(f"the instance {instance.name}", prune.remove_instance, instance, folders)
+        yield step(called(instance.name), prune.remove_instance, instance, folders)
     if tuning.read_tuning(NO_WISH, None):
         yield step("the tuning", tuning.undo)
     for entry in (entry for data in folders for entry in prune.stored_in(data) if entry not in kept):

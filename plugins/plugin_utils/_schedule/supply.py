@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from ...module_utils._base.sizes import human_size
+from ...module_utils._base.words import called
 from ...module_utils._contracts.jobs import SupplyRequest
 from ...module_utils._contracts.model import checksums_of, is_path
 from ...module_utils._contracts.recipe import engine_name
@@ -82,7 +83,10 @@ def _plan_compile(draft: Draft, want: ArtifactRequest, node: Node, has_replicas:
     if shortage:  # llama_memory_check is off, or the node would have been refused
         draft.warnings.append(shortage)
     meanwhile = "The gateway will use the other nodes" if has_replicas else "Its clients may get no answer"
-    draft.steps += [f"stop the instance {name} during the compile, to free its memory. {meanwhile}" for name in pause]
+    draft.steps += [
+        f"stop {called(name, node.state['instances'])} during the compile, to free its memory. {meanwhile}"
+        for name in pause
+    ]
     if node.bundle:
         needs_pip = want["request"]["engines"][0]["recipe"].get("pip_cmake")
         draft.warnings.append(
