@@ -149,7 +149,7 @@ def test_what_the_converter_does_not_know_costs_no_download(
 def test_an_embedding_model_in_a_folder_of_the_node_agrees_with_transformers(fleet, nodes):
     large, folder = nodes[1], "/home/nvidia/all-MiniLM-L6-v2"
     sh("scp", "-rF", lab.SSH_CONFIG, safetensors.published(safetensors.MINILM), f"lab-large:{folder}")
-    settings = {"model": "~/all-MiniLM-L6-v2", "args": "--embeddings"}
+    settings = {"model": "~/all-MiniLM-L6-v2"}
     fleet.run("lab-large", **settings).succeeded()
     assert fleet.run("lab-large", **settings).succeeded().changed == 0
     ours = [each["embedding"] for each in large.request("/v1/embeddings", {"input": TEXTS})[1]["data"]]

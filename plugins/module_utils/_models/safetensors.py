@@ -11,7 +11,7 @@ from .._base import http
 from .._base.errors import FleetError
 from .._base.sizes import MIB, human_size
 from .._contracts.model import DIRECT_QUANTS, Conversion, File, Role
-from .._gguf import names
+from .._gguf import kinds, names
 from .._gguf.architectures import is_plain
 from .._gguf.header import Header
 from .hub import HubFile
@@ -32,6 +32,13 @@ _DATA = re.compile(r"(\d+_\w+/)?[\w.+-]+\.(json|jinja|model(\.v\d+)?|tiktoken)|(
 _WEIGHTS = re.compile(r"(\d+_\w+/)?(adapter_)?model[\w.-]*\.safetensors", re.ASCII)
 _NOT_NEEDED = re.compile(r"(trainer_state|.*_results|pytorch_model.*|training_args.*)\.json")
 _ENCODERS = ("bert", "roberta", "xlm-roberta", "distilbert", "nomic_bert", "modernbert")
+_POOLED = (*_ENCODERS, "qwen2", "qwen3", "gemma3_text")  # the converter notes the pooling of these
+_POOLING_CONFIG = re.compile(r"\d+_Pooling/config\.json")
+_POOLINGS = {
+    kinds.MEAN: ("mean", "pooling_mode_mean_tokens"),
+    kinds.CLS: ("cls", "pooling_mode_cls_token"),
+    kinds.LAST: ("lasttoken", "pooling_mode_lasttoken"),
+}
 _KEYS = {
     "block_count": "num_hidden_layers n_layer n_layers num_layers",
     "embedding_length": "hidden_size n_embd dim d_model",
@@ -96,6 +103,8 @@ def conversion(folder: Folder, role: Role, quant: str | None, base_config: Calla
     }
     counts = [math.prod(shape) for shape in shapes.values()]
     estimate = _estimate(folder, config, shapes, quant)
+    if role == "model":
+        estimate = _with_kind(estimate, folder, str(config.get("model_type")), architecture)
     in_between = 0 if quant in DIRECT_QUANTS else 2 * sum(counts)
     source_size, result = sum(folder.files[path].size for path in paths), estimate["tensor_bytes"]
     return Conversion(
@@ -192,6 +201,28 @@ def _estimate(folder: Folder, config: dict[str, Any], shapes: Mapping[str, list[
         "output_bytes": output or embeddings,
         "tied_output": not output,
     }
+
+
+def _with_kind(estimate: Header, folder: Folder, model_type: str, architecture: str) -> Header:
+    """As the converter will note it. The first release takes its flags from the estimate."""
+    classifies = architecture.endswith("ForSequenceClassification")
+    if model_type in _ENCODERS:
+        estimate = {**estimate, "has_classifier": classifies}
+    pooling = _pooling(folder) if model_type in _POOLED else None
+    if model_type == "qwen3" and (classifies or "qwen3-reranker" in folder.name.lower()):
+        pooling = kinds.RANK
+    return {**estimate, "metadata": {**estimate["metadata"], "pooling_type": pooling}} if pooling else estimate
+
+
+def _pooling(folder: Folder) -> int | None:
+    path = next(filter(_POOLING_CONFIG.fullmatch, folder.files), None)
+    if path is None:
+        return None
+    config = _object(read_text(folder.origin(path), folder.token), f"{path} of {folder.label}")
+    named = (
+        number for number, (mode, key) in _POOLINGS.items() if config.get(key) or config.get("pooling_mode") == mode
+    )
+    return next(named, None)
 
 
 def _size(name: str, shape: list[int], quant: str) -> int:

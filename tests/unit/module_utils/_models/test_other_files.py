@@ -8,6 +8,7 @@ import pytest
 
 import lab
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.errors import FleetError
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._gguf.kinds import kind_of_model
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._models.resolve import resolve
 from lab.common import sha256
 from lab.safetensors import write_tensors
@@ -72,6 +73,27 @@ def test_safetensors_are_named_with_the_setting_that_converts_them(hub, folder):
     for model in ("lab/tuned:Q4_K_M", str(folder)):
         with pytest.raises(FleetError, match=r"only safetensors weights \(2 MiB\). Set llama_convert=true"):
             look_up(hub, model=model, convert=False)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "model_type", "pooling", "expected"),
+    [
+        ("BertModel", "bert", {"pooling_mode_cls_token": True, "pooling_mode_mean_tokens": False}, ("embedding", 2)),
+        ("Qwen3ForCausalLM", "qwen3", {"pooling_mode": "lasttoken"}, ("embedding", 3)),
+        ("Qwen3ForCausalLM", "qwen3", None, ("completion", None)),
+        ("Qwen3ForSequenceClassification", "qwen3", None, ("rerank", 4)),
+        ("XLMRobertaForSequenceClassification", "xlm-roberta", None, ("rerank", None)),
+    ],
+)
+def test_a_models_kind_is_known_before_it_is_converted(hub, folder, architecture, model_type, pooling, expected):
+    (folder / "config.json").write_text(
+        json.dumps(CONFIG | {"architectures": [architecture], "model_type": model_type})
+    )
+    if pooling:
+        (folder / "1_Pooling").mkdir()
+        (folder / "1_Pooling/config.json").write_text(json.dumps(pooling))
+    header = look_up(hub, model=str(folder))["header"]
+    assert (kind_of_model(header), header["metadata"].get("pooling_type")) == expected
 
 
 def test_only_data_is_an_input(hub, folder):
