@@ -87,6 +87,22 @@
     - name: Update the gateway's routes
       ansible.builtin.import_tasks: tasks/route.yml
 
+- name: Remove old gateways, and tell the nodes which gateways there are
+  hosts: "{{ query('llamafleet.llamacpp._rollout', 'end_gateways') | flatten or '!all' }}"
+  gather_facts: false
+  become: true
+  ignore_unreachable: true
+  vars:
+    _llama_step: end_gateways
+  tasks:
+    - name: Remove the gateway that has left llama_gateway
+      llamafleet.llamacpp._old_gateway:
+        step: remove
+
+    - name: Note the gateways, so that a later run finds one that has left
+      llamafleet.llamacpp._old_gateway:
+        step: note
+
 - name: Report
   hosts: "{{ query('llamafleet.llamacpp._nodes') or '!all' }}"
   gather_facts: false

@@ -9,6 +9,11 @@
   vars:
     _llama_playbook: calibrate
   tasks:
+    - name: Refuse a slice of an AWX job  # noqa: run-once[task]
+      llamafleet.llamacpp._inventory:
+        refuse_slices: true
+      run_once: true
+
     - name: Read the host
       llamafleet.llamacpp._read:
       become: true

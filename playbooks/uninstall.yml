@@ -6,6 +6,11 @@
   hosts: "{{ query('llamafleet.llamacpp._nodes', 'with_gateways') or '!all' }}"
   gather_facts: false
   tasks:
+    - name: Refuse a slice of an AWX job  # noqa: run-once[task]
+      llamafleet.llamacpp._inventory:
+        refuse_slices: true
+      run_once: true
+
     - name: Remove the servers, and the files and account that the collection made
       llamafleet.llamacpp._uninstall:
       become: true

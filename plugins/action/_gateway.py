@@ -5,7 +5,7 @@ from __future__ import annotations
 from ansible.errors import AnsibleError
 
 from ..module_utils._base.errors import FleetError
-from ..module_utils._contracts.routes import GatewayRequest, Route
+from ..module_utils._contracts.routes import GatewayRequest, ProofResult, Route
 from ..plugin_utils._admit.gateways import gateway_failed
 from ..plugin_utils._ansible.action import FleetAction, ModuleCrashError, Result
 from ..plugin_utils._ansible.run import GATEWAY_PLANS, GATEWAY_PROGRESS, GATEWAYS, NODE_PLANS, PROGRESS, outcomes
@@ -39,7 +39,9 @@ class ActionModule(FleetAction):
                 return {"changed": False, "work": self._for_tasks(work)}
             GATEWAYS[self.host] = configured(gateway, routes)
             # Before the switch it is enough that HAProxy has the routes: each batch is tried by itself.
-            self._prove(self.host, edition, proved_routes(nodes, self.host) if settled else [])
+            invocation = self._prove(self.host, edition, proved_routes(nodes, self.host) if settled else [])
+            with GATEWAYS.changing(self.host) as proved:
+                proved.state["invocation"] = invocation
             progress.switched = True
         return {"changed": False}
 
@@ -66,12 +68,14 @@ class ActionModule(FleetAction):
             result["files"] = [{"src": self.offer(x.encode()), "dest": path} for path, x in work["files"].items()]
         return result
 
-    def _prove(self, gateway: str, edition: str, routes: list[Route]) -> None:
+    def _prove(self, gateway: str, edition: str, routes: list[Route]) -> str:
+        """Return the ID of its start."""
         expected = {route["server"]: described(route) for route in routes}
-        down: dict[str, str] = self.call(
+        proof: ProofResult = self.call(
             "_gateway", GatewayRequest(prove={"edition": edition, "expected": list(expected)})
         )
-        if down:
+        if down := proof["down"]:
             lines = [f"The gateway {gateway} does not reach {expected[name]}: {why}." for name, why in down.items()]
             fix = "Open that port to it, or set the node's ansible_host to an address that the gateway can use."
             raise FleetError("\n".join([*lines, fix]))
+        return proof["invocation"]

@@ -8,15 +8,21 @@ from ..module_utils._base.errors import FleetError
 from ..plugin_utils._ansible import inventory
 from ..plugin_utils._ansible.action import FleetAction, Result
 from ..plugin_utils._ansible.variables import plain
+from ..plugin_utils._gateway.plan import IN_A_SLICE
 from ..plugin_utils._settings.typed import Values
 
 
 class ActionModule(FleetAction):
     _supports_check_mode = True
     _requires_connection = False
-    _VALID_ARGS: frozenset[str] = frozenset()
+    _VALID_ARGS = frozenset(("refuse_slices",))
 
     def perform(self, arguments: Values) -> Result:
+        if arguments.get("refuse_slices"):
+            if inventory.is_slice(self.variables):
+                raise FleetError(f"This playbook takes servers away, so it must see the whole fleet. {IN_A_SLICE}")
+            return {"changed": False}
+        inventory.WITHIN_LIMIT[""] = plain(self.variables["ansible_play_hosts_all"])
         groups, nodes = plain(self.variables["groups"]), self.nodes()
         gateways = groups.get("llama_gateway", [])
         sources = plain(self.variables["ansible_inventory_sources"])

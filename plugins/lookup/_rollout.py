@@ -29,6 +29,6 @@ class LookupModule(LookupBase):
         if terms[0] == "routing_gateways":
             return run.routing_gateways()
         if terms[0] == "failed":
-            hosts = dict.fromkeys([*run.rollout.nodes, *run.rollout.gateways])
+            hosts = dict.fromkeys([*run.rollout.nodes, *run.rollout.gateways, *run.rollout.reshaping.endings])
             return [host for host in hosts if failures(host)]
         return run.ready_hosts(cast(Action, terms[0]))

@@ -103,6 +103,8 @@ def bare(board="cpu", instances=("default",), **changes):
         "missing_mount": None,
         "full_disks": [],
         "telemetry": None,
+        "note": None,
+        "gateway": None,
         "instances": {
             name: {**absent, "port_owner": None, "release_port_owner": None, "engine_fingerprint": "f"}
             for name in instances

@@ -175,7 +175,7 @@ def test_the_gateway_follows_nodes_that_replace_their_keys(changed_site):
 def test_a_lost_controller_costs_no_request(changed_site, moment):
     changed_site.run(b=ON_BOTH, replace_keys=True).succeeded()
     with changed_site.loses_no_request("smol"):
-        run = changed_site.start(b=ON_BOTH, port=8090)
+        run = changed_site.start("-v", b=ON_BOTH, port=8090)
         run.wait_for(moment, timeout=300)
         run.kill()
         changed_site.run(b=ON_BOTH, port=8090).succeeded()

@@ -41,6 +41,7 @@ class Route(TypedDict):
     resting: bool  # llama_state is drained or stopped
     pending: bool  # a rollout is to start it, and may fail to
     external: bool
+    reported: str  # what an external server calls the model. The gateway uses it only while it lists that name
     on_demand: bool  # a router loads it for a request
     context: int  # of one that is on demand, which may not be there to tell
     # The names in HAProxy. Each derives from its server or model, so none inherits another's health state.
@@ -84,6 +85,7 @@ class GatewayState(TypedDict):
     installed: dict[str, str | None]  # path -> checksum
     enabled: bool
     running: str | None  # the edition of the configuration that HAProxy has loaded
+    invocation: str
     listener: Listener | None
     moved: list[str]  # the servers whose name has a new address
     routes: list[Route]
@@ -103,6 +105,11 @@ class GatewayProof(TypedDict):
     expected: list[str]  # the servers that it must reach
 
 
+class ProofResult(TypedDict):
+    down: dict[str, str]  # the expected servers that it does not reach, each with what it says of them
+    invocation: str
+
+
 class GatewayRequest(TypedDict, total=False):
     host: str
     port: int
@@ -118,6 +125,11 @@ def script_path(checksum: str) -> Path:
 
 def with_masked_keys(routes: list[Route], secret: str) -> list[Route]:
     return [{**route, "key_tags": masked(route["key_tags"], f"{secret} {route['server']}")} for route in routes]
+
+
+def is_gone(status: str) -> bool:
+    """Whether HAProxy finds nothing on a server's port. One that is drained is down too, but still answers."""
+    return status.startswith("DOWN") and "Layer4" in status
 
 
 def sign(alias: str) -> str:

@@ -10,6 +10,7 @@ from .keys import masked
 from .model import Pin
 from .originals import OwnCopy
 from .probe import ProbeResult
+from .shape import FleetNote, InstalledGateway
 from .spec import PlannedMemory, ServerSpec, ServerState, WorkerSpec, models_of, read_spec
 from .tuning import TuningState, Wish
 
@@ -49,6 +50,7 @@ class ReadRequest(TypedDict):
     instances: dict[str, InstanceQuery]
     workers: dict[str, str]  # node -> its name or address
     telemetry: bool
+    is_gateway: bool
 
 
 class Trouble(TypedDict):
@@ -191,6 +193,8 @@ class NodeState(TypedDict):
     compiling: bool
     fetching: bool  # a model job is under way
     telemetry: Telemetry | None
+    note: FleetNote | None
+    gateway: InstalledGateway | None  # unless the host is in llama_gateway
 
 
 def read_node_state(answer: Any, mask: str) -> NodeState:

@@ -119,6 +119,7 @@ def read_routes(saved: Mapping[str, Any]) -> list[Route]:
             "resting": False,
             "pending": False,
             "external": False,
+            "reported": "",
             "on_demand": False,
             "context": 0,
         }

@@ -32,10 +32,13 @@ from .._contracts.routes import (
     GatewayRequest,
     GatewayState,
     Listener,
+    ProofResult,
     Route,
     Sighting,
+    is_gone,
     with_masked_keys,
 )
+from .._contracts.shape import InstalledGateway, Target
 from .._hardware.capacity import read_memory
 from .._hardware.sysfs import read_text
 from .._migration import format_1
@@ -48,7 +51,7 @@ SETTLE_SECONDS = 10
 SIGHTING_SECONDS = 3
 
 
-def attend(request: GatewayRequest, secrets: JobSecrets) -> GatewayState | dict[str, str]:
+def attend(request: GatewayRequest, secrets: JobSecrets) -> GatewayState | ProofResult:
     return wait_until_up(request["prove"]) if "prove" in request else read_gateway(request, secrets)
 
 
@@ -67,6 +70,7 @@ def read_gateway(request: GatewayRequest, secrets: JobSecrets) -> GatewayState:
         "installed": {str(path): files.checksum_of(path) for path in [*FILES, *HOME.glob("*.lua")]},
         "enabled": unit.enabled,
         "running": _running(),
+        "invocation": unit.invocation,
         "moved": _moved(),
         "listener": _listener(),
         "routes": with_masked_keys(_routes(), secrets["mask"]),
@@ -82,19 +86,39 @@ def read_gateway(request: GatewayRequest, secrets: JobSecrets) -> GatewayState:
     }
 
 
-def wait_until_up(request: GatewayProof) -> dict[str, str]:
-    """Return the expected servers that the gateway does not reach, each with what it says of them."""
+def summary() -> InstalledGateway:
+    statuses, listener = _statuses(_stat_rows()), _listener() or Listener(host="", port=0, tls=False)
+    targets = [
+        Target(node=route["node"], address=route["address"], may_answer=not is_gone(statuses.get(route["server"], "")))
+        for route in _routes()
+    ]
+    return {**listener, "invocation": services.supervisor.status(UNIT).invocation, "targets": targets}
+
+
+def drain(timeout: int) -> None:
+    """Close the gateway's port, and wait for the requests that it has taken, those in its queues too."""
+    _ask("disable frontend fleet")
+    deadline, taken = time.monotonic() + timeout, _requests()
+    while taken and time.monotonic() < deadline:
+        time.sleep(0.5)
+        taken &= _requests()
+
+
+def _requests() -> set[str]:
+    return set(re.findall(r"\bid=(\d+) proto=tcp", _ask("show sess all")))
+
+
+def wait_until_up(request: GatewayProof) -> ProofResult:
     deadline = time.monotonic() + SETTLE_SECONDS
     while True:
         running, statuses = _edition(), _statuses(_stat_rows())
         down = {
             name: statuses.get(name, "") for name in request["expected"] if not statuses.get(name, "").startswith("UP")
         }
-        if running == request["edition"] and not down:
-            return {}
-        if time.monotonic() > deadline:
-            if running == request["edition"]:
-                return down
+        is_late = time.monotonic() > deadline
+        if running == request["edition"] and (is_late or not down):
+            return ProofResult(down=down, invocation=services.supervisor.status(UNIT).invocation)
+        if is_late:
             log = services.supervisor.log_of_service(UNIT, 8)
             raise FleetError(f"HAProxy did not load its new configuration:\n{log}See `journalctl -u {UNIT}`.")
         time.sleep(0.2)
@@ -106,15 +130,29 @@ def hand_over_health() -> None:
     HAProxy treats a server as healthy until its first check, and would send requests to one that is draining or has
     another model. So the next process inherits this one's check results, and a server that is new to it starts as down.
     """
-    known = _servers()
+    known, routes = _servers(), _routes()
+    known.update(_renamed(routes, known))
     lines = ["1"]
-    for route in _routes():
+    for route in routes:
         backend, server = route["backend"], route["server"]
         # Columns 5 and 12 are the state and the health; the address is always taken afresh.
         state, health = (known[server][each] for each in (5, 12)) if server in known else "00"
         weights = f"{route['slots']} {route['slots']}"
         lines.append(f"0 {backend} 0 {server} - {state} 0 {weights} 0 1 0 {health} 6 0 0 0 - {route['port']} -")
     files.write(HEALTH, "\n".join(lines) + "\n")
+
+
+def _renamed(routes: list[Route], known: dict[str, list[str]]) -> dict[str, list[str]]:
+    """A server's name holds its node's. One that takes the place of another is the same server."""
+    staying = {route["server"] for route in routes}
+    leaving = {(row[1], row[4], row[18]): row for name, row in known.items() if name not in staying}
+    renamed = {}
+    for route in routes:
+        if leaving and route["server"] not in known and not route["pending"]:
+            for address in _addresses(route):
+                if row := leaving.get((route["backend"], str(address), str(route["port"]))):
+                    renamed[route["server"]] = row
+    return renamed
 
 
 def follow_names() -> None:

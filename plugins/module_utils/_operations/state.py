@@ -37,6 +37,7 @@ from .._releases import agents, health, history, maintenance, own_copies
 from .._releases.release import Release
 from .._system import disks, docker, ports, services, sockets
 from .._system.jobs import Job
+from .shape import installed_gateway, read_note
 from .telemetry import read_telemetry
 from .tuning import power_mode, power_modes, read_tuning
 
@@ -91,6 +92,8 @@ def read_state(request: ReadRequest, secrets: JobSecrets) -> NodeState:
         "compiling": Job.any_running("engine"),
         "fetching": Job.any_running("model"),
         "telemetry": read_telemetry(data.path, mode) if request["telemetry"] else None,
+        "note": read_note(),
+        "gateway": None if request["is_gateway"] else installed_gateway(),
     }
 
 

@@ -14,6 +14,7 @@ from .._base.layout import ACCOUNT, DataDir, Instance
 from .._base.words import called
 from .._contracts import routes
 from .._contracts.jobs import JobSecrets, Removal, UninstallRequest
+from .._contracts.shape import NOTE
 from .._contracts.tuning import NO_WISH
 from .._releases import maintenance, own_copies, prune
 from .._releases.release import Release
@@ -80,7 +81,7 @@ def _steps(folders: list[DataDir], kept: set[Path], keep_gateway: bool) -> Itera
     for unit in filter(Path.exists, [layout.UNITS / name for name in units]):
         yield step(f"{unit}", _remove_unit, unit)
     paths = [path for data in folders for path in prune.cached_in(data)]
-    paths += [layout.MOUNTS, layout.RESERVED]
+    paths += [layout.MOUNTS, layout.RESERVED, NOTE]
     if not keep_gateway:  # its units run the agent too
         paths += [routes.HOME, layout.AGENTS, layout.AGENT, layout.NEEDRESTART]
     if not kept:

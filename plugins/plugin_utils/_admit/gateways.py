@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from .._gateway.old import OldGateway
 from .._plan.result import NodePlan, needs_new_routes
 from .admission import Admission, Refusals
 
@@ -31,6 +32,35 @@ def refuse_without_gateway(admission: Admission) -> Refusals:
                 f"This change needs the gateway {skipped[0]} to change too, but --limit or --tags leaves that out. "
                 "Include the gateway, or its clients would lose access to this node."
             ]
+    return refusals
+
+
+def old_gateways_of(admission: Admission) -> list[OldGateway]:
+    """One that could go stays after all if its host or a new gateway is refused."""
+    failed, old_gateways = _failed(admission), []
+    for old in admission.fleet.shape.old_gateways:
+        waits_for = [*failed, *({old.host} & admission.changes.keys() - admission.admitted.keys())]
+        if not admission.admitted:
+            waits_for += admission.changes
+        if waits_for and not old.why_it_stays:
+            old = old._replace(why_it_stays=f"It goes once {waits_for[0]} is fixed.")
+        old_gateways.append(old)
+    return old_gateways
+
+
+def refuse_to_leave_an_old_gateway(admission: Admission) -> Refusals:
+    """The inventory has no gateway, so servers would drop the readiness page that an old one still checks."""
+    staying = [old for old in admission.fleet.shape.old_gateways if old.why_it_stays and old.holds_nodes]
+    if not staying or admission.fleet.purpose != "deploy":
+        return {}
+    old, refusals = staying[0], {}
+    for name, change in admission.admitted.items():
+        for instance in change.instances.values():
+            if instance.running and instance.running.gated and instance.wanted and not instance.wanted.gated:
+                refusals[name] = [
+                    f"The inventory has no gateway, but the one on {old.host} stays, and its clients would lose "
+                    f"access to this node. {old.why_it_stays}"
+                ]
     return refusals
 
 

@@ -15,7 +15,7 @@ from .._resolve.fleet import aliases_of
 from .._resolve.wishes import ResolvedFleet
 from .._sharing.rounds import subject_of
 from .._size.stage import SizedNode
-from . import gateways, names, workers
+from . import gateways, names, slices, workers
 from .admission import Admission, Refusals
 from .availability import ANY_KEY
 from .change import change_of
@@ -112,7 +112,9 @@ def _awaited_models(admission: Admission) -> dict[str, str]:
 
 _RULES = (
     _refuse_new_clashes,
+    slices.refuse_in_a_slice,
     gateways.refuse_without_gateway,
+    gateways.refuse_to_leave_an_old_gateway,
     workers.refuse_without_workers,
     workers.refuse_while_lending,
     _refuse_what_nobody_can_make,

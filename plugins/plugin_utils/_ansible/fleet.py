@@ -11,6 +11,7 @@ from .._resolve.fleet import Fleet, aliases_of, may_give_up_a_model_or_key
 from . import scratch
 from .action import FleetAction, Listed
 from .run import EXTERNALS, GATEWAY_PLANS, GATEWAY_PROGRESS, GATEWAYS, NODE_PLANS, STORES, outcomes, unplanned_nodes
+from .shape import with_shape
 from .variables import plain
 
 
@@ -33,7 +34,7 @@ def fleet_of(action: FleetAction) -> Fleet:
     unread_settings = {}
     if any(map(may_join_a_pool, nodes.values())):
         unread_settings = {name: action.listed(name).settings for name in action.members() if name not in nodes}
-    return Fleet(
+    fleet = Fleet(
         nodes,
         gateways,
         purpose=purpose,
@@ -50,6 +51,7 @@ def fleet_of(action: FleetAction) -> Fleet:
         earlier_stores=STORES.of(hosts),
         earlier_outcomes=outcomes(members, settled=True),
     )
+    return with_shape(action, fleet)
 
 
 def _lost_nodes(action: FleetAction, read: Collection[str]) -> list[str]:

@@ -9,10 +9,19 @@ from pathlib import Path
 from ansible.inventory.manager import split_host_pattern
 
 from ...module_utils._base.errors import FleetError
+from .._settings.typed import Values
 from . import key_file
+from .scratch import Topic
 from .variables import NODE_GROUPS
 
 GROUPS = (*NODE_GROUPS, "llama_gateway")
+WITHIN_LIMIT = Topic[list[str]]("within the limit")  # one value for the run: all hosts that --limit leaves in it
+
+
+def is_slice(variables: Values) -> bool:
+    """AWX tells a job nothing of its slice. But it runs the slices as a workflow with the name of their template."""
+    template = variables.get("awx_job_template_name")
+    return bool(template) and template == variables.get("awx_workflow_job_name")
 
 
 def is_read_as_inventory(path: Path, sources: Iterable[str]) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from ...module_utils._base.errors import FleetError
+from ...module_utils._contracts.shape import FleetNote
 from .._plan.outcome import ByHost, Progress
 from .._plan.result import NodePlan
 from .._schedule.steps import Action, Condition, Rollout
@@ -27,6 +28,19 @@ class Run(NamedTuple):
     def routing_gateways(self) -> list[str]:
         """Those that have the routes to the staged servers."""
         return [name for name in self.rollout.gateways if self.gateways[name].switched]
+
+    def note_for(self, node: str) -> FleetNote | None:
+        """Without the old gateways that are gone by now."""
+        reshaping = self.rollout.reshaping
+        if node not in reshaping.notes:
+            return None
+        gone = [
+            old.address
+            for host, old in reshaping.endings.items()
+            if host in self.gateways and self.gateways[host].switched
+        ]
+        gateways = [gateway for gateway in reshaping.notes[node]["gateways"] if gateway["address"] not in gone]
+        return FleetNote(name=node, gateways=gateways)
 
     def require_step(self, action: Action, hosts: Collection[str]) -> None:
         """Ansible chooses the hosts of a play and its batches, so a step makes sure that they are the plan's."""
@@ -67,6 +81,8 @@ class Run(NamedTuple):
             return has_switches and not self.gateways[host].failure
         if action == "set_routes":
             return not self.gateways[host].failure
+        if action == "end_gateways":
+            return all(self.gateways[name].switched for name in self.rollout.gateways)
         if action == "start_worker":
             head = self.plans[host].work["start_worker"]["head"]["node"]
             return self.nodes[host].staged and self.nodes[head].staged

@@ -26,6 +26,8 @@ class Gateway:
     mistakes: Sequence[Mistake] = ()
     warnings: Sequence[str] = ()
     certificates: Mapping[str, Certificate] = field(default_factory=dict)  # by PEM text
+    renamed: Mapping[str, str] = field(default_factory=dict)  # nodes by their former names. `state` has the new ones
+    is_slice: bool = False  # the run is a slice of an AWX job
 
     @property
     def listener(self) -> Listener:

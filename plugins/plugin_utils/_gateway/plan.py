@@ -12,6 +12,7 @@ from ...module_utils._contracts.routes import (
     UNIT,
     Listener,
     Route,
+    is_gone,
 )
 from ...module_utils._contracts.state import full_disk
 from .._plan.certificates import check_certificate
@@ -28,6 +29,10 @@ from .outside import kept_routes, without_revoked_keys
 from .routes import accepted_keys, described, distinct, is_closed, key_names, routes_to
 
 START = "start the gateway, which is not running"
+IN_A_SLICE = (
+    "This job is a slice: AWX gives it only a part of the inventory. Set the template's job slicing to 1. "
+    "If it is 1, rename the workflow, as slices are known by a workflow with the name of their template."
+)
 NO_ROUTES = "The gateway has no server to route to. Deploy a node first, and check that its llama_host is not loopback."
 
 
@@ -65,15 +70,22 @@ def plan_gateway(
     if not gateway.only_routes:
         _check_settings(draft, gateway, routes)
     draft.problems += _route_problems(routes)
+    answering = {
+        route["node"]
+        for route in state["routes"]
+        if not route["external"] and not is_gone(state["statuses"].get(route["server"], ""))
+    }
     draft.warnings += [
         f"{node} has left the inventory, so the gateway no longer routes to it. It keeps serving there, with the keys "
         "that it has now. To stop it, put it back and run uninstall.yml with --limit."
-        for node in sorted({route["node"] for route in state["routes"] if not route["external"]} - members)
+        for node in sorted(answering - members)
     ]
     if routes and (found := draft.attempt(work_for, gateway, routes)):
         _describe(draft, gateway, routes, found[0])
     if draft.steps:
         draft.problems += map(full_disk, state["full_disks"])
+        if gateway.is_slice:
+            draft.problems.append(f"The gateway must see every node. {IN_A_SLICE}")
     plan = replace(plan, routes=routes, problems=draft.problems, warnings=draft.warnings)
     return plan if draft.problems else replace(plan, steps=draft.steps, diff=draft.diff)
 
@@ -100,6 +112,7 @@ def _describe(draft: Draft, gateway: Gateway, routes: Sequence[Route], work: Gat
         changes.append(f"make the gateway serve {after['listens']}{instead}")
     elif str(CERTIFICATE) in work["files"]:
         changes.append("replace the gateway's certificate")
+    changes += [f"know the node {former} by its new name, {node}" for former, node in gateway.renamed.items()]
     changes += _route_changes(state["routes"], routes)
     if state["routes"] and accepted_keys(state["routes"]) != accepted_keys(routes):
         changes.append(_key_change(state["routes"], routes))

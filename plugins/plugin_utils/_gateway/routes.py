@@ -20,7 +20,6 @@ def route_to(node: str, address: str, server: Endpoint, is_gateway: bool) -> Rou
         address = str(listens)
     elif is_gateway:
         address = "127.0.0.1"
-    label = "".join(each if each.isascii() and each.isalnum() else "-" for each in node)[:40]
     names = dict(server.key_names)
     return Route(
         node=node,
@@ -39,11 +38,17 @@ def route_to(node: str, address: str, server: Endpoint, is_gateway: bool) -> Rou
         resting=server.state != "serving",
         pending=server.pending,
         external=server.external,
+        reported=server.reported,
         on_demand=server.on_demand,
         context=server.context,
         backend=f"{'external' if server.external else 'model'}-{digest(server.alias)}",  # they differ in their checks
-        server=f"{label}-{digest([node, server.alias, address, server.port, server.tls], 8)}",
+        server=server_name(node, server.alias, address, server.port, server.tls),
     )
+
+
+def server_name(node: str, model: str, address: str, port: int, tls: bool) -> str:
+    label = "".join(letter if letter.isascii() and letter.isalnum() else "-" for letter in node)[:40]
+    return f"{label}-{digest([node, model, address, port, tls], 8)}"
 
 
 def routes_to(outcomes: Mapping[str, NodeOutcome], gateway: str, kept: Iterable[Route]) -> list[Route]:

@@ -92,6 +92,7 @@ def _server(route: Route, key_sets: list[tuple[str, ...]]) -> dict[str, object]:
         "anonymous": route["anonymous"],
         "resting": route["resting"],
         "closed": is_closed(route),
+        **({"reported": route["reported"]} if route["reported"] else {}),
         **({"on_demand": on_demand} if route["on_demand"] else {}),
     }
 

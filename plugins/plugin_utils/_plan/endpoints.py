@@ -30,6 +30,7 @@ class Endpoint(NamedTuple):
     key_names: Sequence[tuple[str, str]] = ()  # tags, with the names that the inventory gives their keys
     state: ServerState = "serving"
     external: bool = False
+    reported: str = ""  # what an external server calls the model
     has_other_keys: bool = False  # which the gateway is not to accept
     on_demand: bool = False  # a router loads it for a request
     context: int = 0  # of one that is on demand, unless only the inventory is known

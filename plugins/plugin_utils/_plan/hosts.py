@@ -74,6 +74,7 @@ class External:
     sightings: Mapping[str, ExternalServer]  # by instance. One that is stopped is not looked at
     warnings: Sequence[str] = ()
     trouble: str = ""  # why they could not be seen. The gateway then keeps what it knew
+    expected: Mapping[str, str] = field(default_factory=dict)  # by instance, what it called its model until now
 
 
 def tuning_wish(settings: NodeSettings) -> Wish:
@@ -102,4 +103,5 @@ def read_request(settings: NodeSettings, telemetry: bool, worker_addresses: Mapp
         },
         "workers": dict(worker_addresses),
         "telemetry": telemetry,
+        "is_gateway": settings.is_gateway,
     }

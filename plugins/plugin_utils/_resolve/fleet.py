@@ -8,6 +8,7 @@ from typing import Literal
 
 from ...module_utils._contracts.spec import models_of
 from .._gateway.host import Gateway
+from .._gateway.old import Shape
 from .._plan.hosts import External, Node
 from .._plan.outcome import NodeOutcome
 from .._settings.typed import NodeSettings
@@ -31,6 +32,7 @@ class Fleet:
     unread_workers: Collection[str] = ()  # the nodes that those list as their workers
     unread_settings: Mapping[str, NodeSettings] = field(default_factory=dict)  # if a node may join one of their pools
     externals: Mapping[str, External] = field(default_factory=dict)
+    shape: Shape = field(default_factory=Shape)
     # What an earlier batch or play of the user's has left on other nodes
     earlier_stores: Mapping[str, NodeStore] = field(default_factory=dict)
     earlier_outcomes: Mapping[str, NodeOutcome] = field(default_factory=dict)

@@ -17,7 +17,7 @@ from .._plan.result import NodePlan
 from .._resolve.wishes import ResolvedNode
 from .._sharing.rounds import NodeStore
 from .._sharing.store import may_compile
-from . import steps, supply, workers
+from . import old_gateways, steps, supply, workers
 from .steps import Rollout
 
 
@@ -48,12 +48,15 @@ def schedule(admission: Admission) -> FleetPlan:
         finished[name] = replace(plan, steps=[*plan.steps, *endings], warnings=warnings)
 
     going = [name for name, plan in admission.gateways.items() if plan.routes and not plan.problems]
+    reshaping = old_gateways.reshaping_of(admission, going)
+    finished = old_gateways.announced(finished, admission, reshaping)
     rollout = Rollout(
         nodes=list(finished),
         gateways=going,
-        steps=steps.steps_of(order, finished, going),
+        steps=steps.steps_of(order, finished, going, reshaping),
         conditions=steps.conditions_of(admission, order, finished, going),
         compiles=any(may_compile(want) for plan in finished.values() for want in plan.work.get("engines", [])),
+        reshaping=reshaping,
     )
     stores: dict[str, NodeStore] = {
         name: {**store, "wants": [supply.as_scheduled(planned) for planned in admission.supplies[name]]}

@@ -12,8 +12,9 @@ from .._admit.availability import ANY_KEY, NETWORK, Client
 from .._admit.gateways import gateway_failed
 from .._plan.result import NodePlan, needs_new_routes
 from .batches import Duties, Order, order_of
+from .old_gateways import Reshaping
 
-Action = Literal["add_routes", "start_worker", "switch", "end_workers", "set_routes"]
+Action = Literal["add_routes", "start_worker", "switch", "end_workers", "set_routes", "end_gateways"]
 
 
 class Step(NamedTuple):
@@ -33,6 +34,7 @@ class Rollout(NamedTuple):
     steps: Sequence[Step]
     conditions: Mapping[str, Sequence[Condition]]  # by node
     compiles: bool = False  # on some node, so that downloads are worth starting early
+    reshaping: Reshaping = Reshaping()
 
     def hosts_of(self, action: Action) -> list[list[str]]:
         """For each step with this action."""
@@ -48,7 +50,7 @@ def order_of_switches(admission: Admission, plans: Mapping[str, NodePlan]) -> Or
     return order_of(_duties(admission), switching, sizes, waits_for)
 
 
-def steps_of(order: Order, plans: Mapping[str, NodePlan], gateways: Sequence[str]) -> list[Step]:
+def steps_of(order: Order, plans: Mapping[str, NodePlan], gateways: Sequence[str], reshaping: Reshaping) -> list[Step]:
     """While nodes switch, a gateway knows each one's old and new server, and uses the one that is running."""
     steps = [
         Step("add_routes", gateways if order.batches else []),
@@ -56,6 +58,7 @@ def steps_of(order: Order, plans: Mapping[str, NodePlan], gateways: Sequence[str
         *(Step("switch", batch) for batch in order.batches),
         Step("end_workers", [name for name, plan in plans.items() if plan.workers and not plan.problems]),
         Step("set_routes", gateways),
+        Step("end_gateways", reshaping.hosts),
     ]
     return [step for step in steps if step.hosts]
 

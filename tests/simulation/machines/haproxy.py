@@ -19,6 +19,7 @@ class Gateway(Process):
         self.address, self.port = "0.0.0.0", int(re.search(r"^  bind \S*:(\d+)", configuration, re.MULTILINE)[1])
         self.closed = set(re.findall(r"^  server (\S+) \S+ weight 0", configuration, re.MULTILINE))
         self.routes = files.load(routes.ROUTES)["routes"]
+        self.is_listening = True
         self.pending = script.pending_models(self.routes)
 
     def healthy_server(self, route):
@@ -35,12 +36,12 @@ class Gateway(Process):
 
     def answers(self, keys):
         """Each model, key and server with which a request succeeds."""
-        for route in self.routes:
+        for route in self.routes if self.is_listening else ():
             server = self.healthy_server(route)
             if server is None or route["server"] in self.closed:
                 continue
             for model in server.models:
-                if route["model"] in model.names and server.can_answer(model):
+                if (route["reported"] or route["model"]) in model.names and server.can_answer(model):
                     yield from (
                         (route["model"], key, server) for key in keys if self.opens(route, key) and server.takes(key)
                     )
@@ -55,6 +56,11 @@ class Gateway(Process):
         """Its administration socket."""
         if command == "show info":
             return f"description: {self.edition}\n"
+        if command == "disable frontend fleet":
+            self.is_listening = False
+            return ""
+        if command == "show sess all":
+            return ""  # no request takes any time
         states = [(route, self.healthy_server(route) is not None) for route in self.routes]
         if command.startswith("show stat "):
             rows = [
@@ -63,7 +69,7 @@ class Gateway(Process):
             return "\n".join(["svname,status,check_desc", *rows])
         if command == "show servers state":
             return "\n".join(
-                f"0 {route['backend']} 0 {route['server']} {route['address']} {2 * up}{' 0' * 19}"
+                f"0 {route['backend']} 0 {route['server']} {route['address']} {2 * up}{' 0' * 12} {route['port']} -"
                 for route, up in states
             )
         raise NotSimulated(f"HAProxy's command {command}")

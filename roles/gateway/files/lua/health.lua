@@ -29,7 +29,8 @@ function health.stats(server)
 end
 
 function health.is_up(server)
-  return not server.closed and health.stats(server).status:find("^UP") ~= nil
+  return not server.closed and (server.other_model_until or 0) < common.now()
+    and health.stats(server).status:find("^UP") ~= nil
 end
 
 function health.is_failing(server)
@@ -68,6 +69,22 @@ function health.wait_out_a_crash(server)
     ask.server(server, nil, "/health", nil, TRIAL_SECONDS)
     server.cut_an_answer = nil
   end
+end
+
+-- Someone else's server shows no sign, and lists its models only for a key. So it is asked before each request.
+function health.has_its_model(server, client)
+  if not server.reported then
+    return true
+  end
+  local status, text = ask.server(server, client, "/v1/models")
+  local listed = json.decode(text).data
+  for _, entry in ipairs(type(listed) == "table" and listed or {}) do
+    if type(entry) == "table" and entry.id == server.reported then
+      return true
+    end
+  end
+  server.other_model_until = status ~= 401 and common.now() + TRIAL_SECONDS or nil
+  return status == 401 -- the request will get the same answer
 end
 
 -- The newest process answers this for all. A server that drains or reads a long prompt still answers its checks.

@@ -118,6 +118,10 @@ local function to_model(request, txn, path)
   end
   if request.has_ended then -- a large one, whose first arrival has lost its client
     common.refuse(400, "The client has left.")
+  elseif request.server and not health.has_its_model(request.server, request) then
+    queue.leave(request)
+    request.server = nil
+    return to_model(request, txn, path)
   elseif request.server then
     streams.note(request, txn)
   elseif request.may_choose_again and not health.is_outdated() then -- its model lost its last server while it waited

@@ -123,7 +123,7 @@ def test_a_board_that_is_the_gateway_too_leaves_it_room():
 
 def mac(variables=None, **probed):
     settings = nodes.settings({"llama_runtime": "external", "llama_api_key": ["known", "new"], **(variables or {})})
-    probe = states.probe("its-own", **{"slots": 4, "key_enforced": True, **probed})
+    probe = states.probe("its-own", **{"slots": 4, "key_enforced": True, "models": ["its-own"], **probed})
     return External("mac.example", settings, {"default": ExternalServer(probe, ["known"])})
 
 
