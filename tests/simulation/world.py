@@ -13,7 +13,7 @@ from ansible import constants
 
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.sizes import MIB
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._ansible import variables
-from simulation import client_rules, run_rules, undo_rules
+from simulation import client_rules, output_rules, run_rules, status_rules, undo_rules
 from simulation.controller.playbook import Command, PlaybookRun, matching
 from simulation.errors import ControllerLost
 from simulation.history import EXTERNAL, KEYS, Run, edited, nodes_of
@@ -64,15 +64,18 @@ class World:
             self._play(run)
             if run.is_taken_back:
                 self.inventory = before
+        status_rules.judge(self._run(status_rules.night_of(self.history)))
 
     def _play(self, run):
         if run.is_previewed:
             status = self._run(replace(run, playbook="status", tags=(), skip_tags=()))
+            status_rules.judge(status)
             check = self._run(run, check=True)
         record = self._run(run)
         self.records.append(record)
         client_rules.judge(record)
         run_rules.judge(record)
+        output_rules.judge(record)
         if run.playbook == "rollback":
             undo_rules.rollback_undoes_the_last_run(self.records[:-1], record)
         if run.is_previewed:
