@@ -1,14 +1,10 @@
 import json
 import re
-import subprocess
-import sys
-from datetime import datetime, timezone
-from pathlib import Path
 
 import pytest
 
-from lab.common import PROJECT
-from lab.fleet import KEY, Node, ansible_environment
+from lab.fleet import KEY, Node
+from lab.status import age, paste, problems_of
 
 NAMES = ["lab-1", "lab-2", "lab-3"]
 ALL = ",".join(NAMES)
@@ -25,33 +21,6 @@ def nodes(fleet):
 
 def saved(folder):
     return {node["name"]: node for node in json.loads((folder / "status.json").read_text())["nodes"]}
-
-
-def problems_of(folder, host, level):
-    problems = json.loads((folder / "status.json").read_text())["problems"]
-    return [problem for problem in problems if host in problem["hosts"] and problem["level"] == level]
-
-
-def age(problem):
-    return (datetime.now(timezone.utc) - datetime.fromisoformat(problem["time"])).total_seconds()
-
-
-def paste(command):
-    """Into a shell in the clone. The lab's file of extra variables is gone once its run has ended."""
-    environment = ansible_environment()
-    environment["PATH"] = f"{Path(sys.executable).parent}:{environment['PATH']}"
-    done = subprocess.run(
-        ["sh", "-c", re.sub(r" -e @\S+/extra.json", "", command)],
-        cwd=PROJECT,
-        env=environment,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        timeout=180,
-        check=False,
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
 def test_a_healthy_fleet_passes_and_is_left_as_it_is(fleet, nodes, tmp_path):
