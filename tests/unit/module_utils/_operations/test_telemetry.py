@@ -1,7 +1,17 @@
+import time
+from types import SimpleNamespace
+
+import pytest
+
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base import files, layout
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._operations.telemetry import (
     memory_used,
+    read_telemetry,
     temperature,
 )
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._releases.watchdog import observe
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._system import services
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._system.supervisor import ServiceStatus
 
 
 def write(folder, **files):
@@ -27,3 +37,19 @@ def test_the_server_is_the_largest_process_with_its_model(tmp_path):
         write(tmp_path / f"proc/{pid}", cmdline=f"{program}\0--model\0{model}\0", status=f"VmRSS:\t {size} kB\n")
     assert memory_used("/r/m.gguf", tmp_path) == 900 * 1024
     assert memory_used("/r/stopped.gguf", tmp_path) is None
+
+
+@pytest.mark.parametrize(
+    ("state", "watched", "seconds"),
+    [("inactive", "this", {"default": 500}), ("active", "this", {"default": 40}), ("active", "earlier", {})],
+)
+def test_how_long_a_server_has_been_stopped_or_stuck(monkeypatch, tmp_path, state, watched, seconds):
+    for name in ("STATE", "RUN"):
+        monkeypatch.setattr(layout, name, tmp_path / name)
+    instance, now = layout.Instance("default"), time.monotonic()
+    for folder in (instance.home, instance.run):
+        folder.mkdir(parents=True)
+    files.save(instance.run / "watch-0.json", observe(None, watched, None, now - 40))
+    unit = ServiceStatus(state, invocation="this", changed=now - 500)
+    monkeypatch.setattr(services, "supervisor", SimpleNamespace(status=lambda _service: unit))
+    assert read_telemetry(tmp_path, None)["down_seconds"] == pytest.approx(seconds, abs=20)

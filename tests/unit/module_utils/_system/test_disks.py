@@ -32,3 +32,9 @@ def test_a_disk_that_was_mounted_by_hand_is_remembered():
 
 def test_a_missing_folder_has_the_space_of_its_parent(tmp_path):
     assert disks.free_space(tmp_path / "not/yet") == pytest.approx(shutil.disk_usage(tmp_path).free, rel=0.1)
+
+
+def test_each_disk_is_measured_once(tmp_path):
+    disks.MOUNTS.write_text(f"/dev/root / ext4 rw 0 0\n/dev/sda1 {tmp_path} ext4 rw 0 0\n")
+    root, own = disks.usage(tmp_path / "not/yet", tmp_path)
+    assert (root["mount"], own["mount"], own["size"]) == ("/", str(tmp_path), shutil.disk_usage(tmp_path).total)

@@ -17,6 +17,11 @@ def test_the_status_of_a_running_service(monkeypatch):
     assert Systemd().status("a.service") == ServiceStatus("active", True, True, 412, 2, "ab12")
 
 
+def test_a_service_tells_when_it_stopped(monkeypatch):
+    answer_with(monkeypatch, "LoadState=loaded\nActiveState=inactive\nStateChangeTimestampMonotonic=12500000\n")
+    assert Systemd().status("a.service").changed == 12.5
+
+
 def test_a_service_that_does_not_exist(monkeypatch):
     answer_with(monkeypatch, "MainPID=0\nLoadState=not-found\nActiveState=inactive\nUnitFileState=\nInvocationID=\n")
     assert Systemd().status("a.service") == ServiceStatus()
