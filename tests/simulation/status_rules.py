@@ -22,6 +22,8 @@ def judge(record):
     seen = record.views[1] if len(record.views) > 2 else record.views[0]  # as the hosts were read
     _problems_can_be_acted_on(problems)
     for host in hosts:
+        if all(row["state"] == "old" for row in host["instances"]):
+            continue  # the nodes know of this gateway, and its host is not read
         _rows_are_true(record, host, seen, problems)
         for row in host["instances"]:
             if row["name"] == GATEWAY and row["state"] != "unreachable":

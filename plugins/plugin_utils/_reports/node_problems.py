@@ -144,8 +144,9 @@ def disk_problems(host: str, disks: Sequence[Disk]) -> Iterator[Problem]:
 def external_problems(status: HostStatus, external: External) -> Iterator[Problem]:
     for row, server in zip(status["instances"], external.settings.instances):
         if row["problem"]:
-            url = url_of(external.address, server.host, server.port, bool(server.tls_cert))
+            url = url_of(external.address, server.host, server.port, bool(server.tls_cert)).removesuffix("/v1")
             remedy = Remedy("ask it again", "controller", ("curl", "-ksS", "-m", "10", f"{url}/health"))
+            remedy = remedy if external.trouble else CHECK_SETTINGS
             yield Problem(Rank.ERROR, status["name"], row["name"], row["problem"], remedy)
 
 

@@ -27,7 +27,7 @@ _TONES = {
         ("answering", "busy", "asleep", "unloaded", "lending", "routing", "ok", "drained", "stopped"), "good"
     ),
     **dict.fromkeys((*UNHEALTHY, "slow"), "error"),
-    **dict.fromkeys(("degraded", "disturbed"), "warning"),
+    **dict.fromkeys(("degraded", "old", "disturbed"), "warning"),
 }
 _BENCH_CHARTS = {
     "generated_tokens_per_second": ("Generation", "Tokens per second. Longer is better."),

@@ -23,6 +23,7 @@ from .times import iso_time
 
 UNHEALTHY = ("down", "absent", "unreachable", "failed")
 GATEWAY = "(gateway)"  # no instance can have this name
+OLD_GATEWAY = "(old gateway)"
 WORKER = "(worker)"
 
 
@@ -161,10 +162,12 @@ def external_status(name: str, host: External, plan: NodePlan | None) -> HostSta
         if seen:
             row = {**_with_probe(row, seen.probe), "model": server.alias or seen.name}
             row["state"] = state_of(seen.probe) if server.state == "serving" else server.state
+        if seen and plan and not plan.instances[server.name].probe:  # it has another model than its name stands for
+            row["state"], row["problem"] = "down", "\n".join(plan.problems)
         rows.append(row)
     return {
         **without_servers(name),
-        "healthy": not host.trouble,
+        "healthy": not any(row["problem"] for row in rows),
         "warnings": list(plan.warnings) if plan else [],
         "instances": rows,
     }
@@ -203,6 +206,13 @@ def with_gateway(host: HostStatus, state: str, problem: str | None, plan: Gatewa
         "warnings": [*host["warnings"], *plan.warnings],
         "instances": [*host["instances"], row],
     }
+
+
+def with_old_gateway(host: HostStatus, url: str) -> HostStatus:
+    """The plan says what becomes of it."""
+    row = _blank(OLD_GATEWAY, "old", None)
+    row["model"], row["engine"] = f"(at {url})", "HAProxy"
+    return {**host, "instances": [*host["instances"], row]}
 
 
 def by_model(host: HostStatus) -> Iterator[InstanceStatus]:

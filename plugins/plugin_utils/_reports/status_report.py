@@ -19,7 +19,16 @@ from .node_problems import (
     unread_problem,
 )
 from .problems import CommandLine, Finding, Problem, Rank, findings_of
-from .status import GATEWAY, HostStatus, by_model, external_status, status_of, with_gateway, without_servers
+from .status import (
+    GATEWAY,
+    HostStatus,
+    by_model,
+    external_status,
+    status_of,
+    with_gateway,
+    with_old_gateway,
+    without_servers,
+)
 
 FORMAT = 1
 
@@ -65,6 +74,8 @@ def report_of(
     for problem in problems:
         if problem.rank.level == "error":
             hosts[problem.host]["healthy"] = False
+    for old in fleet.shape.old_gateways:
+        hosts[old.host] = with_old_gateway(hosts.get(old.host) or without_servers(old.host), old.url)
     return Report(time, list(hosts.values()), findings_of(problems, command_line))
 
 

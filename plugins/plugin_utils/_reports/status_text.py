@@ -10,7 +10,7 @@ from datetime import datetime
 from ...module_utils._base.sizes import human_size
 from .deploy import table
 from .problems import Finding, label
-from .status import GATEWAY, UNHEALTHY, HostStatus, InstanceStatus, by_model
+from .status import GATEWAY, OLD_GATEWAY, UNHEALTHY, HostStatus, InstanceStatus, by_model
 from .status_report import Report
 from .times import ago, clock_time
 
@@ -30,7 +30,7 @@ def verdict(report: Report) -> str:
             word = "degraded" if row["state"] == "degraded" else "not healthy" if row["problem"] else "healthy"
             if row["name"] == GATEWAY:
                 gateways[host["name"]] = word
-            elif nodes.get(host["name"]) != "not healthy":
+            elif row["name"] != OLD_GATEWAY and nodes.get(host["name"]) != "not healthy":
                 nodes[host["name"]] = word
     sentences = [*_health("node", list(nodes.values())), *_health("gateway", list(gateways.values()))]
     if not any(finding["level"] in ("error", "degraded") for finding in report.findings):

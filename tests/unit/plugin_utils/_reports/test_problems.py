@@ -4,9 +4,12 @@ from dataclasses import replace
 import pytest
 
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.sizes import GIB, MIB
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway.old import OldGateway, Shape
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan.hosts import External, ExternalServer
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._reports.page import status_page
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._reports.status_text import render, verdict
 from unit import fleets, states
+from unit.nodes import settings as settings_of
 from unit.statuses import NOW, UNREACHABLE, alone, crash, down, gateway_to, node, report, serving
 
 UNIT = "llamafleet@default.service"
@@ -206,3 +209,28 @@ def test_the_worst_comes_first():
         ("warning", "full"),
         ("drift", "drifted"),
     ]
+
+
+@pytest.mark.parametrize(("host", "why_it_stays", "level"), [("a", "", "drift"), ("attic", "It is needed.", "warning")])
+def test_an_old_gateway_has_a_row_and_is_counted_as_neither_node_nor_gateway(host, why_it_stays, level):
+    nodes, url = behind_a_gateway(a="chat"), f"http://{host}.example:8000"
+    shape = Shape([OldGateway(host, url, f"{host}.example", why_it_stays)])
+    found = report(nodes, {"hub": gateway_to(nodes)}, shape=shape)
+    assert f"{host}/(old gateway) old (at http://" in " ".join(render(found).split())
+    assert f"(at {url})" in status_page(found)
+    assert (outline(found), url in found.findings[0]["cause"]) == ([(level, "a")], True)
+    assert verdict(found).startswith("The node is healthy. The gateway is healthy.")
+
+
+def test_an_external_server_that_is_off_or_has_another_model_is_down():
+    settings = settings_of({"llama_runtime": "external", "llama_alias": "chat", "llama_api_key": "known"})
+    seen = {"default": ExternalServer(states.probe("other", models=["other"], slots=1), ["known"])}
+    externals = {
+        "off": External("off.example", settings, {}, trouble="Nothing listens."),
+        "changed": External("changed.example", settings, seen, expected={"default": "first"}),
+    }
+    found = report({}, externals=externals)
+    off, changed = found.findings
+    assert [host["instances"][0]["state"] for host in found.hosts] == ["down", "down"]
+    assert (off["cause"], off["command"]) == ("Nothing listens.", "curl -ksS -m 10 http://off.example:8080/health")
+    assert ("now has other, and no longer first" in changed["cause"], any(health(found).values())) == (True, False)
