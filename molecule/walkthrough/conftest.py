@@ -58,7 +58,6 @@ def reader(tmp_path):
     clone = release.copy_of_checkout(tmp_path / "clone")
     of_the_lab = yaml.safe_load(inventory.PATH.read_text())["all"]["vars"]
     connection = {name: of_the_lab[name] for name in ("ansible_ssh_common_args", "ansible_control_path_dir")}
-    (clone / "host_vars").mkdir()
-    for name in HOSTS.values():
-        (clone / f"host_vars/{name}.yml").write_text(yaml.safe_dump(connection | HOST_SETTINGS | ORIGINS))
+    (clone / "group_vars/all").mkdir(parents=True)
+    (clone / "group_vars/all/lab.yml").write_text(yaml.safe_dump(connection | HOST_SETTINGS | ORIGINS))
     return Reader(clone)

@@ -6,18 +6,20 @@ A new block under a heading is run as it is. A new heading needs a function, and
 import contextlib
 import json
 import re
+import shutil
 
 import openai
 import pytest
 import yaml
 
 import lab
-from lab import source
+from lab import release, source
 from lab.clients import chat, client_of, loses_no_request
 from lab.fleet import Node
-from lab.reader import SUDO_PASSWORD
+from lab.reader import SUDO_PASSWORD, Reader
 
 FIRST, SECOND = BOARDS = ["lab-orin-01", "lab-orin-02"]
+RENAMED = "shelf"
 MODEL = "coder"
 
 
@@ -39,6 +41,30 @@ def both_restart():
     before = {Node(name).start for name in BOARDS}
     yield
     assert not before & {Node(name).start for name in BOARDS}
+
+
+@contextlib.contextmanager
+def neither_restarts():
+    before = {Node(name).start for name in BOARDS}
+    yield
+    assert before == {Node(name).start for name in BOARDS}
+
+
+def ask_for_a_password(name):
+    """As on a Jetson, and so that a command without -K fails."""
+    lab.run(name, "chpasswd", input=f"nvidia:{SUDO_PASSWORD}\n")
+    Node(name).write("/etc/sudoers.d/z-password", "nvidia ALL=(ALL) PASSWD: ALL\n", "440")
+
+
+def colleague_of(reader):
+    """In a fresh clone, with only the files that the page says to commit."""
+    clone = reader.clone.with_name("colleague")
+    shutil.rmtree(clone, ignore_errors=True)
+    release.copy_of_checkout(clone)
+    shutil.copytree(reader.clone / "group_vars", clone / "group_vars")
+    for name in ("jetsons.ini", "llamafleet.lock"):
+        shutil.copy(reader.clone / name, clone)
+    return Reader(clone)
 
 
 def commits():
@@ -100,6 +126,18 @@ def status(reader, blocks):
     assert [(node["name"], node["healthy"], node["drift"]) for node in nodes] == [(name, True, []) for name in BOARDS]
 
 
+def share(reader, blocks):
+    reader.follow(blocks)
+    assert first_key(reader) not in (reader.clone / "group_vars/all/first_key.yml").read_text()
+
+
+def a_second_administrator(reader, blocks):
+    with neither_restarts():
+        (run,) = colleague_of(reader).follow(blocks)
+    assert ("Nothing to change" in run.text, run.changed) == (True, 0)
+    assert chat(gateway(reader), model=MODEL).model == MODEL
+
+
 def upgrade(reader, blocks):
     with both_restart():
         follow_under_load(reader, blocks)
@@ -108,8 +146,10 @@ def upgrade(reader, blocks):
 
 
 def go_back(reader, blocks):
-    with both_restart():
-        follow_under_load(reader, blocks)
+    rollback, edit = blocks
+    with both_restart(), loses_no_request(gateway(reader), MODEL):
+        colleague_of(reader).follow([rollback])
+    reader.follow([edit])
     assert commits() == {source.commit()}
 
 
@@ -129,11 +169,68 @@ def back_in_service(reader, blocks):
     assert boards_that_get_requests(reader) == BOARDS
 
 
+def a_change_in_the_evening(reader, blocks):
+    with both_restart():
+        follow_under_load(reader, blocks)
+    assert [Node(name).value_of("--top-k") for name in BOARDS] == ["20", "20"]
+
+
+def a_failure_at_night(reader, blocks):
+    board = Node(SECOND)
+    regretted = board.release
+    for _ in range(3):
+        board.wait_for(f"systemctl is-active {board.unit}")
+        process = board.show("MainPID")
+        board.sh(f"kill -SEGV {process}")
+        board.wait_for(f"! kill -0 {process}")
+    board.wait_for(f"[ $(readlink {board.home}/current) != {regretted} ] && systemctl is-active {board.unit}")
+    assert ["--top-k" in Node(name).arguments for name in BOARDS] == [True, False]
+    start = board.start
+    status, _ = follow_under_load(reader, blocks)
+    assert "returned to the previous release by itself" in status.text
+    assert "SIGSEGV" in status.text
+    assert (["--top-k" in Node(name).arguments for name in BOARDS], board.start) == ([False, False], start)
+
+
 def models_on_demand(reader, blocks):
     with both_restart():
         follow_under_load(reader, blocks)
     client = gateway(reader)
     assert sorted(chat(client, model=model.id).model for model in client.models.list()) == ["chat", MODEL]
+
+
+def rename(reader, blocks):
+    with neither_restarts():
+        (run,) = follow_under_load(reader, blocks)
+    assert "left the inventory" not in run.text
+    assert boards_that_get_requests(reader) == [FIRST, RENAMED]
+
+
+def replace_a_board(reader, blocks):
+    address = Node(SECOND).address
+    lab.up(lab.Host(SECOND, memory="4g"))
+    assert Node(SECOND).address == address
+    ask_for_a_password(SECOND)
+    earlier = len(lab.control.requests())
+    follow_under_load(reader, blocks)
+    assert {request.service for request in lab.control.requests()[earlier:]} <= {"apt"}
+    assert chat(client_of(SECOND, 8080, first_key(reader)), model=MODEL).model == MODEL
+    assert boards_that_get_requests(reader) == [FIRST, RENAMED]
+
+
+def move_the_gateway(reader, blocks):
+    (run,) = reader.follow(blocks)
+    assert f"Its URL http://{FIRST}:8000/v1 ends" in run.text
+    assert chat(client_of(SECOND, key=first_key(reader)), model=MODEL).model == MODEL
+    with pytest.raises(openai.APIConnectionError):
+        chat(gateway(reader), model=MODEL)
+
+
+def retire(reader, blocks):
+    with loses_no_request(client_of(SECOND, key=first_key(reader)), MODEL):
+        _, run = reader.follow(blocks)
+    assert Node(FIRST).sh("systemctl list-units --all --plain --no-legend 'llamafleet*'") == ""
+    assert (FIRST in run.text, run.changed) == (False, 0)
 
 
 STEPS = {
@@ -142,21 +239,28 @@ STEPS = {
     "3. A key for each use": a_key_for_each_use,
     "4. Make it faster, and keep it so": lock_and_calibrate,
     "See what is wrong": status,
+    "Share the fleet": share,
+    "A second administrator": a_second_administrator,
     "Upgrade": upgrade,
     "Go back": go_back,
     "Restart the servers": restart,
     "Work on a board": drain,
     "Put it back in service": back_in_service,
+    "Change a setting in the evening": a_change_in_the_evening,
+    "A failure at night": a_failure_at_night,
     "Offer more models than fit": models_on_demand,
+    "Rename a board": rename,
+    "Replace a board": replace_a_board,
+    "Move the gateway": move_the_gateway,
+    "Retire a board": retire,
 }
 
 
 def test_the_walkthrough(read, reader):
     page = read("docs/walkthrough.md")
     assert list(page) == list(STEPS), "Each heading with a block needs a step, in the order of the page."
-    for name in BOARDS:  # as on a Jetson, and so that a command without -K fails
-        lab.run(name, "chpasswd", input=f"nvidia:{SUDO_PASSWORD}\n")
-        Node(name).write("/etc/sudoers.d/z-password", "nvidia ALL=(ALL) PASSWD: ALL\n", "440")
+    for name in BOARDS:
+        ask_for_a_password(name)
     for heading, step in STEPS.items():
         print(heading)
         step(reader, page[heading])

@@ -8,7 +8,7 @@ from .._base import files, layout
 from .._base.layout import Instance
 from .._contracts.jobs import SwitchRequest
 from .._system import services
-from . import history
+from . import history, own_copies, prune
 from .release import Release
 
 
@@ -77,4 +77,4 @@ def retire(instance: Instance) -> None:
     services.supervisor.disable(instance.unit)
     services.supervisor.forget_failure(instance.unit)
     files.remove(instance.run)
-    files.remove(layout.CACHE / instance.name)
+    prune.remove_around(layout.CACHE / instance.name, own_copies.data_dirs())
