@@ -69,6 +69,7 @@ def bare(board="cpu", instances=("default",), **changes):
     absent |= {
         "state": "serving",
         "previous": None,
+        "previous_engine_is_gone": False,
         "rejected": None,
         "change": None,
         "crashes": [],

@@ -146,3 +146,13 @@ def test_uninstall(fleet, node, put_back):
     node.sh("! getent passwd llamafleet && ! getent group llamafleet && ! pgrep -x llama-server")
     assert node.sh("systemctl list-units --all --plain --no-legend 'llamafleet*'") == ""
     assert fleet.run(node.name, playbook="uninstall.yml").succeeded().changed == 0
+
+
+@pytest.mark.slow
+def test_a_rollback_to_an_executable_that_has_been_rebuilt_in_place_is_refused(fleet, node, put_back, stays_up):
+    existing = {"engine": "existing", "engine_path": node.install_engine_by_hand()}
+    fleet.run(node.name, **existing).succeeded()
+    node.sh(f"cp {existing['engine_path']} /opt/rebuilt && mv /opt/rebuilt {existing['engine_path']}")
+    fleet.run(node.name, **existing).succeeded()
+    with stays_up(node):
+        fleet.run(node.name, playbook="rollback.yml").failed("ran in place has been replaced")

@@ -88,6 +88,7 @@ class InstanceState(TypedDict):
     invocation: str
     release: ReleaseState | None
     previous: ReleaseSummary | None  # if a return to it would change something
+    previous_engine_is_gone: bool  # it ran the user's executable in place, and that has been replaced
     rejected: ReleaseSummary | None
     change: LastChange | None
     crashes: list[Crash]  # the last few since that change, the newest last

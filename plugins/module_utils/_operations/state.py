@@ -128,6 +128,7 @@ def read_instance(instance: Instance, secrets: JobSecrets) -> InstanceState:
         "invocation": unit.invocation,
         "release": None,
         "previous": summary(previous, "previous") if previous and _can_return(release, previous) else None,
+        "previous_engine_is_gone": previous is not None and previous.has_lost_its_engine(),
         "rejected": summary(rejected, "rejected") if rejected and not (release and release.runs_as(rejected)) else None,
         "change": history.last_change(past),
         "crashes": past.get("crashes", []),

@@ -39,6 +39,8 @@ def _return(instance: Instance, release: Release, past: History) -> None:
     spec = returning_spec(release.server_spec, previous.server_spec)
     if difference := difference_for_clients(release.server_spec, spec):
         raise FleetError(f"That one has {difference}. To go back anyway, run rollback.yml.")
+    if previous.has_lost_its_engine():
+        raise FleetError("The executable that it ran has been replaced. Put the earlier one back, and run site.yml.")
     if not fits(
         previous.manifest["memory"], release.manifest["memory"], _memory_beside(instance), past["change"]["room"]
     ):

@@ -24,7 +24,7 @@ from .._contracts.spec import (
     serves_alike,
     stored_files,
 )
-from .._engines.existing import worker_of
+from .._engines.existing import fingerprint, worker_of
 from .._migration import format_1
 from .._server.client import Server
 from .._system import launch
@@ -84,6 +84,13 @@ class Release:
     def runs_as(self, other: Release) -> bool:
         """Whether the two differ in nothing but keys, certificates and being behind a gateway."""
         return serves_alike(self.spec, other.spec) and self.secrets()["environment"] == other.secrets()["environment"]
+
+    def has_lost_its_engine(self) -> bool:
+        """An executable of the user's own that runs in place is gone once they have rebuilt it."""
+        recipe = self.spec["engine"]
+        if recipe["kind"] != "existing" or not engine_details(self.engine).get("executable", "").startswith("/"):
+            return False
+        return fingerprint(recipe["path"]) != recipe["fingerprint"]
 
     def editions(self) -> list[str | None]:
         manifests = [store.manifest(self.path, RELEASE_FORMAT), *map(store.manifest, [self.engine, *self.models])]

@@ -93,6 +93,11 @@ def _undo(node: Node, chosen: Sequence[str], keys_in_use: Collection[str]) -> _U
                 down.append(f"{subject} has nothing to return to, and does not answer. {message}")
         elif kind == "added":
             draft.withdrawn.append(name)
+        elif previous and found["previous_engine_is_gone"]:
+            draft.problems.append(
+                f"{subject} cannot return, as the executable that its previous release ran in place has been replaced. "
+                "Put the earlier one back, and run site.yml."
+            )
         elif previous:
             _return(draft, name, found, previous, node, keys_in_use)
         else:
