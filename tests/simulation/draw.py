@@ -6,6 +6,7 @@ from random import Random
 from simulation.history import EXTERNAL, KEYS, TYPO, Crashes, Fault, History, Run, edited, nodes_of
 from simulation.machines.llama_server import BAD
 from simulation.machines.origins import QUANTS, REPOSITORY, VERSIONS
+from simulation.own_events import own_file, versioned_url
 
 ALIASES = ("smol", "second", "third")
 MODELS = [f"{REPOSITORY}:{quant}" for quant in QUANTS]
@@ -329,9 +330,10 @@ def _external(author):
 
 
 FEATURES = {
-    function.__name__[1:].replace("_", " "): function
+    function.__name__.lstrip("_").replace("_", " "): function
     for function in (
         *(_flags, _model, _name, _move, _address, _keys, _version, _instances, _memory, _on_demand, _state),
         *(_workers, _added_node, _restart, _rollback, _probation, _uninstall, _lock, _calibration, _external),
+        *(own_file, versioned_url),
     )
 }

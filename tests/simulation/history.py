@@ -35,6 +35,7 @@ class Crashes(NamedTuple):
 class Run:
     playbook: str = "site"
     edits: tuple = ()  # pairs of a host, or all, and its new settings. None takes a setting out
+    files: tuple = ()  # changes to the user's own files, before the run
     is_taken_back: bool = False  # whether the edits are undone after the run
     extra: dict = field(default_factory=dict)
     limit: tuple = ()
@@ -49,7 +50,8 @@ class Run:
     def __str__(self):
         options = {"--limit": self.limit, "--tags": self.tags, "--skip-tags": self.skip_tags}
         command = [f"{self.playbook}.yml", *(f"{flag} {','.join(own)}" for flag, own in options.items() if own)]
-        lines = [f"set on {host}: {_spelt(settings)}" for host, settings in self.edits]
+        lines = list(map(str, self.files))
+        lines += [f"set on {host}: {_spelt(settings)}" for host, settings in self.edits]
         lines.append(" ".join([*command, *([f"-e {_spelt(self.extra)}"] if self.extra else [])]))
         lines[-1] += ", after status.yml and --check" * self.is_previewed
         lines += [f"with this fault: {fault}" for fault in self.faults]
@@ -109,21 +111,21 @@ class Wish(NamedTuple):
     workers: str
 
 
-def wishes_of(inventory):
+def wishes_of(inventory, weights_named):
     """By node and instance."""
     settings = {node: {**inventory["all"], **inventory[node]} for node in nodes_of(inventory)}
     workers = {own["workers"] for node, own in settings.items() if own.get("workers", node) != node}
     wishes = {}
     for node, own in settings.items():
         instances = own.get("instances", {} if node in workers else {"default": {}})
-        wishes[node] = {name: _wish({**own, **instance}) for name, instance in instances.items()}
+        wishes[node] = {name: _wish(node, {**own, **instance}, weights_named) for name, instance in instances.items()}
     return wishes
 
 
-def _wish(settings):
+def _wish(node, settings, weights_named):
     models = settings.get("models") or {settings.get("alias"): settings.get("model", "")}
     return Wish(
-        models={name: model.rpartition(":")[2] for name, model in models.items()},
+        models={name: weights_named(node, model) for name, model in models.items()},
         address=settings.get("host", "0.0.0.0"),
         port=settings.get("port", 8080),
         keys=frozenset(settings["api_key"]),

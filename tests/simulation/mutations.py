@@ -11,9 +11,11 @@ from ansible_collections.llamafleet.llamacpp.plugins.modules import _uninstall
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._admit import availability, compiles, workers
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._admit import stage as admit
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._admit.admission import Admission
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._ansible import own_files
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway import script
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._resolve import files, rollback
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._resolve import stage as resolve
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._sharing import lock
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._sharing.rounds import planned_supplies
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._size import returns
 
@@ -122,3 +124,22 @@ def a_rollback_takes_every_node_one_release_back():
 @breaks("a release that keeps crashing is undone", feature="probation")
 def a_release_that_keeps_crashing_is_restarted_for_ever():
     return [(crashes, "_end_probation", lambda _instance: None)]
+
+
+@breaks("an only copy is never lost", feature="own file")
+def a_copy_is_pruned_although_the_controller_has_lost_its_original():
+    def find_originals(copies, _settings, _places):
+        for copy in copies:
+            copy["has_original"] |= copy["label"].startswith(".")
+
+    return [(own_files, "find_originals", find_originals)]
+
+
+@breaks("green means done", feature="own file")
+def a_replaced_model_on_the_controller_is_not_noticed():
+    return [(own_files, "_forget_replaced", lambda _node, _base: None)]
+
+
+@breaks("green means done", feature="versioned url")
+def a_lock_drops_the_query_that_chooses_the_file():
+    return [(lock, "_choosing_query", lambda _source: "")]

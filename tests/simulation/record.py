@@ -1,10 +1,9 @@
 """All that is known of one run of a playbook, for the rules to judge."""
 
-import functools
 from dataclasses import dataclass, field
 
 from simulation.errors import BrokenPromise
-from simulation.history import Run, wishes_of
+from simulation.history import Run
 
 
 @dataclass
@@ -13,6 +12,7 @@ class Record:
     inventory: dict
     gateways: tuple
     views: list  # the first is before the run, and the last after the hosts have recovered from its faults
+    wishes: dict = field(default_factory=dict)  # by node and instance
     interrupted: set = field(default_factory=set)  # the hosts that lost power in an earlier run
     playbook: object = None
     has_crashed: bool = False  # a server, after the run
@@ -30,10 +30,6 @@ class Record:
                 at_boot = {name for name in host.supervisor.starting_at_boot() if "@" in name}
             running = {name for name, unit in host.supervisor.units.items() if "@" in name and unit.state != "inactive"}
             self.units[host.name] = running, at_boot
-
-    @functools.cached_property
-    def wishes(self):
-        return wishes_of(self.inventory)
 
     @property
     def is_green(self):

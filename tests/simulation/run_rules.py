@@ -108,7 +108,7 @@ def _supply_is_as_planned(record):
         planned = set()
         for step in steps:
             supply = re.match(r"(compile|fetch|copy) ((?:the )?llama\.cpp)?", step)
-            if supply and " from the bundle" not in step:
+            if supply and not re.search(" from the (bundle|controller)|^fetch /", step):  # those use no network
                 source = re.search(r" from (\w+)", step)[1] if supply[1] == "copy" else "origin"
                 planned.add(("engine" if supply[2] else "model", source))
         happened = {(transfer.what, transfer.source) for transfer in record.transfers if transfer.host == node}

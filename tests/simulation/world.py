@@ -13,13 +13,14 @@ from ansible import constants
 
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.sizes import MIB
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._ansible import variables
-from simulation import client_rules, output_rules, run_rules, status_rules, undo_rules
+from simulation import client_rules, output_rules, own_rules, run_rules, status_rules, undo_rules
 from simulation.controller.playbook import Command, PlaybookRun, matching
 from simulation.errors import ControllerLost
-from simulation.history import EXTERNAL, KEYS, Run, edited, nodes_of
+from simulation.history import EXTERNAL, KEYS, Run, edited, nodes_of, wishes_of
 from simulation.machines import edges, llama_server, origins
 from simulation.machines.host import Host
 from simulation.machines.site import Site, become_root
+from simulation.own_events import OwnFiles
 from simulation.record import Record
 from simulation.views import view_of
 
@@ -48,7 +49,7 @@ def world_for(history, parent=IN_MEMORY):
 class World:
     def __init__(self, site, history):
         self.site, self.history = site, history
-        self.inventory = {}
+        self.inventory, self.own_files = {}, OwnFiles(site)
         self.started = 0  # how many of its runs
         self.records = []  # of the history's own runs
         self.latest = None  # the record of the playbook that is running, or ran last
@@ -58,13 +59,19 @@ class World:
 
     def play(self):
         for run in self.history.runs:
-            self.started += 1
-            before, self.inventory = self.inventory, edited(self.inventory, run.edits)
-            self._start_external()
-            self._play(run)
-            if run.is_taken_back:
-                self.inventory = before
+            self.take_step(run)
         status_rules.judge(self._run(status_rules.night_of(self.history)))
+
+    def take_step(self, run):
+        self.started += 1
+        before, self.inventory = self.inventory, edited(self.inventory, run.edits)
+        self.own_files.change(run.files)
+        self._start_external()
+        stored = own_rules.stored_weights(self.site)
+        self._play(run)
+        own_rules.nothing_is_lost(self.records[-1], self.site, self.own_files, stored)
+        if run.is_taken_back:
+            self.inventory = before
 
     def _play(self, run):
         if run.is_previewed:
@@ -119,6 +126,7 @@ class World:
     def _run(self, run, check=False):
         site = self.site
         record = self.latest = Record(run, self.inventory, self.history.gateways, [self.view("the start")])
+        record.wishes = wishes_of(self.inventory, self.own_files.weights_named)
         record.interrupted = {host for past in self.records for host in site.hosts if past.lost_power(host)}
         moments, site.transfers = Counter(), record.transfers
         has_visited = False

@@ -105,7 +105,11 @@ def _engine_step(supply: Supply, node: Node) -> str:
         return f"copy {label} from {supply.supplier.node}"
     if "bundled" in want and not may_compile(want):
         return f"copy {label} from {bundle.GIVER}"
-    return f"{_VERBS[want['request']['engines'][0]['recipe']['kind']]} {label}"
+    (order,) = want["request"]["engines"]
+    urls = [server.archive_url for server in node.settings.instances if server.name == order["instance"]]
+    if order["recipe"]["kind"] == "archive" and any(url.startswith(".") for url in urls):
+        return f"copy {label} from the controller"
+    return f"{_VERBS[order['recipe']['kind']]} {label}"
 
 
 def _model_steps(supply: Supply, node: Node, supplies: Mapping[str, Sequence[Supply]]) -> list[str]:

@@ -17,6 +17,7 @@ import sys
 import time
 import traceback
 from types import SimpleNamespace
+from unittest import mock
 
 from ansible_collections.llamafleet.llamacpp.plugins import module_utils
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base import http as downloads
@@ -45,8 +46,13 @@ def replaced(replacements):
             setattr(owner, name, value)
 
 
+@contextlib.contextmanager
 def stand_ins(site):
-    return replaced([*_system(site), *_accounts(site), *_programs(site), *_network(site), *_http(site)])
+    with (
+        mock.patch.dict(os.environ, XDG_CACHE_HOME=str(site.folder / "cache")),
+        replaced([*_system(site), *_accounts(site), *_programs(site), *_network(site), *_http(site)]),
+    ):
+        yield
 
 
 def _nothing(*_arguments):

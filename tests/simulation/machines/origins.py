@@ -16,6 +16,7 @@ from simulation.machines.programs import Ended, KeepsRunning, program
 from unit.module_utils import model_fakes
 
 HUB, ARCHIVES, SOURCE = "http://hub.example", "http://files.example", "http://git.example/llama.cpp"
+VERSIONED = "http://models.example/m.gguf"
 REPOSITORY, QUANTS = "lab/tiny-GGUF", ("F16", "Q8_0")
 VERSIONS = ("v1.1.0", "v1.1.1", "v1.2.0")
 # The files are tiny, and the context sets a server's size: 128 KiB for each token.
@@ -51,6 +52,14 @@ def name_of(content):
     return re.search(rb"<(\w+)>", content)[1].decode()
 
 
+def version_in(url):
+    return "version" + re.search(r"versionId=(\d+)", url)[1]
+
+
+def can_be_fetched(weights):
+    return weights in QUANTS or weights.startswith("version")
+
+
 def commit_of(version):
     return hashlib.sha1(version.encode()).hexdigest()
 
@@ -82,6 +91,9 @@ def get(site, url, headers, certificate):
     if url.startswith(ARCHIVES):
         _note(site.here, "engine", "origin")
         return 200, archive(path.removesuffix(".tar.gz")), None
+    if url.startswith(VERSIONED):
+        _note_download(site.here)
+        return 200, model(version_in(url)), None
     if url.startswith(HUB):
         return *_ask_hub(site.here, path, headers), None
     address, port = place.split(":")
@@ -104,9 +116,13 @@ def _ask_hub(host, path, headers):
     content = files.get(path.removeprefix(f"{REPOSITORY}/resolve/{model_fakes.COMMIT}/"))
     if content is None:
         return 404, b""
+    _note_download(host)
+    return 200, content
+
+
+def _note_download(host):
     if host and host.supervisor.running_job == "model":  # a look-up reads only the header
         _note(host, "model", "origin")
-    return 200, content
 
 
 @program("git")
