@@ -13,7 +13,8 @@ def judge(record):
         return
     _says_whether_nothing_changes(record)
     for row in report["instances"]:
-        if row["state"] in ("FAILED", "REFUSED"):
+        is_worker = row["model"].startswith("(for ")
+        if row["state"] in ("FAILED", "REFUSED") and not is_worker:
             _says_what_still_serves(record, row, report["urls"])
 
 
