@@ -113,6 +113,7 @@ class FleetAction(ActionBase):
             os.environ,
             self._read_file,
             functools.partial(self._other_hosts, (hostvars or self.variables)["inventory_hostname"]),
+            functools.partial(self._outranked_by, plain((hostvars or self.variables)["inventory_hostname"])),
         )
         given: Values = {}
         for name in self.variables if hostvars is None else hostvars:
@@ -224,6 +225,11 @@ class FleetAction(ActionBase):
             if not matching_hosts(pattern, self.variables, self._loader, self._templar):
                 raise FleetError(f"llama_workers names {pattern}, which is no host or group of the inventory.")
         return [x for x in matching_hosts(",".join(patterns), self.variables, self._loader, self._templar) if x != host]
+
+    def _outranked_by(self, host: str, name: str) -> set[str]:
+        from .precedence import outranked_by  # few hosts have both llama_model and llama_models
+
+        return outranked_by(name, host, self._task.get_variable_manager())
 
     def _is_default(self, name: str) -> bool:
         default = DEFAULTS.get(name)
