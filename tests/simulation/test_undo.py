@@ -7,6 +7,7 @@ import pytest
 
 from simulation.draw import LARGE, MEDIUM, MEMORY, MODELS, SMALL
 from simulation.history import KEYS, Crashes, Fault, History, Run
+from simulation.machines.llama_server import BAD
 from simulation.machines.origins import VERSIONS
 from simulation.world import world_for
 
@@ -173,3 +174,14 @@ def test_a_node_does_not_return_to_a_release_that_no_longer_fits():
 def test_a_rollback_undoes_the_rest_of_a_run_that_one_node_has_undone():
     _, servers = played(warmer("c"), warmer("a", "b", then_crash=Crashes("a", 3)), ROLLBACK)
     assert temperatures(servers) == {"a": None, "b": None, "c": "0.5"}
+
+
+@pytest.mark.parametrize("ending", [[ROLLBACK], []])
+def test_a_worker_that_the_run_has_stopped_is_not_reported_as_lending(ending):
+    first = Run(edits=(("all", EVERYWHERE), ("a", NODE), ("b", {**NODE, "instances": {"own": {}}})), must_succeed=True)
+    lends = Run(edits=(("a", {"workers": "b", "args": None if ending else BAD}),))
+    record, _ = played(lends, *ending, first=first)
+    states = [
+        row["state"] for row in record.playbook.artifacts["llamafleet_fleet"]["instances"] if row["node"][0] == "b"
+    ]
+    assert (states, record.units["b"][0]) == (["answering"], {"llamafleet@own.service"})

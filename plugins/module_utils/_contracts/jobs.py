@@ -202,6 +202,7 @@ class Outcome(TypedDict, total=False):
     commands: dict[str, list[str]]
     builds: dict[str, str]  # what each one's engine gives as its version
     probes: dict[str, ProbeResult]
+    ended: list[str]  # the instances that it has stopped or removed
     replaced: list[str]  # the instances that it has replaced, added or removed, which a rollback would undo
     # Of a calibration
     findings: list[Finding | str]  # for each subject, or why there is none

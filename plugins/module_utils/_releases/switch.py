@@ -59,7 +59,8 @@ def switch_with_lock(request: SwitchRequest, report: Report) -> Outcome:
     changed |= any(_has_restarted(name, unit) for name, (_release, unit) in before.items())
     if "hold_for" not in request:
         undo.keep(prunes=not request.get("is_partial"))
-    return {"changed": changed, "probes": probes, "replaced": changed_instances}
+    ended = [*(name for name, state in states.items() if state == "stopped"), *request.get("remove", [])]
+    return {"changed": changed, "probes": probes, "replaced": changed_instances, "ended": ended}
 
 
 def settle(request: SettleRequest, secrets: JobSecrets, report: Report) -> Outcome:

@@ -271,7 +271,7 @@ def _described(sized: Sized) -> str:
 def _size_of(tenant: Tenant, sized: Sized) -> str:
     if sized.split:
         memory = ", ".join(
-            f"{part.layers} layers in {human_size(part.need)} on {part.seat.node or 'this node'}"
+            f"{part.layers} {'layer' if part.layers == 1 else 'layers'} in {human_size(part.need)} on {part.seat.node or 'this node'}"
             for part in sized.split.parts
         )
     elif tenant.doubts:

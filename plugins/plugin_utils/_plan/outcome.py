@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol, TypeVar
 
+from ...module_utils._base.layout import WORKER_PREFIX
 from ...module_utils._contracts.jobs import Outcome
 from ...module_utils._contracts.probe import ProbeResult
 from .endpoints import Endpoint
@@ -34,6 +35,7 @@ class Progress:
     releases: dict[str, str] = field(default_factory=dict)
     builds: dict[str, str] = field(default_factory=dict)  # of those releases
     worker_ready: bool = False  # the worker that its head is to use runs, and keeps other hosts out
+    ended_workers: list[str] = field(default_factory=list)
     switched: bool = False
     uncertain: bool = False  # its switch has begun, and how that ended is not known
     unreached: str = ""  # why the gateway cannot use its new servers
@@ -101,7 +103,7 @@ def _servers(name: str, instance: InstancePlan, progress: Progress, failure: Fai
 
 
 def _worker(plan: NodePlan, progress: Progress, failure: Failure | None) -> tuple[str, str] | None:
-    if "start_worker" in plan.work:
+    if "start_worker" in plan.work and plan.work["start_worker"]["worker"]["instance"] not in progress.ended_workers:
         head = plan.work["start_worker"]["head"]["node"]
         if failure:
             return head, "failed"
@@ -109,8 +111,8 @@ def _worker(plan: NodePlan, progress: Progress, failure: Failure | None) -> tupl
             return head, "lending"
         if not any(worker.runs for worker in plan.workers.values()):
             return head, "new"
-    for worker in plan.workers.values():
-        if worker.head and worker.runs:
+    for name, worker in plan.workers.items():
+        if worker.head and worker.runs and name not in progress.ended_workers:
             return worker.head["node"], "lending" if worker.is_well else "down"
     return None
 
@@ -140,6 +142,7 @@ def state_of(probe: ProbeResult) -> State:
 
 
 def note_outcome(progress: Progress, job: str, outcome: Outcome) -> None:
+    progress.ended_workers += [name for name in outcome.get("ended", []) if name.startswith(WORKER_PREFIX)]
     if job in ("start_worker", "end_workers"):
         return
     if job in ("switch", "settle"):
