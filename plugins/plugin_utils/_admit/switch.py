@@ -18,6 +18,7 @@ from ...module_utils._contracts.spec import ServerSpec, models_of, serves_alike
 from ...module_utils._contracts.state import InstanceState, ReleaseState, ReleaseSummary, port_refusal
 from ...module_utils._contracts.tuning import OLLAMA
 from .._memory.sizing import Tenant, room_of
+from .._memory.split import Part
 from .._plan import node_files
 from .._plan.certificates import check_certificate
 from .._plan.draft import Draft
@@ -270,15 +271,17 @@ def _described(sized: Sized) -> str:
 
 def _size_of(tenant: Tenant, sized: Sized) -> str:
     if sized.split:
-        memory = ", ".join(
-            f"{part.layers} {'layer' if part.layers == 1 else 'layers'} in {human_size(part.need)} on {part.seat.node or 'this node'}"
-            for part in sized.split.parts
-        )
+        memory = ", ".join(map(_share_of, sized.split.parts))
     elif tenant.doubts:
         memory = "memory not certain"
     else:
         memory = f"up to {human_size(tenant.footprint.total)}"
     return f"{tenant.server.alias} ({tenant.load.context} tokens, {memory})"
+
+
+def _share_of(part: Part) -> str:
+    layers = "1 layer" if part.layers == 1 else f"{part.layers} layers"
+    return f"{layers} in {human_size(part.need)} on {part.seat.node or 'this node'}"
 
 
 def _changes(release: ReleaseState, spec: ServerSpec) -> list[str]:
