@@ -159,10 +159,10 @@ def undo_advice(plans: Mapping[str, NodePlan], progress: Mapping[str, Progress],
     lines = []
     if replaced:
         command = ["ansible-playbook", "llamafleet.llamacpp.rollback", *(f"--inventory={each}" for each in inventories)]
-        lines += [
-            "To undo the switches that succeeded:",
-            f"  {shlex.join([*command, '-e', 'llama_undo=' + ','.join(replaced)])}",
-        ]
+        # A node that was lost finishes its switch by itself. Without llama_undo, the nodes say what this run did.
+        if not any(progress[node].uncertain for node in plans):
+            command += ["-e", f"llama_undo={','.join(replaced)}"]
+        lines += ["To undo the switches that succeeded:", f"  {shlex.join(command)}"]
     if rekeyed:
         lines.append(
             f"The run has changed the keys of {', '.join(rekeyed)}, which a rollback keeps. "

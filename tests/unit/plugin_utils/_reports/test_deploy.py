@@ -161,3 +161,18 @@ def test_the_undo_names_what_a_rollback_can_undo_and_says_that_keys_stay():
     _heading, command, keys = undo_advice(plans, progress, ["hosts.ini"]).splitlines()
     assert command.split()[-3:] == ["--inventory=hosts.ini", "-e", "llama_undo=changed/default"]
     assert keys.startswith("The run has changed the keys of rekeyed, which")
+
+
+def test_the_undo_covers_a_node_that_was_lost_in_its_switch_and_never_an_earlier_run():
+    plans = dict.fromkeys(("done", "lost"), plan(CHANGE, serving()))
+    progress = {"done": Progress(switched=True, replaced=["default"]), "lost": Progress("failed", uncertain=True)}
+    assert undo_advice(plans, progress, ["hosts.ini"]).endswith("llamafleet.llamacpp.rollback --inventory=hosts.ini")
+    assert undo_advice(plans, {**progress, "done": STAGED}, ["hosts.ini"]) == ""
+
+
+def test_an_instance_that_was_to_stop_is_shown_serving_if_its_new_sibling_has_failed():
+    state = serving()
+    state["instances"]["new"] = bare()["instances"]["default"]
+    planned = plan({"llama_instances": {"default": {"state": "stopped"}, "new": {"port": 8081}}}, state)
+    shown = rows_of("orin", outcome_of(planned, Progress("failed", staged=True)), ["default"])
+    assert [row.cells[1] for row in shown] == ["FAILED, old release serves", "FAILED, not installed"]
