@@ -7,6 +7,7 @@ import hashlib
 import os
 import shutil
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 from typing import Callable, Iterator
@@ -253,7 +254,7 @@ class _Transfer:
         with self._partial.open("ab") as stream:
             stream.write(start)
             self._count(start)
-            for chunk in _chunks(read):
+            for chunk in _chunks_ahead(read) if self._neighbour else _chunks(read):
                 stream.write(chunk)
                 self._count(chunk)
                 if self._total is not None and self.done > self._total:
@@ -346,3 +347,12 @@ def _paced(read: Callable[[int], bytes], rate: int) -> Callable[[int], bytes]:
 
 def _chunks(read: Callable[[int], bytes]) -> Iterator[bytes]:
     return iter(lambda: read(MIB), b"")
+
+
+def _chunks_ahead(read: Callable[[int], bytes]) -> Iterator[bytes]:
+    """Another core decrypts the next chunk, while this one is hashed and written."""
+    with ThreadPoolExecutor(1) as reader:
+        coming = reader.submit(read, MIB)
+        while chunk := coming.result():
+            coming = reader.submit(read, MIB)
+            yield chunk

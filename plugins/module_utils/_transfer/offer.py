@@ -164,4 +164,5 @@ class _Handler(BaseHTTPRequestHandler):
                 self.send_header("Content-Range", f"bytes {start}-{size - 1}/{size}")
             self.end_headers()
             stream.seek(start)
+            self.connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 1)  # or each record is sent by itself
             shutil.copyfileobj(stream, self.wfile, MIB // 4)
