@@ -37,7 +37,8 @@ class ActionModule(LockingAction):
         FINDINGS[self.host] = Findings()
         settings, self._node = self.host_settings()
         places = self.places(settings.lock)
-        locked, self._base, self._rate, self._said = places.lock(), places.base, settings.bandwidth_limit, ""
+        locked, self._base, self._rate = places.lock(), places.base, settings.bandwidth_limit
+        self._progress = hand_in.reporter(self._display)
         if not settings.bundle or not locked:
             raise FleetError(
                 f"Run lock.yml first: there is no {LOCK_FILE}." if settings.bundle else "Set llama_bundle to a folder."
@@ -195,8 +196,3 @@ class ActionModule(LockingAction):
         if checksum not in (None, files.sha256_of(local)):
             local.unlink()
             raise FleetError(f"{remote} on {self.host} does not have the checksum {checksum}.")
-
-    def _progress(self, text: str) -> None:
-        if text != self._said:
-            self._said = text
-            self._display.display(f"controller: {text}")

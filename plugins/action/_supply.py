@@ -101,17 +101,12 @@ class ActionModule(JobAction):
         settings = NODES[self.host].settings
         try:
             access, base = for_job(want["kind"], PROGRAMS[self.host]), self.places(settings.lock).base
-            parcel = hand_in.pack(want, access, base, self._say_if_new)
+            parcel = hand_in.pack(want, access, base, hand_in.reporter(self._display))
         except FleetError as error:
             raise self.failure(f"On the node: {out_of_reach}\nOn the controller: {error}", error.kind) from None
         store.learn_checksums(want, parcel.checksums)
         self.transfer.from_controller = True
         return parcel.files
-
-    def _say_if_new(self, progress: str) -> None:
-        if progress != self.transfer.progress:
-            self.transfer.progress = progress
-            self._display.display(f"controller: {progress}")
 
     def _offer(self) -> Result:
         """Delegated to the giver."""

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import os
 import tarfile
+import time
 from pathlib import Path
 from typing import NamedTuple
+
+from ansible.utils.display import Display
 
 from ...module_utils._base import files
 from ...module_utils._base.errors import OtherBytesError
@@ -30,6 +33,7 @@ from ...module_utils._engines import checkout
 from ...module_utils._models import provide
 from ...module_utils._models.resolve import resolve as resolve_here
 from ...module_utils._transfer.archive import fetch_archive
+from .._reports.progress import ProgressLines
 from .._sharing.rounds import ArtifactRequest
 from . import own_files, scratch
 
@@ -42,6 +46,16 @@ class Parcel(NamedTuple):
 class PackedSource(NamedTuple):
     path: str
     origin: str  # as a lock would have it
+
+
+def reporter(display: Display) -> Report:
+    lines = ProgressLines(display.verbosity > 0)
+
+    def report(progress: str) -> None:
+        if lines.is_due(progress, time.monotonic()):
+            display.display(f"controller: {progress}")
+
+    return report
 
 
 def resolve(access: ModelAccess, sha256: str | None, hashed: bool, base: Path) -> Resolution:
