@@ -46,8 +46,7 @@ class LookupModule(LookupBase):
         folder = Path(variables.get("inventory_dir") or ".").absolute()
         if not variables.get("ansible_check_mode") and key_file.move_old_key(folder):
             self._display.warning(
-                f"The API key has moved to {folder / key_file.KEY_FILE}, and a link has taken its place. "
-                "In a repository of your own, add .credentials/ to .gitignore."
+                f"The API key has moved to {folder / key_file.KEY_FILE}, and a link has taken its place."
             )
         try:
             path = key_file.find_key(folder)
@@ -56,4 +55,7 @@ class LookupModule(LookupBase):
         if path.exists() and not os.access(path.parent, os.W_OK):  # `password` needs a lock file even to read
             return [path.read_text().rstrip().partition(" salt=")[0]]
         password = lookup_loader.get("ansible.builtin.password", loader=self._loader, templar=self._templar)
-        return list(password.run([str(path)], variables, chars=["ascii_letters", "digits"], length=40))
+        keys = list(password.run([str(path)], variables, chars=["ascii_letters", "digits"], length=40))
+        if path == folder / key_file.KEY_FILE:
+            key_file.keep_out_of_git(path.parent, [path.name])
+        return keys

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._ansible import inventory, key_file
-from lab.common import PROJECT
+from lab.common import PROJECT, sh
 
 OURS = "{{ lookup('llamafleet.llamacpp.api_key') }}"
 FIRST_MANUAL = "{{ lookup('password', inventory_dir ~ '/credentials/api_key chars=ascii_letters,digits length=40') }}"
@@ -63,10 +63,17 @@ def test_a_new_key_is_made_once(folder):
     assert not (folder / "credentials").exists()
 
 
+def test_git_does_not_take_the_key_into_a_repository_of_the_users_own(folder):
+    write_inventory(folder, OURS)
+    keys(folder)
+    sh("git", "init", "-q", folder)
+    assert sh("git", "ls-files", "--others", "--exclude-standard", cwd=folder).split() == ["hosts.json"]
+
+
 def test_an_old_key_is_moved_and_both_lookups_still_give_it(folder, old):
     write_inventory(folder, *[OURS, FIRST_MANUAL] * 3)
     assert keys(folder) == {KEY}
-    assert [path.name for path in (folder / ".credentials").iterdir()] == ["api_key"]
+    assert sorted(path.name for path in (folder / ".credentials").iterdir()) == [".gitignore", "api_key"]
     assert (old.is_symlink(), old.resolve()) == (True, folder / ".credentials/api_key")
     assert keys(folder) == {KEY}
     assert "only a link" in inventory.misread_files(folder, folder / "output", [str(folder)])[0]
