@@ -273,7 +273,7 @@ FAILURES = [
         r"|key \S+ has wrong (type|array length)",
         "The file does not hold what this engine expects. It is newer than the engine, or was made for another program",
         "Set a newer llama_version, or another conversion in llama_model",
-        _NEWER_ENGINE,
+        (("args", "But first check llama_args: a wrong --override-kv causes this too"), *_NEWER_ENGINE),
     ),
     Failure(
         "failed to load multimodal model",

@@ -24,6 +24,8 @@ RESERVED_KEY_NAMES = ("unnamed", "anonymous", "unknown")  # the gateway's own, i
 _ON_A_HOST_LINE = "On an INI file's host line, put single quotes around all of it."
 _COMMENT = re.compile(r"(?<!\s)\s+(#|;\s*[A-Za-z]).*")
 _BLANK = re.compile(r"""(["']?)(\[\s*\]|\{\s*\})?\1""")
+_TIME_PART = r"([0-9]{1,7}(?:\.[0-9]{1,2})?) ?(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)?)"
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _TRUE, _FALSE = ("true", "yes", "on", "y", "1"), ("false", "no", "off", "n", "0")
 
 Guard = Literal["rollback", "output-check", "architecture", "disk"]  # those that llama_force can lift
@@ -126,12 +128,12 @@ def duration(value: Any) -> int:
     """Seconds, or 0 for never."""
     if is_false(value) or word(value) in ("never", "none", "-1"):
         return 0
-    found = re.fullmatch(
-        r"([0-9]{1,7})(?:\.0+)? ?(?:(s)(?:ec(?:ond)?s?)?|(m)(?:in(?:ute)?s?)?|(h)(?:ours?)?)?", word(value)
-    )
-    seconds = int(found[1]) * (60 if found[3] else 3600 if found[4] else 1) if found else -1
+    written = re.sub(r"^[0-9.]+$", r"\g<0>s", word(value))
+    is_a_time = re.fullmatch(rf"(?:{_TIME_PART} ?){{1,4}}", written)
+    parts = re.findall(_TIME_PART, written)
+    seconds = round(sum(float(amount) * _SECONDS[unit[0]] for amount, unit in parts)) if is_a_time else -1
     if not 0 <= seconds <= 30 * 86400:
-        raise BadValueError(f"is {value!r}. Write seconds, a time of up to 30 days such as 10m or 2h, or never.")
+        raise BadValueError(f"is {value!r}. Write seconds, a time of up to 30 days such as 10m or 1h30m, or never.")
     return seconds
 
 

@@ -253,7 +253,19 @@ def test_a_variable_that_has_no_effect_is_named(variables, told):
 
 
 @pytest.mark.parametrize(
-    ("written", "seconds"), [(None, 1800), (90, 90), ("90", 90), ("45m", 2700), ("2 hours", 7200), (0, 0), ("off", 0)]
+    ("written", "seconds"),
+    [
+        (None, 1800),
+        (90, 90),
+        ("90", 90),
+        ("45m", 2700),
+        ("2 hours", 7200),
+        ("1h30m", 5400),
+        ("1.5 hrs", 5400),
+        ("2 Days", 172800),
+        (0, 0),
+        ("off", 0),
+    ],
 )
 def test_a_probation_is_seconds_or_a_time(written, seconds):
     assert server({"llama_probation": written}).probation == seconds
@@ -279,3 +291,9 @@ def test_force_with_an_unknown_guard_lifts_none():
     node, reader = read(MINIMAL | {"llama_force": "disk,memory"})
     assert not node.force
     assert "rollback, output-check, architecture, disk" in reader.mistakes[0].message
+
+
+@pytest.mark.parametrize("written", ["1h30", "500ms", "1,5h", "1.800", "31d", "-5", "soon", True])
+def test_a_time_that_is_unclear_is_refused(written):
+    (problem,) = problems({"llama_probation": written})
+    assert "Write seconds" in problem
