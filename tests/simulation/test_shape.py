@@ -6,12 +6,14 @@ import pytest
 
 from simulation import shape_rules
 from simulation.draw import MODELS, SMALL
-from simulation.history import EXTERNAL, KEYS, Fault, History, Run
+from simulation.history import EXTERNAL, KEYS, TYPO, Fault, History, Run
+from simulation.machines.llama_server import BAD
 from simulation.machines.origins import VERSIONS
 from simulation.shape_events import changing_world, play_seed
 
 SMOL = {"alias": "smol", "model": MODELS[0]}
 EVERYWHERE = {"engine": "archive", "version": VERSIONS[0], "api_key": [KEYS[0]], "ctx_size": SMALL}
+ON_DEMAND = {"smol": MODELS[0], "second": MODELS[1]}
 SLICE = {"awx_job_template_name": "llamafleet deploy", "awx_workflow_job_name": "llamafleet deploy"}
 
 
@@ -160,6 +162,49 @@ def test_a_node_that_leaves_without_an_uninstall_is_warned_of():
     with fleet("gate") as world:
         world.drop("b")
         assert world.run().said("b has left the inventory")
+
+
+def implied_models(record):
+    return list(dict.fromkeys(view.implied["gate", KEYS[0]] for view in record.views))
+
+
+@pytest.mark.parametrize("how", ["stopped", "dead"])
+def test_a_name_that_is_left_on_a_node_which_does_not_answer_does_not_count(how):
+    with fleet("gate", c=SMOL) as world:
+        if how == "stopped":
+            world.run(Run(edits=(("c", {"state": "stopped"}),)))
+        else:
+            world.site.hosts["c"].cut_power()
+        for node in "abc":
+            world.inventory[node] = {**world.inventory[node], "alias": "second"}
+        assert implied_models(world.attempt(Run())) == ["smol", "second"]
+        again = world.attempt(Run())
+        assert (again.playbook.changed, implied_models(again)) == ([], ["second"])
+        if how == "dead":
+            world.site.hosts["c"].boot()
+        assert implied_models(world.run(Run(edits=(("c", {"state": None}),), must_succeed=True))) == ["second"]
+
+
+@pytest.mark.parametrize(
+    "how", [{"limit": ("a", "gate")}, {"edits": (("b", {"args": BAD}),)}], ids=["limit", "failure"]
+)
+@pytest.mark.parametrize(
+    ("change", "at_last"),
+    [({"alias": "second"}, "second"), ({"alias": None, "model": None, "models": ON_DEMAND}, None)],
+    ids=["rename", "on demand"],
+)
+def test_a_model_that_has_reached_only_some_of_its_nodes_does_not_count(change, at_last, how):
+    with fleet("gate", c=SMOL) as world:
+        edits = (*((node, change) for node in "abc"), *how.get("edits", ()))
+        assert implied_models(world.run(Run(**{**how, "edits": edits}))) == ["smol"]
+        assert "second" in {answer.model for answer in world.view("now").answers["gate"]}
+        assert implied_models(world.run(Run(edits=(("b", {"args": None}),), must_succeed=True))) == ["smol", at_last]
+
+
+def test_a_node_is_told_that_the_host_of_its_gateway_has_failed():
+    with fleet("a") as world:
+        record = world.run(Run(edits=(("a", {"args": TYPO}), ("b", {"port": 8090}))))
+        assert "that host has failed, for the reason above. Fix a first" in record.playbook.failures["b"]
 
 
 def test_an_external_server_with_another_model_leaves_the_routes():

@@ -39,7 +39,7 @@ class Route(TypedDict):
     other_names: list[str]
     kind: str  # completion, embedding or rerank
     resting: bool  # llama_state is drained or stopped
-    pending: bool  # a rollout is to start it, and may fail to
+    pending: bool  # it does not count as one more model: a change has not reached all its nodes, or has left it behind
     external: bool
     reported: str  # what an external server calls the model. The gateway uses it only while it lists that name
     on_demand: bool  # a router loads it for a request

@@ -11,8 +11,8 @@ from .admission import Admission, Refusals
 
 def gateway_failed(gateway: str) -> str:
     return (
-        f"This change needs the gateway {gateway} to change too, and that has failed. "
-        "Fix the gateway first, or its clients would lose access to this node."
+        f"This change needs the gateway {gateway} to change too, and that host has failed, for the reason above. "
+        f"Fix {gateway} first, or the gateway's clients would lose access to this node."
     )
 
 

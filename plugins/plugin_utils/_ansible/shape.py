@@ -12,10 +12,11 @@ from urllib.parse import urlsplit
 from ...module_utils._contracts.shape import NotedGateway
 from .._gateway.host import Gateway
 from .._gateway.old import Shape, Survey, shape_of
+from .._plan.hosts import Node
 from .._resolve import renames
 from .._resolve.external import with_expectations
-from .._resolve.fleet import Fleet
-from .action import FleetAction
+from .._resolve.fleet import Fleet, aliases_of
+from .action import FleetAction, Listed
 from .inventory import WITHIN_LIMIT, is_slice
 from .run import GATEWAYS, VISITS
 from .variables import plain
@@ -34,7 +35,7 @@ def with_shape(action: FleetAction, fleet: Fleet) -> Fleet:
             gateway = replace(gateway, nodes=[*gateway.nodes, *sorted(departed)], is_slice=fleet.purpose != "inspect")
         elif departed:
             gateway = GATEWAYS[name] = renames.gateway_renamed(name, gateway, _newcomers(action, gateway), noted)
-        gateways[name] = gateway
+        gateways[name] = replace(gateway, wanted=_wanted(action, fleet, gateway))
     fleet = replace(
         fleet,
         nodes={**fleet.nodes, **renames.nodes_renamed(fleet.nodes, hosts)},
@@ -52,6 +53,21 @@ def _newcomers(action: FleetAction, gateway: Gateway) -> dict[str, list[str]]:
     routed = {route["node"] for route in gateway.state["routes"]}
     listed = {name: action.listed(name) for name in gateway.nodes if name not in routed}
     return {name: [node.address, *(server.host for server in node.settings.instances)] for name, node in listed.items()}
+
+
+def _wanted(action: FleetAction, fleet: Fleet, gateway: Gateway) -> dict[str, list[str]]:
+    """A rollback does not follow the inventory, and an external server has what its owner gives it."""
+    if fleet.purpose == "rollback":
+        return {}
+    wanted: dict[str, list[str]] = {}
+    for route in gateway.listed:  # evaluating the settings of other hosts is slow, and this has been done
+        if not route["external"]:
+            wanted.setdefault(route["node"], []).append(route["model"])
+    routed = {route["node"] for route in gateway.state["routes"] if not route["external"]}
+    unread = routed.intersection(action.members()) - wanted.keys() - fleet.nodes.keys()
+    nodes: dict[str, Node | Listed] = {**{name: action.listed(name) for name in unread}, **fleet.nodes}
+    wanted.update({name: aliases_of(node.settings) for name, node in nodes.items() if not node.mistakes})
+    return wanted
 
 
 def _survey(action: FleetAction, fleet: Fleet, members: list[str], former_names: list[str]) -> Survey:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ...module_utils._contracts.routes import (
@@ -27,6 +27,7 @@ class Gateway:
     warnings: Sequence[str] = ()
     certificates: Mapping[str, Certificate] = field(default_factory=dict)  # by PEM text
     renamed: Mapping[str, str] = field(default_factory=dict)  # nodes by their former names. `state` has the new ones
+    wanted: Mapping[str, Collection[str]] = field(default_factory=dict)  # by node, the models that it is to have
     is_slice: bool = False  # the run is a slice of an AWX job
 
     @property

@@ -26,6 +26,7 @@ from . import script
 from .files import OLDEST_HAPROXY, GatewayWork, work_for
 from .host import Gateway
 from .outside import kept_routes, without_revoked_keys
+from .pending import with_pending
 from .routes import accepted_keys, described, distinct, is_closed, key_names, routes_to
 
 START = "start the gateway, which is not running"
@@ -41,6 +42,8 @@ class GatewayPlan(Plan):
     routes: list[Route] = field(default_factory=list)  # once every node has switched
     kept: list[Route] = field(default_factory=list)  # those of them to nodes that were not read
     unread_keys: Mapping[str, Collection[str]] = field(default_factory=dict)  # the tags that the inventory gives those
+    wanted: Mapping[str, Collection[str]] = field(default_factory=dict)  # as the gateway has them
+    statuses: Mapping[str, str] = field(default_factory=dict)  # likewise
 
     @property
     def drift(self) -> list[str]:
@@ -48,7 +51,8 @@ class GatewayPlan(Plan):
         return [step for step in self.steps if step != START]
 
     def routes_after(self, name: str, before: Sequence[Route], outcomes: Mapping[str, NodeOutcome]) -> list[Route]:
-        return without_revoked_keys(routes_to(outcomes, name, self.kept), before, outcomes, self.unread_keys)
+        routes = without_revoked_keys(routes_to(outcomes, name, self.kept), before, outcomes, self.unread_keys)
+        return with_pending(routes, before, self.wanted, self.statuses)
 
 
 def plan_gateway(
@@ -58,7 +62,9 @@ def plan_gateway(
     unread_keys: Mapping[str, Collection[str]] | None = None,
 ) -> GatewayPlan:
     state, members, draft = gateway.state, set(gateway.nodes), Draft()
-    plan = GatewayPlan(gateway.address, unread_keys=unread_keys or {})
+    plan = GatewayPlan(
+        gateway.address, unread_keys=unread_keys or {}, wanted=gateway.wanted, statuses=state["statuses"]
+    )
     if gateway.only_routes and not state["listener"]:
         return plan
     saved = [route for route in state["routes"] if route["node"] in members]

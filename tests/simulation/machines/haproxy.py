@@ -49,7 +49,10 @@ class Gateway(Process):
     def implied_model(self, key):
         """For a request that names none. A pending model does not count beside one that is established."""
         able = {route["model"] for route in self.routes if self.opens(route, key)}
-        models = able - self.pending or able
+        served = {route["model"] for route in self.routes if self.healthy_server(route)}
+        established, started = able - self.pending, able & self.pending & served
+        is_replaced = len(established) == 1 and established.isdisjoint(served)
+        models = (started if is_replaced else None) or established or started or able
         return models.pop() if len(models) == 1 else None
 
     def tell(self, command):
