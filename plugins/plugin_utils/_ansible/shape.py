@@ -71,7 +71,8 @@ def _wanted(action: FleetAction, fleet: Fleet, gateway: Gateway) -> dict[str, li
 
 
 def _survey(action: FleetAction, fleet: Fleet, members: list[str], former_names: list[str]) -> Survey:
-    group = {name: _address(action, name) for name in action.gateways()}
+    read = {name: gateway.address for name, gateway in fleet.gateways.items()}
+    group = {name: read.get(name) or _address(action, name) for name in action.gateways()}
     addresses = {name: host.address for hosts in (fleet.nodes, fleet.externals) for name, host in hosts.items()}
     in_play = plain(action.variables["ansible_play_hosts_all"])
     visit = next(filter(None, map(VISITS.get, in_play)), None)

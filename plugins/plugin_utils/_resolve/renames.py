@@ -37,6 +37,8 @@ def gateway_renamed(
             _rename(route, node, newcomers[node][0])
             if former_server in state["statuses"]:
                 state["statuses"][route["server"]] = state["statuses"].pop(former_server)
+            if former_server in state["status_seconds"]:
+                state["status_seconds"][route["server"]] = state["status_seconds"].pop(former_server)
     return replace(gateway, state=state, renamed={**gateway.renamed, **renamed})
 
 

@@ -11,6 +11,7 @@ from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway.route
     route_to,
 )
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan.outcome import NodeOutcome
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._resolve.renames import gateway_renamed
 from unit.fleets import gateway, running_gateway
 from unit.states import ENDPOINT
 
@@ -114,3 +115,21 @@ def test_a_limit_for_a_name_that_no_key_has_is_a_warning():
 def test_a_key_in_the_place_of_its_name_is_not_printed(key):
     (warning,) = plan(key_limits={key: {"concurrent": 1}}).warnings
     assert key not in warning
+
+
+@pytest.mark.parametrize(
+    ("status", "is_warned_of"),
+    [("UP, Layer7 check passed", True), ("DOWN, Layer7 invalid response", True), ("DOWN, Layer4 timeout", False)],
+)
+def test_a_node_that_has_left_is_warned_of_while_it_answers_even_if_drained(status, is_warned_of):
+    found = gateway(running_gateway(ROUTES).state | {"statuses": {ROUTES[0]["server"]: status}}, nodes=["other"])
+    outcomes = {"other": NodeOutcome("other.example", None, [], [ENDPOINT], False)}
+    assert bool(plan_gateway("gate", found, outcomes).warnings) == is_warned_of
+
+
+def test_a_node_whose_name_is_its_address_is_known_by_its_note():
+    found = running_gateway([route_to("old.example", "old.example", ENDPOINT, is_gateway=False)], ["new.example"])
+    newcomers = {"new.example": ["new.example"]}
+    assert gateway_renamed("gate", found, newcomers, {}).renamed == {}
+    renamed = gateway_renamed("gate", found, newcomers, {"old.example": "new.example"})
+    assert renamed.state["routes"] == [route_to("new.example", "new.example", ENDPOINT, is_gateway=False)]
