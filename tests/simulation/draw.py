@@ -3,6 +3,7 @@
 from dataclasses import replace
 from random import Random
 
+from simulation import kind_draws
 from simulation.history import EXTERNAL, KEYS, TYPO, Crashes, Fault, History, Run, edited, nodes_of
 from simulation.machines.llama_server import BAD
 from simulation.machines.origins import QUANTS, REPOSITORY, VERSIONS
@@ -335,5 +336,6 @@ FEATURES = {
         *(_flags, _model, _name, _move, _address, _keys, _version, _instances, _memory, _on_demand, _state),
         *(_workers, _added_node, _restart, _rollback, _probation, _uninstall, _lock, _calibration, _external),
         *(own_file, versioned_url),
+        *kind_draws.FEATURES,
     )
 }

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 KEYS = ("key-1-0123456789abcdef", "key-2-0123456789abcdef", "key-3-0123456789abcdef")
 EXTERNAL = "mac"  # someone else's server
+DEFAULT_NAME = "tiny"  # of a model that has no alias
 TYPO = "--tmep 0.5"
 
 
@@ -102,7 +103,7 @@ class Wish(NamedTuple):
 
     models: dict  # by name, the quant
     address: str
-    port: int
+    port: int | None  # None for any that is free
     keys: frozenset
     state: str
     version: str
@@ -118,12 +119,15 @@ def wishes_of(inventory, weights_named):
     wishes = {}
     for node, own in settings.items():
         instances = own.get("instances", {} if node in workers else {"default": {}})
-        wishes[node] = {name: _wish(node, {**own, **instance}, weights_named) for name, instance in instances.items()}
+        inherited = {name: own if name == "default" else {**own, "port": None, "models": None} for name in instances}
+        wishes[node] = {
+            name: _wish(node, {**inherited[name], **instance}, weights_named) for name, instance in instances.items()
+        }
     return wishes
 
 
 def _wish(node, settings, weights_named):
-    models = settings.get("models") or {settings.get("alias"): settings.get("model", "")}
+    models = settings.get("models") or {settings.get("alias", DEFAULT_NAME): settings.get("model", "")}
     return Wish(
         models={name: weights_named(node, model) for name, model in models.items()},
         address=settings.get("host", "0.0.0.0"),

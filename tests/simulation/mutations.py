@@ -8,13 +8,14 @@ from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.layout i
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._releases import crashes, staging
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._system import services
 from ansible_collections.llamafleet.llamacpp.plugins.modules import _uninstall
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._admit import availability, compiles, workers
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._admit import availability, compiles, names, workers
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._admit import stage as admit
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._admit.admission import Admission
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._ansible import own_files
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway import script
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._resolve import files, rollback
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway import outside, script
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._resolve import files, ports, rollback, wishes
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._resolve import stage as resolve
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings.ports import with_free_ports
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._sharing import lock
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._sharing.rounds import planned_supplies
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._size import returns
@@ -143,3 +144,23 @@ def a_replaced_model_on_the_controller_is_not_noticed():
 @breaks("green means done", feature="versioned url")
 def a_lock_drops_the_query_that_chooses_the_file():
     return [(lock, "_choosing_query", lambda _source: "")]
+
+
+@breaks("a model needs no flag to say what it is", feature="retrieval")
+def an_embedding_model_is_started_for_chat():
+    return [(wishes, "with_kind", lambda model, _header: model)]
+
+
+@breaks("a route has its model's kind", feature="retrieval")
+def a_gateway_by_itself_takes_the_kind_from_the_inventory():
+    return [(outside, "_with_saved_kind", lambda route, _saved: route)]
+
+
+@breaks("an instance keeps the port that it was given", feature="free ports")
+def ports_are_dealt_out_anew_in_each_run():
+    return [(ports, "with_free_ports", lambda servers, _held, _in_use: with_free_ports(servers, {}, ()))]
+
+
+@breaks("a default name means one model", feature="default names")
+def two_models_are_pooled_by_their_default_name():
+    return [(names, "mixed_pools", lambda _nodes, _fleet: [])]

@@ -28,7 +28,7 @@ def _is_as_wished(server, wish, has_gateways):
         return server is None and wish.state == "stopped"
     temperature = re.search(r"--temp (\S+)", wish.args)
     return (
-        (server.models, server.address, server.port, server.keys) == wish[:4]
+        (server.models, server.address, wish.port and server.port, server.keys) == wish[:4]
         and server.is_ready == (wish.state == "serving" or not has_gateways)
         and (server.version, server.has_workers) == (wish.version, bool(wish.workers))
         and server.temperature == (temperature and temperature[1])

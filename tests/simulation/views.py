@@ -76,6 +76,6 @@ def _running(server):
         is_ready=not server.page or server.shows(server.models[0].names[0]),
         version=server.version,
         temperature=flags.get("--temp"),
-        context=int(flags["--ctx-size"]),
+        context=int(flags["--ctx-size"]) // int(flags["--parallel"]),
         has_workers=bool(server.connections),
     )

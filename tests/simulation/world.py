@@ -13,7 +13,7 @@ from ansible import constants
 
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.sizes import MIB
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._ansible import variables
-from simulation import client_rules, output_rules, own_rules, run_rules, status_rules, undo_rules
+from simulation import client_rules, kind_rules, output_rules, own_rules, run_rules, status_rules, undo_rules
 from simulation.controller.playbook import Command, PlaybookRun, matching
 from simulation.errors import ControllerLost
 from simulation.history import EXTERNAL, KEYS, Run, edited, nodes_of, wishes_of
@@ -83,6 +83,7 @@ class World:
         client_rules.judge(record)
         run_rules.judge(record)
         output_rules.judge(record)
+        kind_rules.judge(record)
         if run.playbook == "rollback":
             undo_rules.rollback_undoes_the_last_run(self.records[:-1], record)
         if run.is_previewed:

@@ -21,7 +21,7 @@ _WITH_VALUE = """
     path port rpc sleep-idle-seconds spec-ngram-simple-size-m spec-ngram-simple-size-n spec-type temp tensor-split
     threads threads-batch ubatch-size
 """
-_SWITCHES = "help metrics no-slots no-webui no-ui offline verbose version"
+_SWITCHES = "embeddings rerank help metrics no-slots no-webui no-ui offline verbose version"
 TAKES_VALUE = {f"--{name}": True for name in _WITH_VALUE.split()} | {f"--{name}": False for name in _SWITCHES.split()}
 HELP = "".join(f"{flag}{' VALUE' * takes}   about it\n" for flag, takes in TAKES_VALUE.items()).replace(
     "--spec-type VALUE", "--spec-type none,ngram-simple"
@@ -57,6 +57,8 @@ def _model(names, flags):
     except OSError:
         raise Refusal(f"error loading model: failed to open {flags['--model']}") from None
     bits = 8.5 if flags.get("--cache-type-k") == "q8_0" else 16
+    if origins.kind_of(weights) != "completion":
+        bits = 0  # an encoder has no cache
     return Model(
         names, flags["--model"], weights, flags, int(int(flags["--ctx-size"]) * origins.CACHE_WIDTH * bits / 8)
     )
@@ -156,12 +158,20 @@ class Server(Process):
         if path == "/metrics":
             names = ("requests_processing", "requests_deferred", "n_decode_total")
             return 200, "".join(f"llamacpp:{name} 0\n" for name in names)
+        if path == "/v1/rerank" and "--rerank" in model.flags:
+            return 200, {"results": [{"relevance_score": 0.5}]}
+        if path == "/v1/embeddings" and "--embeddings" in model.flags:
+            if origins.kind_of(model.weights) != "embedding":
+                return _error(400, "Pooling type 'none' is not OAI compatible. Please use a different pooling type")
+            return 200, {"data": [{"embedding": [1.0, float(len(body["input"]))]}]}
         if path in ("/v1/rerank", "/v1/embeddings", "/models/sse"):
             return _error(404 if path == "/models/sse" else 501, "not supported")
         if path == "/tokenize":
             return 200, {"tokens": [1] * 8}
         if path != "/completion":
             raise NotSimulated(f"llama-server's route {path}")
+        if origins.kind_of(model.weights) != "completion":
+            return _error(500, "the current context does not support logits computation. skipping")
         if self.has_lost_a_worker:
             return _error(500, "Compute error.")
         pattern = _PATTERN.match(str(body["prompt"]))

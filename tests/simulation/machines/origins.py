@@ -18,6 +18,9 @@ from unit.module_utils import model_fakes
 HUB, ARCHIVES, SOURCE = "http://hub.example", "http://files.example", "http://git.example/llama.cpp"
 VERSIONED = "http://models.example/m.gguf"
 REPOSITORY, QUANTS = "lab/tiny-GGUF", ("F16", "Q8_0")
+# Each model has a quant of its own, by which the rules know it. The last has the default name of REPOSITORY.
+EMBEDDER, RERANKER, NAMESAKE = "lab/vectors-GGUF:BF16", "lab/ranks-GGUF:F32", "other/tiny-GGUF:Q4_0"
+_MODELS = [*(f"{REPOSITORY}:{quant}" for quant in QUANTS), EMBEDDER, RERANKER, NAMESAKE]
 VERSIONS = ("v1.1.0", "v1.1.1", "v1.2.0")
 # The files are tiny, and the context sets a server's size: 128 KiB for each token.
 LAYERS, HEADS, HEAD_SIZE = 32, 8, 128
@@ -42,10 +45,19 @@ def model(name):
         "attention.head_count": HEADS,
         "attention.head_count_kv": HEADS,
     }
-    keys = {"general.architecture": "llama", "general.name": f"<{name}>", "tokenizer.ggml.tokens": ["a", "b"]}
-    keys.update({f"llama.{key}": value for key, value in shape.items()})
+    kind = kind_of(name)
+    architecture = "llama" if kind == "completion" else "bert"
+    if kind == "embedding":
+        shape["pooling_type"] = 1
+    keys = {"general.architecture": architecture, "general.name": f"<{name}>", "tokenizer.ggml.tokens": ["a", "b"]}
+    keys.update({f"{architecture}.{key}": value for key, value in shape.items()})
     fields = [model_fakes.key(key, value) for key, value in keys.items()]
-    return model_fakes.header(fields, [model_fakes.tensor("token_embd.weight", 256)]) + bytes(1024)
+    tensor = model_fakes.tensor("cls.output.weight" if kind == "rerank" else "token_embd.weight", 256)
+    return model_fakes.header(fields, [tensor]) + bytes(1024)
+
+
+def kind_of(name):
+    return {EMBEDDER.partition(":")[2]: "embedding", RERANKER.partition(":")[2]: "rerank"}.get(name, "completion")
 
 
 def name_of(content):
@@ -57,7 +69,7 @@ def version_in(url):
 
 
 def can_be_fetched(weights):
-    return weights in QUANTS or weights.startswith("version")
+    return any(name.endswith(f":{weights}") for name in _MODELS) or weights.startswith("version")
 
 
 def commit_of(version):
@@ -104,16 +116,20 @@ def get(site, url, headers, certificate):
 
 
 def _ask_hub(host, path, headers):
-    files = {f"tiny-{quant}.gguf": model(quant) for quant in QUANTS}
-    if path.startswith(f"api/models/{REPOSITORY}/revision/"):
+    repository = "/".join(path.removeprefix("api/models/").split("/")[:2])
+    quants = [name.partition(":")[2] for name in _MODELS if name.startswith(f"{repository}:")]
+    if not quants:
+        return 404, b""
+    files = {f"tiny-{quant}.gguf": model(quant) for quant in quants}
+    if path.startswith(f"api/models/{repository}/revision/"):
         return 200, json.dumps({"sha": model_fakes.COMMIT}).encode()
-    if path.startswith(f"api/models/{REPOSITORY}/tree/"):
+    if path.startswith(f"api/models/{repository}/tree/"):
         entries = [
             {"type": "file", "path": name, "size": len(content), "lfs": {"oid": model_fakes.sha256(content)}}
             for name, content in files.items()
         ]
         return 200, json.dumps(entries).encode()
-    content = files.get(path.removeprefix(f"{REPOSITORY}/resolve/{model_fakes.COMMIT}/"))
+    content = files.get(path.removeprefix(f"{repository}/resolve/{model_fakes.COMMIT}/"))
     if content is None:
         return 404, b""
     _note_download(host)
