@@ -71,7 +71,9 @@ class ActionModule(JobAction):
         for instance, result in probes.items():
             for model, probe in probes_by_model(result).items():
                 if warning := sense_warning(instance, model, probe, hardware):
-                    self._display.warning(f"{self.host}: {warning}")
+                    first = scratch.once(["nonsense", warning], lambda: self.host)
+                    again = f"The model {model} may be producing nonsense here too, as on {first}."
+                    self._display.warning(f"{self.host}: {warning if first == self.host else again}")
 
 
 def _command_diff(server: str, old: Sequence[str], new: Sequence[str]) -> Diff:

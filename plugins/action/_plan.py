@@ -27,7 +27,7 @@ from ..plugin_utils._fleet.plan import plan_fleet
 from ..plugin_utils._plan.outcome import Progress
 from ..plugin_utils._plan.result import NodePlan, Plan
 from ..plugin_utils._plan.work import SHARES
-from ..plugin_utils._reports.deploy import after_a_refusal, causes
+from ..plugin_utils._reports.deploy import after_a_refusal, causes, warnings_of
 from ..plugin_utils._resolve.files import to_look_up
 from ..plugin_utils._settings.scope import with_needs
 from ..plugin_utils._settings.typed import Values
@@ -73,8 +73,8 @@ class ActionModule(FleetAction):
         is_first = progress.taken is None
         progress.taken = progress.taken or set()
         if is_first:
-            for warning in dict.fromkeys(warning for plan in plans for warning in plan.warnings):
-                self._display.warning(f"{self.host}: {warning}")
+            hosts = plain(self.variables["ansible_play_batch"])
+            scratch.once(["warnings", self._task._uuid, *hosts], lambda: self._warn(_plans_of(hosts)))
         if all(plan.problems for plan in plans):
             raise FleetError(self._refusal(plans[0]))
         result = self._show(plans) if is_first else {"changed": False}
@@ -95,15 +95,18 @@ class ActionModule(FleetAction):
             return False
         save_plan(plan_fleet(fleet_of(self)))
         nodes = NODE_PLANS.of(hosts)
-        plans: list[tuple[str, Plan]] = [*nodes.items(), *GATEWAY_PLANS.of(hosts).items()]
+        plans = _plans_of(hosts)
         if any(plan.steps or plan.problems for _host, plan in plans) or any(plan.work for plan in nodes.values()):
             return False
-        for warning in dict.fromkeys(f"{host}: {each}" for host, plan in plans for each in plan.warnings):
-            self._display.warning(warning)
+        self._warn(plans)
         if not self._task.check_mode:
             for host in nodes:
                 PROGRESS[host] = replace(PROGRESS[host], staged=True)
         return True
+
+    def _warn(self, plans: Sequence[tuple[str, Plan]]) -> None:
+        for warning in warnings_of(plans):
+            self._display.warning(warning)
 
     def _refusal(self, plan: Plan) -> str:
         ending = "The gateway was not changed."
@@ -134,3 +137,7 @@ class ActionModule(FleetAction):
         if plan.workers and role == "service":
             share["end_workers"] = True
         return share
+
+
+def _plans_of(hosts: Sequence[str]) -> list[tuple[str, Plan]]:
+    return [*NODE_PLANS.of(hosts).items(), *GATEWAY_PLANS.of(hosts).items()]

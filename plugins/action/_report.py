@@ -26,15 +26,15 @@ class ActionModule(FleetAction):
         nodes, checking = self.nodes(), self._task.check_mode
         progress, planned = PROGRESS.of(nodes), outcomes(nodes, checking, settled=True)
         plans = [*NODE_PLANS.of(nodes).values(), *GATEWAY_PLANS.of(self.gateways()).values()]
-        if plans and is_quiet(plans, [*progress.values(), *GATEWAY_PROGRESS.of(self.gateways()).values()]):
-            self._display.display("Nothing to change.")
+        hosts = [*progress.values(), *GATEWAY_PROGRESS.of(self.gateways()).values()]
+        self._display.display("Nothing to change." if plans and is_quiet(plans, hosts) else "")
         survivors = {node: names for node, names in SURVIVORS.of(nodes).items() if not progress[node].switched}
         rows = []
         for node, made in progress.items():
             outcome = planned.get(node) or NodeOutcome("", _unread(made.failure), [], [], False)
             rows += rows_of(node, outcome, survivors.get(node), made.staged)
         if rows:
-            self._display.display("\n" + table([row.cells for row in (HEADINGS, *rows)]))
+            self._display.display(table([row.cells for row in (HEADINGS, *rows)]))
         halted = any(each.staged and each.failure == "failed" for each in progress.values())
         if any(each.failure == "failed" for each in planned.values()):
             inventories = plain(self.variables["ansible_inventory_sources"])
@@ -68,13 +68,15 @@ class ActionModule(FleetAction):
         proved = [host for host, progress in GATEWAY_PROGRESS.of(hosts).items() if progress.switched]
         now = Known(servers, [gateway_of(host, GATEWAYS[host]) for host in proved])
         routes = routes_of([*servers, *unchanged], now.gateways)
+        if not halted:
+            self._display.display("")
         wanted = servers and self.read_settings()[0].client_settings
         env_file = self._save(hosts, now, routes[0], read) if wanted else None
         if halted:
             return {}
         setting = self.variables["hostvars"].raw_get(routes[0].server.node).get("llama_api_key")
         key_file = file_with_key(routes[0], self.inventory_dir, setting)
-        self._display.display(f"\n{invitation(routes, env_file, key_file)}")
+        self._display.display(invitation(routes, env_file, key_file))
         return {route.server.model: route.entry.url for route in routes}
 
     def _save(self, gateway_hosts: list[str], now: Known, shown: Route, read: Mapping[str, NodeOutcome]) -> str | None:
@@ -100,7 +102,7 @@ class ActionModule(FleetAction):
             return None
         routes = routes_of(*fleet)
         save_client_files(folder, client_files.render(folder, fleet, keys))
-        self._display.display(f"\nSettings for OpenCode, OpenAI's SDKs, Prometheus and Grafana are in {folder}")
+        self._display.display(f"Settings for OpenCode, OpenAI's SDKs, Prometheus and Grafana are in {folder}")
         return str(folder / client_files.ENV_FILE) if keys.of(routes[0].server) == keys.of(shown.server) else None
 
 

@@ -41,8 +41,9 @@ class Run:
 
     @property
     def height(self):
-        """The rows that it fills in a terminal, where long lines wrap."""
-        return sum(max(1, math.ceil(len(line.rstrip()) / COLUMNS)) for line in self.output.splitlines())
+        """The rows that it fills in a terminal, where long lines wrap. Python's warning about Ansible is left out."""
+        output = re.sub(r"\A\S+/ansible/\S+\.py:\d+: \w+Warning: .*\n  .*\n", "", self.output)
+        return sum(max(1, math.ceil(len(line.rstrip()) / COLUMNS)) for line in output.splitlines())
 
     @property
     def warnings(self):

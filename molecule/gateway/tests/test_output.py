@@ -15,8 +15,8 @@ def settled(fleet, **settings):
     return fleet.run("all", **settings).succeeded() if run.changed else run
 
 
-def test_a_run_with_nothing_to_do_says_so_in_a_few_lines(fleet):
-    run = settled(fleet)
+def test_a_run_with_nothing_to_do_says_so_in_a_few_lines(fleet, tmp_path):
+    run = settled(fleet, client_settings=True, output_dir=str(tmp_path))
     print(run.output)
     assert run.height <= QUIET_ROWS
     assert "Nothing to change" in run.text

@@ -136,7 +136,7 @@ def invitation(routes: Sequence[Route], env_file: str | None = None, key_file: s
         lines.append("TLS:     add --cacert FILE if this machine does not trust the certificate")
     if isinstance(first.entry, GatewayEntry):
         lines.append(f"Log:     `journalctl -u {UNIT}` on {first.entry.node}")
-    return "\n".join([*lines, "", curl(first)])
+    return "\n".join([*lines, curl(first)])
 
 
 def _key_command(route: Route, env_file: str | None, key_file: str | None) -> str:

@@ -120,6 +120,15 @@ def _resting(server: ServerOutcome) -> str:
     return "DOWN" if _is_to_serve(server) else server.endpoint.state
 
 
+def warnings_of(plans: Iterable[tuple[str, Plan]]) -> list[str]:
+    """Each once, after the names of all the hosts that have it."""
+    hosts: dict[str, list[str]] = {}
+    for host, plan in plans:
+        for warning in plan.warnings:
+            hosts.setdefault(warning, []).append(host)
+    return [f"{', '.join(dict.fromkeys(names))}: {warning}" for warning, names in hosts.items()]
+
+
 def causes(problems: Iterable[str]) -> str:
     """The first sentence of each. The advice that follows it is left for the end of the run."""
     return " ".join(dict.fromkeys(re.split(r"(?<=\.) |\n", problem)[0] for problem in problems))

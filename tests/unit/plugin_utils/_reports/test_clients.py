@@ -82,4 +82,4 @@ def test_a_large_fleet_gets_few_lines():
         routes_of(servers, [GatewayEntry("g", "http://g:8000/v1", True, [each.model for each in servers])])
     )
     assert "m7 and 192 more" in text
-    assert len(text.splitlines()) == 6
+    assert len(text.splitlines()) == 5

@@ -4,6 +4,7 @@ from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.errors i
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._engines.checkout import obtain
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan.endpoints import url_of
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan.outcome import Progress, outcome_of
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan.result import Plan
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._reports.deploy import (
     Row,
     after_a_failure,
@@ -14,6 +15,7 @@ from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._reports.deplo
     still_serving,
     table,
     undo_advice,
+    warnings_of,
 )
 from unit.states import bare, fail, plan, probe, serving
 
@@ -176,3 +178,8 @@ def test_an_instance_that_was_to_stop_is_shown_serving_if_its_new_sibling_has_fa
     planned = plan({"llama_instances": {"default": {"state": "stopped"}, "new": {"port": 8081}}}, state)
     shown = rows_of("orin", outcome_of(planned, Progress("failed", staged=True)), ["default"])
     assert [row.cells[1] for row in shown] == ["FAILED, old release serves", "FAILED, not installed"]
+
+
+def test_a_warning_is_given_once_for_all_its_hosts():
+    both, one = Plan("", warnings=["Slow.", "Hot."]), Plan("", warnings=["Slow."])
+    assert warnings_of([("a", both), ("b", one), ("a", one)]) == ["a, b: Slow.", "a: Hot."]
