@@ -7,5 +7,6 @@ llama_nodes:
   vars:
     llama_archive_url: "{{ lab_files }}/arm64.tar.gz"
     llama_archive_sha256: "{{ lookup('ansible.builtin.file', lab_files_dir ~ '/arm64.sha256') }}"
+    ansible_timeout: 90  # beside other scenarios, an emulated login can take longer than the usual 10 seconds
     llama_alias: tiny
     llama_ctx_size: 512
