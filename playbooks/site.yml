@@ -21,8 +21,7 @@
       block:
         - name: Read the hosts and plan, or go on to the report if none has work
           ansible.builtin.import_role:
-            name: llamafleet.llamacpp.llama
-            tasks_from: site
+            name: llamafleet.llamacpp._site
 
         # One include, so that a node with no work costs one skipped task.
         - name: Prepare the nodes that have work

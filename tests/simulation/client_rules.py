@@ -103,6 +103,13 @@ def _is_gap_allowed(record, gateway, before, after, model):
         return all(map(record.includes, nodes))
     if nodes.isdisjoint(record.wishes):
         return True  # they have left the inventory
+    keys = {key for own in record.wishes.values() for wish in own.values() for key in wish.keys}
+    if (
+        gateway != DIRECT
+        and not any(map(record.includes, nodes))
+        and keys.isdisjoint(answer.key for answer in answering)
+    ):
+        return True  # a revoked key goes at once, even if it is the only one that a node outside the run has
     if _has_lost_a_server(record, model) or not _is_to_stay(record, gateway, model):
         return True
     is_back = model in {answer.model for answer in after.answers[gateway]}

@@ -40,7 +40,6 @@ class Transfer:
     giver: str
     ticket: Ticket | None = None
     job: str = ""
-    progress: str = ""
     out_of_reach: str = ""  # why the node cannot fetch it itself
     from_controller: bool = False
 

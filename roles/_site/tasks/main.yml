@@ -1,7 +1,6 @@
 ---
-# For site.yml, which imports the role only once: each import copies its whole argument spec.
 - name: Read the hosts
-  ansible.builtin.import_tasks: read.yml
+  ansible.builtin.import_tasks: ../../llama/tasks/read.yml
 
 # Every task costs the controller a process for each host, even if it is skipped.
 - name: See whether any host has work
@@ -15,4 +14,4 @@
   when: _llama_fleet.is_quiet
 
 - name: Plan the changes
-  ansible.builtin.import_tasks: plan.yml
+  ansible.builtin.import_tasks: ../../llama/tasks/plan.yml

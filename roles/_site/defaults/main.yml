@@ -1,0 +1,1 @@
+../../llama/defaults/main.yml
