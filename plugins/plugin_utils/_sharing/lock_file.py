@@ -14,6 +14,7 @@ from ...module_utils._contracts.lock import Lock
 
 FORMAT = 1
 MAX_SIZE = 2**21
+MAX_ALIASES = 50  # YAML's writers use one wherever two entries are the same object
 _HEADING = "# From lock.yml and calibrate.yml, for site.yml. Keep it in version control: it holds no secret.\n"
 _COMMIT, _CHECKSUM = "[0-9a-f]{40}", "[0-9a-f]{64}"
 _FILES = {
@@ -37,11 +38,15 @@ _SHAPE = {
 class _Loader(yaml.BaseLoader):
     """It reads every value as text, as a checksum may look like a number."""
 
+    aliases = 0
+
     def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
         """Through aliases, a small file can stand for a document that would take hours to check."""
         event = self.peek_event()  # type: ignore[no-untyped-call]
-        if event.anchor is not None:
-            raise yaml.MarkedYAMLError(problem="it has a YAML anchor or alias", problem_mark=event.start_mark)
+        if isinstance(event, yaml.AliasEvent):
+            self.aliases += 1
+        if self.aliases > MAX_ALIASES:
+            raise yaml.MarkedYAMLError(problem=f"it has over {MAX_ALIASES} YAML aliases", problem_mark=event.start_mark)
         return super().compose_node(parent, index)
 
     def construct_scalar(self, node: yaml.ScalarNode) -> Any:

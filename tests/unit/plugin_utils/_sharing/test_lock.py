@@ -2,6 +2,7 @@ import copy
 from dataclasses import replace
 
 import pytest
+import yaml
 
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.errors import FleetError
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.recipe import engine_name
@@ -71,13 +72,21 @@ def test_the_text_is_sorted_and_returns_whole_although_checksums_look_like_numbe
         (TEXT + "\t- [", "at line"),
         ("[" * 5000, "damaged"),
         (TEXT.replace(CHECKSUM, "").replace("''", ""), "model.gguf is not what"),
-        (TEXT.replace("engines:", "engines: &all") + "- *all\n" * 20_000 + "[", "anchor or alias, at line 3"),
+        (TEXT.replace("engines:", "engines: &all") + "more:\n" + "- *all\n" * 20_000 + "[", "over 50 YAML aliases"),
     ],
     ids=range(13),
 )
 def test_a_damaged_lock_is_named(text, told):
     with pytest.raises(FleetError, match=f"^the/lock .*{told}"):
         lock_file.parse(text, "the/lock")
+
+
+def test_a_lock_in_which_two_entries_share_their_text_opens():
+    entry = {"files": {"model.gguf": CHECKSUM}}
+    lock = lock_file.empty() | {"models": {"one": entry, "two": entry}}
+    text = yaml.safe_dump({"format": 1, **lock})
+    assert "*id" in text
+    assert lock_file.parse(text, "the/lock") == lock
 
 
 @pytest.mark.parametrize("left", ["calibrations:\n", "calibrations: {}\n", ""])
