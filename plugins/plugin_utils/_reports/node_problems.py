@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from ...module_utils._base.layout import Instance
@@ -19,6 +20,7 @@ RECENT_SECONDS = 24 * 3600  # a crash is a warning for this long
 # A disk is nearly full below both of these.
 LOW_SHARE, LOW_BYTES = 0.05, 5 * GIB
 FULL_BYTES = 8 * MIB
+_ROUTINE = re.compile(r"^[\d.]+ [ID] |: Scheduled restart job|: Consumed |^Stopped |^\s*$")
 
 
 def node_problems(status: HostStatus, node: Node, others: Mapping[str, Node], now: float) -> Iterator[Problem]:
@@ -108,7 +110,8 @@ def _account(crashes: Sequence[Crash]) -> str:
 
 
 def _quoted(log: str) -> str:
-    return "".join(f"\n  {line.strip()}" for line in log.splitlines() if line.strip())
+    """The page and the JSON have the routine lines too."""
+    return "".join(f"\n  {line.strip()}" for line in log.splitlines() if not _ROUTINE.search(line))
 
 
 def _log_until(instance: str, time: float) -> Remedy:

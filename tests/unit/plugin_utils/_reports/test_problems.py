@@ -78,6 +78,14 @@ def test_a_crash_is_a_warning_with_its_time_cause_and_log():
     assert (health(found), verdict(found)) == ({"orin": True}, "The node is healthy. There is 1 warning.")
 
 
+def test_a_problem_quotes_no_routine_line():
+    ending = f"{UNIT}: Main process exited, code=killed, status=9/KILL"
+    log = f"0.12.127.110 I slot release: id 0\n{ending}\n{UNIT}: Scheduled restart job, restart counter is at 1."
+    found = alone(with_past(crashes=[crash(60, log=log)]))
+    assert found.findings[0]["cause"].splitlines()[1:] == [f"  {ending}"]
+    assert found.hosts[0]["instances"][0]["crashes"][0]["log"] == log
+
+
 def test_an_old_crash_is_only_in_the_table_and_the_files():
     found = alone(with_past(crashes=[crash(3 * 86400)]))
     assert (found.findings, "1 (3 days ago)" in render(found)) == ([], True)
