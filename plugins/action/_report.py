@@ -4,15 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from ..module_utils._base.errors import FleetError
 from ..plugin_utils._ansible.action import SURVIVORS, FleetAction, Result
-from ..plugin_utils._ansible.output import file_with_key, save_client_files
-from ..plugin_utils._ansible.run import GATEWAY_PLANS, GATEWAY_PROGRESS, GATEWAYS, NODE_PLANS, NODES, PROGRESS, outcomes
+from ..plugin_utils._ansible.output import file_with_key
+from ..plugin_utils._ansible.run import GATEWAY_PLANS, GATEWAY_PROGRESS, GATEWAYS, NODE_PLANS, PROGRESS, outcomes
 from ..plugin_utils._ansible.variables import plain
 from ..plugin_utils._plan.outcome import Failure, NodeOutcome
-from ..plugin_utils._reports import client_files
-from ..plugin_utils._reports.client_files import Known
-from ..plugin_utils._reports.clients import Route, Server, answering, as_probed, gateway_of, invitation, routes_of
+from ..plugin_utils._reports.clients import Server, answering, as_probed, gateway_of, invitation, routes_of
 from ..plugin_utils._reports.deploy import HEADINGS, is_quiet, rows_of, still_serving, table, undo_advice
 from ..plugin_utils._settings.typed import Values
 
@@ -66,44 +63,21 @@ class ActionModule(FleetAction):
         """
         hosts = self.gateways()
         proved = [host for host, progress in GATEWAY_PROGRESS.of(hosts).items() if progress.switched]
-        now = Known(servers, [gateway_of(host, GATEWAYS[host]) for host in proved])
-        routes = routes_of([*servers, *unchanged], now.gateways)
+        gateways = [gateway_of(host, GATEWAYS[host]) for host in proved]
+        routes = routes_of([*servers, *unchanged], gateways)
         if not halted:
             self._display.display("")
-        wanted = servers and self.read_settings()[0].client_settings
-        env_file = self._save(hosts, now, routes[0], read) if wanted else None
+        env_file = None
+        if servers and self.read_settings()[0].client_settings:
+            from ..plugin_utils._ansible.client_settings import save_client_settings
+
+            env_file = save_client_settings(self, hosts, servers, gateways, routes[0], read)
         if halted:
             return {}
         setting = self.variables["hostvars"].raw_get(routes[0].server.node).get("llama_api_key")
         key_file = file_with_key(routes[0], self.inventory_dir, setting)
         self._display.display(invitation(routes, env_file, key_file))
         return {route.server.model: route.entry.url for route in routes}
-
-    def _save(self, gateway_hosts: list[str], now: Known, shown: Route, read: Mapping[str, NodeOutcome]) -> str | None:
-        """Write the clients' files, and return the env file if its key is that of the route shown."""
-        folder = self.output_dir().absolute()
-        earlier, listed, candidates = client_files.recall(folder), [], {}
-        stopped = set()  # Prometheus would report them as down
-        recorded, in_run = {server.node for server in earlier.servers}, set(self.nodes())
-        for name in (name for name in self.members(recorded) if name in in_run or name in recorded):
-            node = NODES.get(name) or self.listed(name)
-            servers = [server for server in node.settings.instances if server.names_its_models]
-            if name in read:
-                servers = [x for x in servers if any(y.installed and y.instance == x.name for y in read[name].servers)]
-            stopped |= {(name, server.name) for server in node.settings.instances if server.state == "stopped"}
-            listed += [x for each in servers for x in client_files.listed_servers(name, node.address, each)]
-            candidates[name] = {server.name: server.api_key for server in node.settings.instances}
-        fleet = client_files.best_known(listed, gateway_hosts, earlier, now, candidates)
-        fleet = fleet._replace(servers=[x for x in fleet.servers if (x.node, x.instance) not in stopped])
-        try:
-            keys = client_files.working_keys(fleet, candidates)
-        except FleetError as error:
-            self._display.warning(f"The client settings were not written. {error}")
-            return None
-        routes = routes_of(*fleet)
-        save_client_files(folder, client_files.render(folder, fleet, keys))
-        self._display.display(f"Settings for OpenCode, OpenAI's SDKs, Prometheus and Grafana are in {folder}")
-        return str(folder / client_files.ENV_FILE) if keys.of(routes[0].server) == keys.of(shown.server) else None
 
 
 def _unread(failure: Failure | None) -> Failure:

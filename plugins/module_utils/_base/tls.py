@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-import ssl
 from pathlib import Path
 
 NOT_A_PAIR = "llama_tls_cert and llama_tls_key are not a pair. Give a PEM certificate and its unencrypted key."
 
 
 def is_pair(certificate: Path, key: Path) -> bool:
+    import ssl  # slow, and most runs have no certificate
+
     try:
         ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, key, password=lambda: b"")
     except ssl.SSLError:

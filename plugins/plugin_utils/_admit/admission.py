@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from .._gateway.plan import NO_ROUTES, GatewayPlan, plan_gateway
+from .._gateway.plan import NO_ROUTES, GatewayPlan
 from .._plan.outcome import intended_outcome
 from .._plan.result import NodePlan
 from .._resolve.fleet import Fleet
@@ -56,6 +56,8 @@ class Admission:
     def gateways(self) -> dict[str, GatewayPlan]:
         if not self.fleet.gateways:
             return {}
+        from .._gateway.planning import plan_gateway
+
         outcomes = {
             **self.fleet.earlier_outcomes,
             **{name: intended_outcome(plan) for name, plan in self.plans.items()},

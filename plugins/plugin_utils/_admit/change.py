@@ -53,7 +53,7 @@ def change_of(sized: SizedNode, nodes: Collection[str]) -> Change:
     before, switching = Draft(), SwitchDraft(instances=running_instances(node))
     requests = []
     if resolved.returns or resolved.withdrawn:
-        from .rollback import plan_returns  # Ansible compiles all that a run imports
+        from .rollback import plan_returns
 
         setup.plan_agent(before, node)
         plan_returns(switching, resolved)

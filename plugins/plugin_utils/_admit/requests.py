@@ -15,7 +15,6 @@ from .._resolve.wishes import ResolvedNode, Server
 from .._settings.assets import Asset
 from .._settings.typed import ServerSettings
 from .._sharing import bundle, pins, store
-from .._sharing.converting import converting
 from .._sharing.rounds import ArtifactRequest
 from .setup import engines_of
 
@@ -77,6 +76,8 @@ def _model_request(draft: Draft, server: Server, asset: Asset, node: Node) -> Ar
         return None
     request = store.model_request(pin, asset, settings, state)
     if _must_convert(pin, is_whole, node):
+        from .._sharing.converting import converting
+
         conversion = pin["resolution"]["conversion"]
         request = converting(request, conversion, server.settings, server.engine, settings, state)
     elif (

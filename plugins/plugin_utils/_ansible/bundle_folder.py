@@ -11,7 +11,6 @@ from typing import cast
 from ...module_utils._base import files
 from ...module_utils._base.errors import FleetError
 from ...module_utils._contracts.lock import BundleIndex
-from ...module_utils._migration import format_1
 from . import scratch
 
 
@@ -21,6 +20,8 @@ class Bundle:
         self._index = folder / "index.json"
 
     def index(self) -> BundleIndex:
+        from ...module_utils._migration import format_1
+
         if not self.folder.is_dir():
             raise FleetError(f"llama_bundle is {self.folder}, which is no folder. Correct it, or run bundle.yml.")
         found = files.load(self._index)

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from ...module_utils._base import files
 from ...module_utils._base.errors import FleetError
-from .._reports.client_files import ENV_FILE, KEY_FILE, RECORD, ClientFiles
 from .._reports.clients import Route, accepts
 from . import key_file
 
@@ -21,18 +20,6 @@ def save(path: Path, text: str, mode: int = 0o644) -> None:
         files.write(path, text.encode(errors="replace").decode(), mode)
     except OSError as error:
         raise FleetError(f"Cannot write {path} ({error.strerror}). Choose another llama_output_dir.") from None
-
-
-def save_client_files(folder: Path, texts: ClientFiles) -> None:
-    key_file.keep_out_of_git(folder, [ENV_FILE, RECORD, KEY_FILE.format("*")])
-    for name, text in {**texts.secret, **texts.public}.items():
-        path, secret = folder / name, name in texts.secret
-        same = path.is_file() and path.read_bytes() == text.encode()
-        if not same or (secret and path.stat().st_mode & 0o077):
-            save(path, text, 0o600 if secret else 0o644)
-    for path in folder.glob(KEY_FILE.format("*+*")):
-        if path.name not in texts.secret:
-            path.unlink()
 
 
 def file_with_key(route: Route, inventory_dir: Path, setting: object) -> str | None:

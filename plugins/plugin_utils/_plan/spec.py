@@ -26,7 +26,6 @@ from ...module_utils._contracts.spec import (
     files_of,
     models_of,
 )
-from ...module_utils._migration import format_1
 from .._memory.sizing import Tenant
 from .._memory.split import CPU, HEAD, Split
 from .._platforms.engine import Engine, describe
@@ -185,6 +184,8 @@ def worker_for_head(template: WorkerTemplate, head: Head, address: str, port: in
 
 def worker_name(template: WorkerTemplate, inputs: Sequence[object], existing: Collection[str]) -> str:
     """A digest of all that the worker depends on. `existing` names the workers that its node has."""
+    from ...module_utils._migration import format_1
+
     deployed = format_1.worker_name(template, inputs)
     return deployed if deployed in existing else WORKER_PREFIX + digest([template, *inputs], 8)
 

@@ -28,7 +28,7 @@ def resolve(fleet: Fleet) -> ResolvedFleet:
     versioned = with_versions(fleet.nodes)
     duties = workers.duties_of(versioned, fleet.unread_workers)
     if fleet.purpose == "rollback":
-        from .rollback import resolve_rollback  # Ansible compiles all that a run imports
+        from .rollback import resolve_rollback
 
         nodes = resolve_rollback(duties, fleet)
     else:

@@ -4,7 +4,7 @@ from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.errors i
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.keys import key_tag
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway import haproxy
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway.files import work_for
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway.plan import plan_gateway
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway.planning import plan_gateway
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway.routes import (
     accepted_keys,
     distinct,

@@ -5,7 +5,7 @@ import yaml
 
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.errors import FleetError
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.keys import key_tag
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._ansible.output import save_client_files
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._ansible.client_settings import save_client_files
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._reports import client_files as files
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._reports.client_files import Keys, Known
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._reports.clients import GatewayEntry, Server
