@@ -8,6 +8,7 @@ import pytest
 import lab
 from lab import clients, prometheus
 from lab.common import ADDRESS, PORTS, wait_until
+from lab.encoder import write_encoder
 from lab.fleet import KEY, TINY, Node, Site, fresh_model
 
 NAMES = ["coder", "chat", "qwen3:8b", "modèle deux"]
@@ -116,8 +117,28 @@ def test_one_bad_model_is_named_and_undoes_the_change(site, four, node):
     site.run(WITH_A).failed("chat: llama-server refuses this command line", "Nothing was restarted")
     assert node.start == start
     with_chat("--override-kv llama.block_count=int:9")
-    site.run(WITH_A).failed("The model chat failed", "The previous release is serving again")
+    site.run(WITH_A).failed("The server did not start", "The model chat failed", "previous release is serving again")
     assert (node.release, ask(Node("lab-gate", port=8000), "qwen3:8b")) == (release, 200)
+
+
+def test_retrieval_models_need_no_flag_and_their_instance_no_port(site, four, node, tmp_path):
+    for name, shape in {"vectors": {"pooling": "MEAN"}, "ranks": {"has_classifier": True}}.items():
+        (tmp_path / name).mkdir()
+        write_encoder(tmp_path / name / f"{name}-F16.gguf", **shape)
+        lab.control.publish(f"lab/{name}-GGUF", tmp_path / name)
+    instances = {"default": {}, "vectors": {"model": "lab/vectors-GGUF"}}
+    inherited = KEYS | {"model": TINY, "alias": "inherited", "ctx_size": 512}
+    site.set(inherited, a={"models": {"chat": TINY, "ranks": "lab/ranks-GGUF"}, "instances": instances})
+    try:
+        assert "has no effect" not in site.run(WITH_A).succeeded().text
+        gateway, question = Node("lab-gate", port=8000), {"query": "a", "documents": ["b", "c"]}
+        for server in (gateway, Node("lab-a", port=8081)):  # the only model of its kind needs no name
+            assert len(server.request("/v1/embeddings", {"input": "a"})[1]["data"][0]["embedding"]) == 64
+        assert len(gateway.request("/v1/rerank", {"model": "ranks", **question})[1]["results"]) == 2
+        assert ask(gateway, "chat") == 200
+    finally:
+        site.set(KEYS, a={"models": four})
+        site.run(WITH_A, remove_instances=True, client_settings=True).succeeded()
 
 
 @pytest.mark.slow
