@@ -35,7 +35,7 @@ from ..plugin_utils._ansible.scratch import Topic
 from ..plugin_utils._ansible.variables import plain
 from ..plugin_utils._gateway.host import Gateway
 from ..plugin_utils._gateway.routes import route_to
-from ..plugin_utils._plan.endpoints import listed_service
+from ..plugin_utils._plan.endpoints import key_tags_of, listed_service
 from ..plugin_utils._plan.hosts import External, Node, read_request
 from ..plugin_utils._plan.outcome import Progress
 from ..plugin_utils._reports.pasted import inventory_lines
@@ -142,6 +142,10 @@ class ActionModule(FleetAction):
         running = [found["release"]["certificate"] for found in state["instances"].values() if found["release"]]
         certificates = read_certificates([*(x.tls_cert for x in settings.instances), *running], [address, self.host])
         node = Node(address, settings, state, visit.scope, reader.mistakes, reader.warnings, certificates=certificates)
+        if self._is_rollback and state["removed"]:
+            given, own_reader = self.given()
+            shared = own_reader.node({"llama_api_key": given.get("llama_api_key")}).instances[0]
+            return replace(node, shared_key_tags=key_tags_of(shared))
         if self._is_rollback:
             return node
         return own_files.with_own_files(node, self.places(settings.lock), self.playbook or PLAYBOOKS["site"])

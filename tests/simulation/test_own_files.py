@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base import files
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base import files, store
 from simulation import own_rules
 from simulation.draw import BUNDLE, MEMORY, MODELS, SMALL
 from simulation.history import KEYS, History, Run
@@ -189,6 +189,23 @@ def test_an_engine_from_an_archive_of_the_users_is_pruned_only_while_that_is_the
     admin.run(settings={"args": "--temp 0.5"})
     with admin.on_the_node():
         assert len(list(Path("/var/lib/llamafleet/engines").iterdir())) == 1 + is_gone
+
+
+@pytest.mark.parametrize("is_a_download", [False, True])
+def test_an_archive_whose_origin_was_not_recorded_is_kept_unless_the_settings_give_its_url(admin, is_a_download):
+    archive = admin.world.site.folder / "inventory/llama.tar"
+    archive.write_bytes(origins.archive(origins.VERSIONS[0]))
+    source = {} if is_a_download else {"archive_url": "./llama.tar"}
+    admin.run(**source)
+    archive.unlink()
+    with admin.on_the_node():
+        (engine,) = Path("/var/lib/llamafleet/engines").iterdir()
+        store.save_manifest(engine, {key: value for key, value in store.manifest(engine).items() if key != "originals"})
+    admin.run(restart=True, **source)
+    admin.run(settings={"version": origins.VERSIONS[1]})
+    admin.run(settings={"args": "--temp 0.5"})
+    with admin.on_the_node():
+        assert engine.exists() != is_a_download
 
 
 def url(version, token="s3cr3t"):

@@ -105,6 +105,31 @@ def test_another_inventory_of_the_same_nodes_removes_no_gateway(gateway, is_list
         assert running_gateways(world) == []
 
 
+def test_a_gateway_that_no_run_has_noted_is_not_removed_by_an_inventory_without_one():
+    with fleet("a") as world:
+        for name in "ab":
+            (world.site.hosts[name].root / "var/lib/llamafleet/fleet.json").unlink()
+        world.set_gateways()
+        assert "No run has noted which inventory" in world.attempt(Run()).playbook.failures["b"]
+        assert running_gateways(world) == ["a"]
+
+
+def test_an_old_gateway_whose_name_now_stands_for_another_machine_is_warned_of():
+    with fleet("gate") as world:
+        world.set_gateways("a")
+        world.addresses["gate"] = world.site.hosts["b"].address
+        for _ in range(2):
+            record = world.attempt(Run())
+            assert (record.said("gate is not in llama_gateway"), record.said("ends")) == (True, False)
+
+
+def test_an_external_server_leaves_service_only_once_the_node_that_takes_its_model_answers():
+    with fleet("gate", **{EXTERNAL: {"runtime": "external", "alias": "second"}}) as world:
+        record = world.run(Run(edits=((EXTERNAL, {"state": "stopped"}), ("a", {"alias": "second"}))))
+        assert all(any(answer.model == "second" for answer in view.answers["gate"]) for view in record.views)
+        assert {answer.node for answer in record.views[-1].answers["gate"] if answer.model == "second"} == {"a"}
+
+
 def test_a_gateway_whose_host_has_left_the_inventory_is_warned_of_while_it_answers():
     with fleet("gate") as world:
         world.set_gateways("a", keeps_hosts=False)

@@ -5,6 +5,10 @@ import time
 
 import pytest
 
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base import files
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.errors import FleetError
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.layout import Instance
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._releases import history, switch
 from simulation.draw import LARGE, MEDIUM, MEMORY, MODELS, SMALL
 from simulation.history import KEYS, Crashes, Fault, History, Run
 from simulation.machines.llama_server import BAD
@@ -42,6 +46,12 @@ def temperatures(servers):
     return {node: own["default"].temperature for node, own in servers.items() if own}
 
 
+@pytest.fixture
+def clocks_run_backwards(monkeypatch):
+    ticks = iter(range(2 * 10**9, 0, -1000))
+    monkeypatch.setattr(time, "time", lambda: next(ticks))
+
+
 def test_only_the_last_run_is_undone():
     _, servers = played(warmer("c"), warmer("a", "b", to="0.7"), ROLLBACK, ROLLBACK)
     assert temperatures(servers) == {"a": None, "b": None, "c": "0.5"}
@@ -54,11 +64,22 @@ def test_runs_that_never_met_are_put_in_order(earlier, later):
 
 
 @pytest.mark.parametrize(("earlier", "later"), ["ac", "ca"])
-def test_the_order_outlasts_a_power_cut_that_sets_every_clock_back(earlier, later, monkeypatch):
-    ticks = iter(range(10**9, 0, -1))
-    monkeypatch.setattr(time, "time", lambda: next(ticks))
+def test_the_order_outlasts_a_power_cut_that_sets_every_clock_back(earlier, later, clocks_run_backwards):
     _, servers = played(warmer(earlier), warmer(later, then_reboot=("a", "b", "c")), ROLLBACK)
     assert temperatures(servers) == {earlier: "0.5", "b": None, later: None}
+
+
+def test_a_run_stays_older_than_those_that_follow_one_which_has_met_it(clocks_run_backwards):
+    later = [warmer("a", to="0.6", limit=("a",)), warmer("a", to="0.7", limit=("a",), then_reboot=("a",))]
+    _, servers = played(warmer("a", "b"), *later, ROLLBACK, gateways=())
+    assert temperatures(servers) == {"a": "0.6", "b": "0.5", "c": None}
+
+
+def test_runs_whose_order_nothing_tells_are_not_guessed_at(clocks_run_backwards):
+    runs = warmer("b", limit=("b",)), warmer("a", limit=("a",), then_reboot=("a",)), Run("rollback")
+    record, servers = played(*runs, gateways=())
+    assert temperatures(servers) == {"a": "0.5", "b": "0.5", "c": None}
+    assert "their order is not known" in record.playbook.failures["b"]
 
 
 def test_a_change_of_keys_or_a_restart_is_no_run_to_undo():
@@ -97,6 +118,29 @@ def test_a_removed_instance_brings_no_revoked_key_back_and_takes_no_other():
     record, servers = played(site(("a", private)), remove_code("a"), Run("rollback"))
     assert list(servers["a"]) == ["default"]
     assert "a rollback brings no key back" in record.playbook.failures["a"]
+
+
+def test_a_removed_instance_takes_no_revoked_key_from_a_stopped_one():
+    rotation = site(("all", {"api_key": [KEYS[1]]}), extra={"replace_keys": True})
+    stop = site(("a", {"state": "stopped"}))
+    record, servers = played(site(("a", WITH_CODE)), remove_code("a"), stop, rotation, Run("rollback"))
+    assert (servers["a"], "a rollback brings no key back" in record.playbook.failures["a"]) == ({}, True)
+
+
+@pytest.mark.parametrize(
+    ("addition", "keys"),
+    [({"api_key": list(KEYS[:2])}, KEYS[:2]), ({"instances": {"default": {"api_key": list(KEYS[:2])}}}, KEYS[:1])],
+)
+def test_a_removed_instance_gains_a_key_of_its_node_and_none_of_another_instance(addition, keys):
+    _, servers = played(site(("a", WITH_CODE)), remove_code("a"), site(("a", addition)), ROLLBACK)
+    assert servers["a"]["code"].keys == set(keys)
+
+
+def test_a_server_that_has_no_key_now_gets_no_revoked_one_back():
+    rotation = site(("all", {"api_key": [KEYS[1]]}), extra={"replace_keys": True})
+    anonymous = site(("a", {"api_key": [], "allow_anonymous": True}))
+    record, servers = played(warmer("a"), rotation, anonymous, Run("rollback"), gateways=())
+    assert (servers["a"]["default"].keys, "brings no key back" in record.playbook.failures["a"]) == (set(), True)
 
 
 def test_a_removed_instance_keeps_its_files_only_until_the_next_change():
@@ -146,6 +190,7 @@ def test_a_node_that_cannot_be_read_refuses_it_with_the_way_to_go_on():
         (Crashes("a", 3, reboots_between=True), None, True),
         (Crashes("a", 2, reboots_between=True), None, False),
         (Crashes("a", 3, after_minutes=31), None, False),
+        (Crashes("a", 4, after_minutes=31, reboots_between=True), None, False),
         (Crashes("a", 3, after_minutes=31), "2h", True),
         (Crashes("a", 3), "0", False),
     ],
@@ -185,3 +230,39 @@ def test_a_worker_that_the_run_has_stopped_is_not_reported_as_lending(ending):
         row["state"] for row in record.playbook.artifacts["llamafleet_fleet"]["instances"] if row["node"][0] == "b"
     ]
     assert (states, record.units["b"][0]) == (["answering"], {"llamafleet@own.service"})
+
+
+def test_the_run_fails_if_its_node_has_gone_back_before_the_gateway_has_tried_it():
+    with world_for(History(("gate",), (FIRST, warmer("a", then_crash=Crashes("a", 3))), MEMORY)) as world:
+        world.play()
+        with world.site.on(world.site.hosts["a"]):
+            run = history.read(Instance("default"))["change"]["run"]
+            with pytest.raises(FleetError, match="returned to the previous release"):
+                switch.settle({"run": run, "instances": ["default"], "undo_because": ""}, {}, print)
+
+
+def test_a_link_that_a_power_cut_has_left_from_an_earlier_rollback_does_not_stop_the_next():
+    with world_for(History((), (FIRST, warmer("a"), ROLLBACK, warmer("a", to="0.7")), MEMORY)) as world:
+        world.play()
+        with world.site.on(world.site.hosts["a"]):
+            files.link(Instance("default").rejected, Instance("default").previous.resolve())
+        world.take_step(ROLLBACK)
+        assert temperatures(world.view("the end").servers)["a"] is None
+
+
+def test_a_removed_instance_has_a_release_at_every_moment_of_an_undo():
+    renamed = (("a", {"instances": {"chat": {"port": 8090}}}),)
+    undone = Run(edits=renamed, extra={"remove_instances": True}, faults=(Fault("firewall", "a"),))
+    with world_for(History(("gate",), (FIRST,), MEMORY)) as world:
+        world.play()
+        host, seen = world.site.hosts["a"], set()
+        home, moment = Instance("default"), host.moment
+
+        def look():
+            with world.site.on(host):
+                seen.add((home.current.is_symlink(), home.previous.is_symlink()))
+            moment()
+
+        host.moment = look
+        world.take_step(undone)
+    assert ((False, True) in seen, (False, False) in seen) == (True, False)

@@ -25,6 +25,7 @@ class LastChange(TypedDict):
     run: str
     after: list[str]
     kind: ChangeKind
+    is_undone: bool
     age: float | None  # in seconds, unless the node's clock has been set back since
     keys_like: list[str]  # if it was removed, the instances that had the same keys
 

@@ -84,10 +84,10 @@ class ReturnOrder(TypedDict):
     """An instance's previous release, with today's keys."""
 
     instance: str
-    like: str | None  # the instance that has those keys, the certificate and the gateway
-    # Only where there is no such instance
-    key_places: list[int]  # which of its own keys are still in use
-    gated: bool
+    like: str | None  # the instance whose current release has today's certificate, and knows of the gateway
+    gated: bool  # counts only where there is none
+    keeps_own_keys: bool  # or else it takes those of `like`
+    key_places: list[int]  # which of them
 
 
 class ReleaseRequest(TypedDict, total=False):

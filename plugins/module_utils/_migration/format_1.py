@@ -127,6 +127,15 @@ def read_routes(saved: Mapping[str, Any]) -> list[Route]:
     return routes
 
 
+def note_downloads(expendable: Iterable[Path]) -> None:
+    """Neither noted where an archive came from. The plan calls one expendable while the settings give its URL."""
+    for entry in expendable:
+        manifest: Any = store.manifest(entry)
+        if manifest and manifest.get("recipe", {}).get("kind") == "archive" and "originals" not in manifest:
+            manifest["originals"] = []
+            store.save_manifest(entry, manifest)
+
+
 def is_old_agent(path: Path) -> bool:
     name = agents.name_of(path)
     return name is not None and not agents.hook_code_of(name)

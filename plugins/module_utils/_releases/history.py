@@ -32,6 +32,7 @@ class Change(TypedDict):
     run: str
     after: list[str]
     kind: ChangeKind
+    is_undone: bool
     moment: Moment
     probation: int  # seconds
     room: PlannedMemory
@@ -89,7 +90,15 @@ def write_for_removal(instance: Instance, history: History) -> None:
 
 def begun_by(run: RunOrder, instance: Instance, kind: ChangeKind) -> History:
     probation = run["probation"].get(instance.name, 0)
-    change = Change(run=run["name"], after=run["after"], kind=kind, moment=now(), probation=probation, room=run["room"])
+    change = Change(
+        run=run["name"],
+        after=run["after"],
+        kind=kind,
+        is_undone=False,
+        moment=now(),
+        probation=probation,
+        room=run["room"],
+    )
     return History(change=change)
 
 
@@ -97,7 +106,7 @@ def undone(history: History) -> History:
     """It still names the run, so that a second rollback does not go on to an earlier one."""
     if "change" not in history:
         return History()
-    return History(change={**history["change"], "probation": 0})
+    return History(change={**history["change"], "is_undone": True, "probation": 0})
 
 
 def last_change(history: History) -> LastChange | None:
@@ -108,6 +117,7 @@ def last_change(history: History) -> LastChange | None:
         run=change["run"],
         after=change["after"],
         kind=change["kind"],
+        is_undone=change["is_undone"],
         age=age_of(change["moment"]),
         keys_like=history.get("keys_like", []),
     )

@@ -86,6 +86,8 @@ def _engine(entry: Path) -> OwnCopy | None:
     if recipe["kind"] == "existing":
         is_there = fingerprint(recipe["path"]) == recipe["fingerprint"]
         return {**_copy(entry, recipe["path"], []), "has_original": is_there}
+    if originals is None and recipe["kind"] == "archive":  # it may have been a file of the user's
+        return _copy(entry, "a llama.cpp archive", [[Original(paths=[], stamp=None, sha256=recipe["sha256"])]])
     if originals is None and recipe["kind"] == "source" and is_path(recipe["source"]):
         originals = [Original(paths=[recipe["source"]], stamp=None, sha256=None)]
     return _copy(entry, f"llama.cpp from {originals[0]['paths'][0]}", [originals]) if originals else None
@@ -106,6 +108,8 @@ def _copy(entry: Path, label: str, sources: list[list[Original]]) -> OwnCopy:
 
 
 def _is_here(original: Original) -> bool:
+    if not original["paths"]:
+        return False
     path = original["paths"][-1]
     real = os.path.realpath(path)
     if not path.startswith("/") or is_stored_copy(real) or layout.is_in_an_instance(real):

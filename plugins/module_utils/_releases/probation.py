@@ -45,7 +45,10 @@ def _return(instance: Instance, release: Release, past: History) -> None:
         previous.manifest["memory"], release.manifest["memory"], _memory_beside(instance), past["change"]["room"]
     ):
         raise FleetError("That one does not fit in memory beside the other servers of this node.")
-    order = ReturnOrder(instance=instance.name, like=instance.name, key_places=[], gated=spec["gated"])
+    all_keys = list(range(len(release.secrets()["keys"])))
+    order = ReturnOrder(
+        instance=instance.name, like=instance.name, gated=spec["gated"], keeps_own_keys=False, key_places=all_keys
+    )
     returning, _is_new = staging.write_previous(order, services.log)
     outcome = _outcome(past, "The node returned to the previous release by itself.", True)
     request = SwitchRequest(

@@ -11,6 +11,7 @@ from .._base import files, layout, store
 from .._base.layout import DataDir, Instance
 from .._contracts.model import stored_pins
 from .._contracts.recipe import engine_details, loaded_tag
+from .._migration import format_1
 from .._system import docker, services
 from .._system.jobs import Job
 from . import agents, own_copies
@@ -28,6 +29,7 @@ RESERVED_DAYS = 30
 
 def allow(expendable: list[str]) -> None:
     """At the start of a switch, for the pruning at its end. That may be another job's."""
+    format_1.note_downloads(map(Path, expendable))
     if expendable:
         files.save(layout.EXPENDABLE, {"entries": expendable})
     else:

@@ -140,18 +140,21 @@ def write_previous(order: ReturnOrder, report: Report) -> tuple[Release, bool]:
 
 
 def _as_of_today(previous: Release, order: ReturnOrder) -> tuple[ServerSpec, Secrets]:
-    kept = previous.secrets()
-    if order["like"] is None:
-        kept["keys"] = [kept["keys"][place] for place in order["key_places"]]
-        return with_gating(previous.server_spec, order["gated"]), kept
-    like = Release.at(Instance(order["like"]).current)
-    if like is None:
-        raise FleetError(f"Another run has removed the instance {order['like']}. Run this again.")
-    today = like.secrets()
-    kept["keys"] = today["keys"] or kept["keys"]  # a server that had keys is never rolled back to having none
-    if today["tls_cert"]:
-        kept["tls_cert"], kept["tls_key"] = today["tls_cert"], today["tls_key"]
-    return returning_spec(like.server_spec, previous.server_spec), kept
+    kept, spec = previous.secrets(), with_gating(previous.server_spec, order["gated"])
+    keys = kept["keys"]
+    if order["like"] is not None:
+        like = Release.at(Instance(order["like"]).current)
+        if like is None:
+            raise FleetError(f"Another run has removed the instance {order['like']}. Run this again.")
+        today, spec = like.secrets(), returning_spec(like.server_spec, previous.server_spec)
+        if today["tls_cert"]:
+            kept["tls_cert"], kept["tls_key"] = today["tls_cert"], today["tls_key"]
+        if not order["keeps_own_keys"]:
+            keys = today["keys"]
+    kept["keys"] = [key for place, key in enumerate(keys) if place in order["key_places"]]
+    if spec["keyed"] and not kept["keys"]:
+        raise FleetError("Another run has changed the keys. Run this again.")
+    return spec, kept
 
 
 def _completed(pin: Pin, spec: Spec) -> Pin:

@@ -67,11 +67,20 @@ def settle(request: SettleRequest, secrets: JobSecrets, report: Report) -> Outco
     """The job after a switch that was held until the gateway had tried the new servers."""
     with files.lock("switch"):
         if not undo.is_held_for(request["run"]):  # another run has switched since, or the node has rebooted
+            for instance in map(Instance, request["instances"]):
+                outcome = history.read(instance).get("outcome")
+                if outcome and outcome["returned"] and _is_of_run(instance, request["run"]):
+                    raise FleetError(outcome["message"])
             return {"changed": False}
         if request["undo_because"]:
             raise FleetError(f"{request['undo_because']}\n{_go_back(request['run'], request['instances'])}")
         undo.keep()
     return {"changed": False}
+
+
+def _is_of_run(instance: Instance, run: str) -> bool:
+    change = history.read(instance).get("change")
+    return change is not None and change["run"] == run
 
 
 def _prepare_units(request: SwitchRequest) -> None:

@@ -127,11 +127,11 @@ def restore(run: str | None = None) -> tuple[list[Instance], list[str]]:
     if not _notes_file().exists() or (notes := _notes())["held_for"] != run:
         return [], []
     _end_unit_trial()
+    for links in notes["leaving"].values():
+        _relink(dict(reversed(links.items())))  # `current` first, or a power cut could leave it no link at all
     instances = [Instance(name) for name in notes["links"]]
     for instance in instances:  # all stop before any starts, as the old ones need their memory and ports
         _put_back(instance, notes["links"][instance.name])
-    for links in notes["leaving"].values():
-        _relink(links)
     format_1.restore_shared_agent()
     states = {name: state for name, state in notes["states"].items() if Instance(name).current.is_symlink()}
     for name, state in states.items():

@@ -113,6 +113,9 @@ def find_originals(copies: Iterable[OwnCopy], settings: NodeSettings, places: Pl
     """Mark the copies that this controller could give the node again, from its own files or from the bundle."""
 
     def has(original: Original) -> bool:
+        if not original["paths"]:  # an archive whose origin was not recorded
+            named = [server.archive_url for server in settings.instances if server.archive_sha256 == original["sha256"]]
+            return any(not is_path(url) for url in named)
         paths = [_located(path, places.base) for path in original["paths"]]
         if any(map(is_git_clone, paths)):
             return True

@@ -106,7 +106,9 @@ def _host_of(action: FleetAction, gateway: NotedGateway) -> str | None:
     hosts = [host for host in plain(action.variables["groups"]["all"]) if host not in action.gateways()]
     named = [gateway["name"]] if gateway["name"] in hosts else []
     at_its_address = (host for host in [*named, *hosts] if _address(action, host) == gateway["address"])
-    return next(at_its_address, named[0] if named else None)
+    found = next(at_its_address, None)
+    # While the old address answers, its name stands for another machine now.
+    return found or (named[0] if named and not _answers(gateway["url"]) else None)
 
 
 def _answers(url: str) -> bool:

@@ -130,6 +130,8 @@ def _elsewhere(survey: Survey, strays: Iterable[NotedGateway]) -> Iterator[OldGa
 def _why_not_now(host: str, entry: NotedGateway | None, survey: Survey) -> str:
     if entry and not _is_of(entry, survey.inventory):
         return _of_another_inventory(entry)
+    if not entry and not survey.group:
+        return f"No run has noted which inventory deployed it. Use that one. {_PUT_BACK}"
     return "" if host in survey.may_remove else _WHOLE_RUN
 
 

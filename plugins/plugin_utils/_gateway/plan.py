@@ -38,7 +38,19 @@ class GatewayPlan(Plan):
 
     def routes_after(self, name: str, before: Sequence[Route], outcomes: Mapping[str, NodeOutcome]) -> list[Route]:
         routes = without_revoked_keys(routes_to(outcomes, name, self.kept), before, outcomes, self.unread_keys)
-        return with_pending(routes, before, self.wanted, self.statuses)
+        return with_pending(_until_successors_serve(routes, before), before, self.wanted, self.statuses)
+
+
+def _until_successors_serve(routes: Sequence[Route], before: Sequence[Route]) -> list[Route]:
+    """An external server has no switch that could wait, so its route does, while a node is still to get its model."""
+    coming = {route["model"] for route in routes if route["pending"]}
+    in_service = {route["server"]: route for route in before if route["external"] and not route["resting"]}
+    return [
+        {**route, "resting": False, "reported": in_service[route["server"]]["reported"]}
+        if route["resting"] and route["server"] in in_service and route["model"] in coming
+        else route
+        for route in routes
+    ]
 
 
 def kept_routes_of(gateway: Gateway) -> list[Route]:

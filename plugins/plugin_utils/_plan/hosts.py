@@ -31,6 +31,7 @@ class Node:
     lookups: Mapping[str, Lookup] = field(default_factory=dict)  # by asset
     certificates: Mapping[str, Certificate] = field(default_factory=dict)  # by PEM text
     source_archives: Mapping[str, str] = field(default_factory=dict)  # llama_source_url -> its checksum, if a file
+    shared_key_tags: Sequence[str] = ()  # of the keys that are set for all its instances. Only a rollback reads them
     lock: Lock | None = None
     bundle: BundleIndex | None = None
     calibrations: Mapping[str, Calibration] = field(default_factory=dict)

@@ -15,7 +15,7 @@ from .._plan.endpoints import key_tags_of
 from .._plan.hosts import Node
 from .._settings.scope import scope_of
 from .fleet import Fleet
-from .runs import change_of, changes_of, newest_run, remembered
+from .runs import change_of, changes_of, newest_runs, remembered
 from .wishes import ResolvedNode, Return
 from .workers import Duty
 
@@ -33,7 +33,8 @@ class _Undoing(Draft):
 
 
 def resolve_rollback(duties: Mapping[str, Duty], fleet: Fleet) -> dict[str, ResolvedNode]:
-    last_run, keys_in_use = newest_run(changes_of(fleet.nodes.values())), _keys_in_use(fleet)
+    last_run, *rivals = newest_runs(changes_of(fleet.nodes.values()))
+    keys_in_use = _keys_in_use(fleet)
     chosen = {name: _chosen(name, duty.node, last_run) for name, duty in duties.items()}
     drafts = {name: _undo(duty.node, chosen[name], keys_in_use) for name, duty in duties.items()}
     undone = [
@@ -46,7 +47,7 @@ def resolve_rollback(duties: Mapping[str, Duty], fleet: Fleet) -> dict[str, Reso
     for name, duty in duties.items():
         draft, node = drafts[name], duty.node
         if draft.returns or draft.withdrawn:
-            if fleet.lost_nodes and not node.settings.undo:
+            if (fleet.lost_nodes or rivals) and not node.settings.undo:
                 draft.problems.append(_unknown_last_run(fleet.lost_nodes, undone))
         elif draft.staying and (is_in_vain or node.settings.undo):
             draft.problems.append(_NOTHING_TO_UNDO)
@@ -84,9 +85,10 @@ def _undo(node: Node, chosen: Sequence[str], keys_in_use: Collection[str]) -> _U
             continue
         found, subject = known[name], sentence(node.called(name))
         kind, current, previous = change_of(found)["kind"], found["release"], found["previous"]
-        is_undone = found["rejected"] is not None or (kind == "removed" and current is not None)
+        is_undone = found["change"]["is_undone"] if found["change"] else found["rejected"] is not None
         if found["state"] == "stopped" and not is_undone:
-            draft.warnings.append(f"{subject} is stopped, and is not rolled back. Change llama_state first.")
+            advice = "Change llama_state first" if current else "Put it into the inventory again, and run site.yml"
+            draft.warnings.append(f"{subject} is stopped, and is not rolled back. {advice}.")
         elif is_undone:  # a second rollback must not undo the first
             if current and found["trouble"] and found["state"] != "stopped":
                 message = found["trouble"]["message"]
@@ -110,32 +112,47 @@ def _undo(node: Node, chosen: Sequence[str], keys_in_use: Collection[str]) -> _U
 def _return(
     draft: _Undoing, name: str, found: InstanceState, previous: ReleaseSummary, node: Node, keys_in_use: Collection[str]
 ) -> None:
-    """With today's keys: its own, or those of an instance that had the same, or what is left of its old ones."""
-    order = ReturnOrder(instance=name, like=None, key_places=[], gated=node.settings.gated)
-    leaves = found["release"]["spec"] if found["release"] else None
-    known = remembered(node)
-    for like in [name, *change_of(found)["keys_like"]]:
-        if like in known and (today := known[like]["release"]):
-            spec, key_tags = returning_spec(today["spec"], previous["spec"]), today["key_tags"] or previous["key_tags"]
-            draft.returns.append(Return({**order, "like": like}, leaves, spec, previous["memory"], key_tags))
-            return
-    order["key_places"] = [place for place, tag in enumerate(previous["key_tags"]) if tag in keys_in_use]
-    if previous["key_tags"] and not order["key_places"]:
+    like, today = _with_todays_keys(name, found, node)
+    spec = (
+        returning_spec(today["spec"], previous["spec"]) if today else with_gating(previous["spec"], node.settings.gated)
+    )
+    keeps_own_keys = today is None or not today["key_tags"]
+    if today is None or keeps_own_keys:
+        tags, allowed = previous["key_tags"], keys_in_use
+    elif like == name:
+        tags, allowed = today["key_tags"], today["key_tags"]
+    else:  # not those that were given to that instance alone
+        tags, allowed = today["key_tags"], {*previous["key_tags"], *node.shared_key_tags}
+    places = [place for place, tag in enumerate(tags) if tag in allowed]
+    if spec["keyed"] and not places:
         draft.problems.append(
-            f"The keys of the removed instance {name} have left the inventory, and a rollback brings no key back. "
-            "Put the instance into the inventory again, and run site.yml."
+            f"The keys that {node.called(name)} had are no longer in use, and a rollback brings no key back. "
+            "Put its earlier settings into the inventory, with today's keys, and run site.yml."
         )
         return
-    key_tags = [previous["key_tags"][place] for place in order["key_places"]]
-    draft.returns.append(
-        Return(order, None, with_gating(previous["spec"], order["gated"]), previous["memory"], key_tags)
-    )
+    order = ReturnOrder(instance=name, like=like, gated=spec["gated"], keeps_own_keys=keeps_own_keys, key_places=places)
+    leaves = found["release"]["spec"] if found["release"] else None
+    draft.returns.append(Return(order, leaves, spec, previous["memory"], [tags[place] for place in places]))
+
+
+def _with_todays_keys(name: str, found: InstanceState, node: Node) -> tuple[str | None, ReleaseSummary | None]:
+    """The instance itself, or for a removed one another that had its keys. A stopped one may hold revoked keys."""
+    if found["release"]:
+        return name, found["release"]
+    running = node.releases_in_use
+    return next(((like, running[like]) for like in change_of(found)["keys_like"] if like in running), (None, None))
 
 
 def _unknown_last_run(lost: Sequence[str], undone: Sequence[str]) -> str:
+    option = f"-e {shlex.quote('llama_undo=' + ','.join(undone))}"
+    if lost:
+        return (
+            f"{', '.join(lost)} could not be read, so it is not known which run was the last, or all that it changed. "
+            f"To undo the last run of the other nodes, add: {option}"
+        )
     return (
-        f"{', '.join(lost)} could not be read, so it is not known which run was the last, or all that it changed. "
-        f"To undo the last run of the other nodes, add: -e {shlex.quote('llama_undo=' + ','.join(undone))}"
+        "The last runs changed different nodes, and a clock has been set back since, so their order is not known. "
+        f"Name the servers that are to go back, as in: {option}"
     )
 
 

@@ -10,7 +10,8 @@ from ...module_utils._contracts.state import InstanceState
 from .._plan.hosts import Node
 
 # What a release changed before runs were recorded counts as one run, before all others.
-UNRECORDED = LastChange(run="", after=[], kind="replaced", age=None, keys_like=[])
+UNRECORDED = LastChange(run="", after=[], kind="replaced", is_undone=False, age=None, keys_like=[])
+HANDED_ON = 100
 
 
 def remembered(node: Node) -> dict[str, InstanceState]:
@@ -30,12 +31,24 @@ def changes_of(nodes: Iterable[Node]) -> Iterator[LastChange]:
                 yield found["change"]
 
 
-def newest_run(changes: Iterable[LastChange]) -> str:
-    """A run is newer than all that it found. Only runs that never met are ordered by their nodes' clocks."""
+def earlier_runs(changes: Iterable[LastChange]) -> list[str]:
+    """What a new run follows. A run's own record may be overwritten, so its predecessors are handed on."""
+    changes = list(changes)
+    found = [change["run"] for change in changes]
+    before_those = [run for change in changes for run in change["after"] if run not in found]
+    return [*dict.fromkeys(found), *list(dict.fromkeys(before_those))[:HANDED_ON]]
+
+
+def newest_runs(changes: Iterable[LastChange]) -> list[str]:
+    """The newest, followed by any that may be newer.
+
+    A run is newer than all that it found. Only runs that never met are ordered by their nodes' clocks.
+    """
     ages: dict[str, float] = {}
     superseded = set()
     for change in changes:
         age = math.inf if change["age"] is None else change["age"]
         ages[change["run"]] = min(age, ages.get(change["run"], math.inf))
         superseded.update(change["after"])
-    return min(ages, key=lambda run: (run in superseded, ages[run], run), default=UNRECORDED["run"])
+    candidates = sorted(ages.keys() - superseded or ages, key=lambda run: (ages[run], run)) or [UNRECORDED["run"]]
+    return [candidates[0], *(run for run in candidates[1:] if ages[run] == math.inf)]

@@ -18,7 +18,7 @@ from . import chat, engines, files, workers
 from .external import plan_external
 from .fleet import Fleet
 from .ports import with_ports
-from .runs import changes_of
+from .runs import changes_of, earlier_runs
 from .versions import with_versions
 from .wishes import ResolvedFleet, ResolvedNode, Server, Worker
 from .workers import Duty
@@ -34,9 +34,9 @@ def resolve(fleet: Fleet) -> ResolvedFleet:
     else:
         pins = files.fleet_pins(fleet.nodes.values(), fleet.earlier_stores.values())
         locked = engines.held_under_a_lock(fleet.nodes.values())
-        earlier_runs = sorted({change["run"] for change in changes_of(fleet.nodes.values())} - {fleet.run})
+        earlier = [run for run in earlier_runs(changes_of(fleet.nodes.values())) if run != fleet.run]
         nodes = {
-            name: replace(_resolve_node(name, duty, fleet, pins, locked), run=fleet.run, earlier_runs=earlier_runs)
+            name: replace(_resolve_node(name, duty, fleet, pins, locked), run=fleet.run, earlier_runs=earlier)
             for name, duty in duties.items()
         }
     externals = {

@@ -60,7 +60,7 @@ def _nothing(*_arguments):
 
 
 def _system(site):
-    real_replace = os.replace
+    real_replace, real_time = os.replace, time.time
 
     def replace(source, destination):
         if site.here:
@@ -93,6 +93,7 @@ def _system(site):
 
     return [
         (time, "sleep", site.sleep),
+        (time, "time", lambda: real_time() + site.now),
         (time, "monotonic", lambda: site.now),
         (os, "sync", _nothing),
         (os, "fsync", _nothing),
