@@ -183,6 +183,12 @@ def test_the_board_of_a_head_or_its_worker_is_replaced(name):
         shape_rules.nothing_is_left_behind(world.run())
 
 
+def test_retiring_a_node_leaves_the_routes_of_the_others_as_they_were():
+    with fleet("gate", a={"models": ON_DEMAND}, b={"models": ON_DEMAND}) as world:
+        before = [route for route in world.view("now").routes["gate"] if route["node"] == "b"]
+        assert world.attempt(Run("uninstall", extra={"hosts": "a"})).views[-1].routes["gate"] == before
+
+
 def test_a_node_that_leaves_without_an_uninstall_is_warned_of():
     with fleet("gate") as world:
         world.drop("b")

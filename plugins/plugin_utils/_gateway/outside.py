@@ -20,7 +20,7 @@ def kept_routes(
         return route["server"] in seen and bool(seen[route["server"]]["page"]) and not answers(route)
 
     confirmed = [_with_accepted_keys(route, seen[route["server"]]) for route in listed if answers(route)]
-    confirmed = [_with_saved_kind(route, saved) for route in confirmed]
+    confirmed = [_with_what_was_read(route, saved) for route in confirmed]
     deployed = {route["node"] for route in confirmed} - {route["node"] for route in listed if not answers(route)}
     replaced = {route["server"] for route in confirmed if replace_keys and route["key_tags"]}
     still = [
@@ -45,11 +45,11 @@ def without_revoked_keys(
     return [corrected(x) if x["node"] in listed_keys and x["node"] not in read else x for x in routes]
 
 
-def _with_saved_kind(route: Route, saved: Sequence[Route]) -> Route:
-    """Unless a flag says it, the kind is in the model's header, which the inventory does not know."""
-    if route["kind"] != "completion":
-        return route
-    return {**route, "kind": next((old["kind"] for old in saved if old["server"] == route["server"]), "completion")}
+def _with_what_was_read(route: Route, saved: Sequence[Route]) -> Route:
+    """The inventory does not know a model's planned context, nor its kind unless a flag says it."""
+    old = next((old for old in saved if old["server"] == route["server"]), route)
+    kind = old["kind"] if route["kind"] == "completion" else route["kind"]
+    return {**route, "kind": kind, "context": old["context"] if route["on_demand"] else 0}
 
 
 def _with_accepted_keys(route: Route, seen: Sighting) -> Route:
