@@ -70,8 +70,9 @@ def _model(entry: Path, pins: list[Pin]) -> OwnCopy | None:
     sources = [cast("list[Original]", manifest["originals"])] if "originals" in manifest else []
     for pin in pins:
         sources += [originals_of(file, pin) for file in pin["resolution"]["files"] if file["sha256"] == entry.name]
-    if [] in sources:
+    if sources and not any(sources):
         return None
+    sources = list(filter(None, sources))  # a user who turns to a file of their own may do so as the download has gone
     name = str(manifest["name"])
     label = sources[0][0]["paths"][0] if sources and len(sources[0]) == 1 else name
     return {**_copy(entry, label, sources), "is_text": not name.endswith(".gguf")}
