@@ -1,5 +1,6 @@
 """Renames, new boards, gateways that move, retired nodes, someone else's server, and AWX's slices."""
 
+import json
 from collections import Counter
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from simulation import shape_rules
 from simulation.draw import MODELS, SMALL
 from simulation.history import EXTERNAL, KEYS, TYPO, Fault, History, Run
+from simulation.machines.host import Host
 from simulation.machines.llama_server import BAD
 from simulation.machines.origins import VERSIONS
 from simulation.shape_events import changing_world, play_seed
@@ -112,6 +114,20 @@ def test_a_gateway_that_no_run_has_noted_is_not_removed_by_an_inventory_without_
         world.set_gateways()
         assert "No run has noted which inventory" in world.attempt(Run()).playbook.failures["b"]
         assert running_gateways(world) == ["a"]
+
+
+@pytest.mark.parametrize("is_the_same_machine", [True, False])
+def test_a_gateway_with_another_address_is_an_old_one_only_if_it_is_another_machine(is_the_same_machine):
+    with fleet("gate") as world:
+        other = Host(world.site, "other", "192.0.2.99", world.site.hosts["gate"].memory)
+        for name in "ab":  # as if the inventory had given it the address of a host that still answers
+            note = world.site.hosts[name].root / "var/lib/llamafleet/fleet.json"
+            noted = json.loads(note.read_text())
+            noted["gateways"][0]["address"] = other.address
+            if not is_the_same_machine:
+                noted["gateways"][0]["machine"] = "another"
+            note.write_text(json.dumps(noted))
+        assert world.attempt(Run()).said("is not in llama_gateway") != is_the_same_machine
 
 
 def test_an_old_gateway_whose_name_now_stands_for_another_machine_is_warned_of():

@@ -19,7 +19,14 @@ def gateway(state=None, nodes=("orin",), **settings):
         "statuses": {},
         "port_owner": None,
     }
-    bare |= {"can_listen": True, "invocation": "its-start", "certificate": "", "full_disks": [], "sightings": {}}
+    bare |= {
+        "can_listen": True,
+        "invocation": "its-start",
+        "machine": "its-id",
+        "certificate": "",
+        "full_disks": [],
+        "sightings": {},
+    }
     bare |= {"status_seconds": {}, "stopped_seconds": None, "disks": []}
     usual = {"gateway_host": "", "gateway_port": 8000, "tls_cert": "", "tls_key": "", "replace_keys": False}
     usual["key_limits"] = {}

@@ -33,7 +33,8 @@ def test_renaming_every_host_restarts_nothing_and_loses_no_request(edited):
     with loses_no_request(client_of("lab-c"), "tiny", 3):
         renaming = run().succeeded()
     assert "know the node lab-a by its new name, new-lab-a" in renaming.text
-    assert renaming.warnings == []
+    (warning,) = renaming.warnings  # the one that this inventory always gets, for the # in an alias
+    assert "looks like a comment" in warning
     assert [Node(name).start for name in NODES] == starts
 
 

@@ -86,6 +86,7 @@ class GatewayState(TypedDict):
     enabled: bool
     running: str | None  # the edition of the configuration that HAProxy has loaded
     invocation: str
+    machine: str  # a cloned disk has the same, so it counts only together with the host's name
     listener: Listener | None
     moved: list[str]  # the servers whose name has a new address
     routes: list[Route]

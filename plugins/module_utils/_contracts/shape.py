@@ -11,6 +11,7 @@ NOTE = layout.STATE / "fleet.json"
 
 class NotedGateway(TypedDict):
     name: str
+    machine: str
     address: str
     url: str
     inventories: list[list[str]]  # each that has made it a gateway, as the names of its sources

@@ -71,6 +71,7 @@ def read_gateway(request: GatewayRequest, secrets: JobSecrets) -> GatewayState:
         "enabled": unit.enabled,
         "running": _running(),
         "invocation": unit.invocation,
+        "machine": files.checksum_of(Path("/etc/machine-id")) or "",
         "moved": _moved(),
         "listener": _listener(),
         "routes": with_masked_keys(_routes(), secrets["mask"]),

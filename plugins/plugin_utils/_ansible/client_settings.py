@@ -47,7 +47,7 @@ def save_client_settings(
         return None
     routes = routes_of(*fleet)
     save_client_files(folder, client_files.render(folder, fleet, keys))
-    action._display.display(f"Settings for OpenCode, OpenAI's SDKs, Prometheus and Grafana are in {folder}")
+    action._display.display(f"Files:   {folder}, for clients and monitoring")
     return str(folder / client_files.ENV_FILE) if keys.of(routes[0].server) == keys.of(shown.server) else None
 
 

@@ -52,7 +52,7 @@ class Survey:
 
 def shape_of(survey: Survey) -> Shape:
     noted = _merged(node.state["note"] for node in survey.nodes.values())
-    strays = {address: entry for address, entry in noted.items() if address not in survey.group.values()}
+    strays = {address: entry for address, entry in noted.items() if not _is_in_the_group(entry, survey)}
     old = [*_on_nodes(survey, strays), *_elsewhere(survey, strays.values())]
     remaining = {gateway.address for gateway in old}
     entries = {
@@ -69,6 +69,16 @@ def shape_of(survey: Survey) -> Shape:
         if gateways or node.state["note"]
     }
     return Shape(old, notes, survey.known)
+
+
+def _is_in_the_group(entry: NotedGateway, survey: Survey) -> bool:
+    """Its ansible_host may have changed, from a name to an address for instance."""
+    if entry["address"] in survey.group.values():
+        return True
+    if entry["name"] not in survey.group:
+        return False
+    gateway = survey.gateways.get(entry["name"])
+    return gateway is None or gateway.state["machine"] == entry["machine"]
 
 
 def is_one_of(installed: InstalledGateway, gateways: Iterable[Gateway]) -> bool:
@@ -150,7 +160,9 @@ def _entry_of(name: str, gateway: Gateway, noted: NotedGateway | None, inventory
         inventories = sorted([*inventories, inventory])
     listener = gateway.listener
     url = url_of(gateway.address, listener["host"] or "0.0.0.0", listener["port"], listener["tls"])
-    return NotedGateway(name=name, address=gateway.address, url=url, inventories=inventories)
+    return NotedGateway(
+        name=name, machine=gateway.state["machine"], address=gateway.address, url=url, inventories=inventories
+    )
 
 
 def _merged(notes: Iterable[FleetNote | None]) -> dict[str, NotedGateway]:

@@ -65,6 +65,7 @@ class Host:
                 Path(folder).mkdir(parents=True)
             for path, text in _FILES.items():
                 write(path, text)
+            write("/etc/machine-id", f"{next(site.numbers):032x}\n")
             Path("/usr/bin/python3").symlink_to("python3.12")
         self.boot()
 
