@@ -67,7 +67,7 @@ class ActionModule(FleetAction):
             "To serve from them, list it under [llama_nodes:children]."
             for name, hosts in groups.items()
             if hosts
-            and name not in ("all", "ungrouped")
+            and name not in ("all", "ungrouped", "retired")
             and ours.isdisjoint(hosts)
             and not named.isdisjoint(hostvars[hosts[0]])
         ]

@@ -42,7 +42,7 @@ def a_head_whose_model_only_its_worker_has_starts_nothing():
         lending = {link["worker"] for node in nodes for link in node.state["links"].values()}
         return files.fleet_pins([node for node in nodes if node.address not in lending], earlier)
 
-    def pin_of(asset, node, known, _purpose):
+    def pin_of(asset, node, known, _purpose, _copies):
         return files.pin_of(asset, node, known, "inspect")
 
     return [(resolve, "files", SimpleNamespace(**{**vars(files), "fleet_pins": fleet_pins, "pin_of": pin_of}))]

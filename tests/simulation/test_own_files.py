@@ -256,3 +256,14 @@ def test_with_a_bundle_a_replaced_file_is_refused_and_one_that_is_gone_is_not_ne
     assert bundled.stored == set()
     bundled.run(bundle=BUNDLE)
     assert bundled.served == "one"
+
+
+def test_a_new_node_copies_a_file_whose_original_is_gone_from_its_neighbour():
+    own = {"alias": "smol", "model": "./mine.gguf"}
+    first = Run(edits=(("all", EVERYWHERE), ("a", own)), files=(FileChange("./mine.gguf", "mine"),), must_succeed=True)
+    added = Run(edits=(("b", own),), files=(FileChange("./mine.gguf", None),))
+    with world_for(History((), (first, added), MEMORY)) as world:
+        world.play()
+        record = world.records[-1]
+        assert (record.is_green, record.views[-1].servers["b"]["default"].models) == (True, {"smol": "mine"})
+        assert [transfer.source for transfer in record.transfers if transfer.what == "model"] == ["a"]

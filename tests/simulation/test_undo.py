@@ -107,6 +107,12 @@ def test_a_removed_instance_returns_with_todays_keys_and_fetches_nothing():
     assert ("second", KEYS[1], "a") in {answer[:3] for answer in record.views[-1].answers["gate"]}
 
 
+def test_a_removal_that_was_rolled_back_is_refused():
+    again = Run(extra={"remove_instances": True})
+    record, servers = played(site(("a", WITH_CODE)), remove_code("a"), ROLLBACK, again)
+    assert ("code" in servers["a"], "A rollback has brought back" in record.playbook.failures["a"]) == (True, True)
+
+
 def test_a_renamed_instance_gets_its_port_back():
     renamed = site(("a", {"instances": {"chat": {}}}), extra={"remove_instances": True})
     _, servers = played(renamed, ROLLBACK)
@@ -208,6 +214,7 @@ def test_probation(crashes, probation, returns):
 def test_a_node_only_reports_where_clients_would_get_something_else(change, reason):
     record, _ = played(site(("a", change), then_crash=Crashes("a", 3)), site())
     assert record.said("a:", "SIGSEGV", "did not return to the previous release", reason)
+    assert record.said("run rollback.yml with llama_undo=a/default")
 
 
 def test_a_node_does_not_return_to_a_release_that_no_longer_fits():

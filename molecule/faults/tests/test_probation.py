@@ -61,4 +61,4 @@ def test_a_node_whose_previous_release_has_another_model_only_reports(fleet, nod
     node.wait_for("journalctl -u 'llamafleet-job-probation-*' | grep 'other model files'")
     node.wait_until_it_answers()
     assert node.release == release
-    assert "To go back anyway, run rollback.yml" in fleet.run(node.name, **other).succeeded().text
+    assert "run rollback.yml with llama_undo=lab-3/default" in fleet.run(node.name, **other).succeeded().text

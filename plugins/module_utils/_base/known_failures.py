@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
+from .signatures import LOST_WORKER
+
 # What is true of a server: which GPU and kind of engine it has, and whether it was given flags or variables.
 Trait = Literal["gpu", "nvidia", "jetson", "amd", "docker", "jetson_image", "archive", "existing", "args", "env"]
 
@@ -43,7 +45,7 @@ FAILURES = [
     ),
     Failure(
         "llamafleet: ending a server that has lost its worker on spark-2 [lost_worker]",
-        r"\[lost_worker\]|invalid device: RPC|Remote RPC server crashed",
+        LOST_WORKER,
         "A worker of this server does not answer",
         "status.yml names it. The server starts again by itself when the worker is back",
     ),

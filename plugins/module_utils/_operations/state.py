@@ -131,7 +131,7 @@ def read_instance(instance: Instance, secrets: JobSecrets) -> InstanceState:
         "previous_engine_is_gone": previous is not None and previous.has_lost_its_engine(),
         "rejected": summary(rejected, "rejected") if rejected and not (release and release.runs_as(rejected)) else None,
         "change": history.last_change(past),
-        "crashes": past.get("crashes", []),
+        "crashes": [health.explained(crash) for crash in past.get("crashes", [])],
         "probation": _if_recent(past.get("outcome")),
         "probe": None,
         "trouble": health.NO_RELEASE,

@@ -7,12 +7,13 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import time
 
 from .._base import files
-from .._base.diagnosis import explain
 from .._base.errors import FleetError
 from .._base.layout import Instance
+from .._base.signatures import LOST_WORKER
 from .._contracts.history import Crash, CrashKind
 from .._system import services
 from .._system.supervisor import JobOptions
@@ -23,7 +24,7 @@ from .release import Release
 
 STRIKES = 3
 KEPT_CRASHES = 5
-KEPT_LINES = 10
+KEPT_LINES = 40
 
 
 def note_ending(instance: Instance) -> None:
@@ -93,8 +94,7 @@ def cause_of(ending: Ending, log: str, fault: records.Fault | None) -> tuple[Cra
         return kind, f"The watchdog ended it, as it {fault['reason']}."
     if ending["result"] == "oom-kill":
         return "memory", "The kernel killed it for lack of memory. Lower llama_ctx_size, or stop other programs."
-    known = explain(log)
-    if known == explain("[lost_worker]"):
+    if re.search(LOST_WORKER, log):
         return "worker", "It lost a worker."
     if (
         ending["status"] in ("KILL", "137")
@@ -103,9 +103,7 @@ def cause_of(ending: Ending, log: str, fault: records.Fault | None) -> tuple[Cra
     ):
         return "crash", "It was killed by SIGKILL. If nobody sent that, `sudo dmesg` shows whether memory ran out."
     if ending["code"] in ("killed", "dumped") and ending["status"] != "KILL":
-        how = f"It was ended by SIG{ending['status']}."
-    elif ending["code"] == "exited":
-        how = f"It exited with status {ending['status']}."
-    else:
-        how = "It did not start."
-    return "crash", f"{how} {known}" if known else how
+        return "crash", f"It was ended by SIG{ending['status']}."
+    if ending["code"] == "exited":
+        return "crash", f"It exited with status {ending['status']}."
+    return "crash", "It did not start."

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 import time
 from typing import TypedDict
 
-from .._base.diagnosis import account_of
+from .._base.diagnosis import QUOTED_LINES, account_of, explain
 from .._base.errors import FleetError
 from .._base.layout import Instance
+from .._contracts.history import Crash
 from .._contracts.probe import ProbeResult
 from .._contracts.spec import Model, is_router
 from .._contracts.state import Trouble, not_mounted
@@ -84,6 +86,14 @@ def is_stale(instance: Instance, release: Release) -> bool:
 def failure_of(instance: Instance, release: Release, invocation: str) -> str:
     log = release.without_secrets(services.supervisor.log_of_start(invocation))
     return account_of(log, instance.unit, traits_of(release.spec, release.secrets()["environment"]))
+
+
+def explained(crash: Crash) -> Crash:
+    """With the advice for a known failure, and with only the end of its log."""
+    known = explain(crash["log"]) if crash["kind"] == "crash" and "SIGKILL" not in crash["cause"] else None
+    lines = [line for line in crash["log"].splitlines() if not re.match(r"[\d.]+ [ID] |\s*$", line)]
+    cause = f"{crash['cause']} {known}" if known else crash["cause"]
+    return {**crash, "cause": cause, "log": "\n".join(lines[-QUOTED_LINES:])}
 
 
 def _why_down(instance: Instance, release: Release, unit: ServiceStatus) -> Trouble:

@@ -12,7 +12,7 @@ from .._contracts.history import ProbationOutcome
 from .._contracts.jobs import ReturnOrder, SwitchRequest
 from .._contracts.spec import PlannedMemory, ServerSpec, models_of, returning_spec
 from .._system import services
-from . import crashes, history, maintenance, staging, switch
+from . import crashes, health, history, maintenance, staging, switch
 from .history import History
 from .release import Release
 
@@ -38,7 +38,7 @@ def _return(instance: Instance, release: Release, past: History) -> None:
         raise FleetError("There is none. Change the settings, and run site.yml.")
     spec = returning_spec(release.server_spec, previous.server_spec)
     if difference := difference_for_clients(release.server_spec, spec):
-        raise FleetError(f"That one has {difference}. To go back anyway, run rollback.yml.")
+        raise FleetError(f"That one has {difference}.")
     if previous.has_lost_its_engine():
         raise FleetError("The executable that it ran has been replaced. Put the earlier one back, and run site.yml.")
     if not fits(
@@ -104,6 +104,6 @@ def _memory_beside(instance: Instance) -> list[PlannedMemory]:
 
 
 def _outcome(past: History, result: str, returned: bool) -> ProbationOutcome:
-    last = past["crashes"][-1]
+    last = health.explained(past["crashes"][-1])
     failure = f"Its new release crashed or hung {crashes.STRIKES} times during its probation. {last['cause']}"
     return ProbationOutcome(time=time.time(), returned=returned, message=f"{failure} {result}", log=last["log"])

@@ -200,5 +200,6 @@ def _message(member: _Member, rival: _Member) -> str:
         f"Two different models have the default name {member.alias}, so the gateway would answer with either: "
         f"{member.node}/{member.instance} has {own}, and {rival.node}/{rival.instance} has {other}. "
         f"Give one of them another llama_alias. To let them stand in for each other, "
-        f"set llama_alias={member.alias} for both."
+        f"set llama_alias={member.alias} for both. If one is left from a change that reached only some nodes, "
+        "put its file back and run site.yml, or run rollback.yml."
     )

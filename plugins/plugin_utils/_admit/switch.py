@@ -68,7 +68,7 @@ def plan_service(draft: SwitchDraft, sized: SizedNode, nodes: Collection[str]) -
             _check_keys(draft, server, node)
             _plan_port(draft, server, node)
     for release in sized.releases:
-        _plan_release(draft, release, node)
+        _plan_release(draft, release, sized.resolved.name, node)
     plan_restarts(draft, [server.name for server in node.settings.instances], node)
     if any(instance.wanted or instance.leaving for instance in draft.instances.values()):
         draft.switch()["run"] = _run_order(sized.resolved)
@@ -117,7 +117,14 @@ def _plan_units(draft: SwitchDraft, node: Node) -> None:
 
 def _plan_unlisted(draft: SwitchDraft, node: Node) -> None:
     for name in node.unlisted:
-        if node.settings.remove_instances:
+        change = node.state["instances"][name]["change"]
+        has_returned = change is not None and change["kind"] == "removed" and change["is_undone"]
+        if node.settings.remove_instances and has_returned and "rollback" not in node.settings.force:
+            draft.problems.append(
+                f"A rollback has brought back {node.called(name)}. Put it into the inventory again, "
+                "or set llama_force=rollback to remove it."
+            )
+        elif node.settings.remove_instances:
             plan_removal(draft, name, node)
         else:
             draft.warnings.append(
@@ -200,14 +207,16 @@ def _plan_port(draft: SwitchDraft, server: ServerSettings, node: Node) -> None:
         draft.problems.append(port_refusal(server.port, owner))
 
 
-def _plan_release(draft: SwitchDraft, new: NewRelease, node: Node) -> None:
+def _plan_release(draft: SwitchDraft, new: NewRelease, name: str, node: Node) -> None:
     sized, spec, server, settings = new.sized, new.spec, new.sized.server, node.settings
     found = node.state["instances"][server.name]
     release = found["release"]
     if _runs_as(found["rejected"], spec) and "rollback" not in settings.force:
         draft.problems.append(_rolled_back(node.called(server.name), found, spec))
-    elif found["probation"] and _runs_as(release, spec):
-        draft.warnings.append(_probation_report(node.called(server.name), found["probation"]))
+    elif found["probation"] and not found["probation"]["returned"] and _runs_as(release, spec):
+        advice = f"\nTo go back all the same, run rollback.yml with llama_undo={name}/{server.name}."
+        report = _probation_report(node.called(server.name), found["probation"])
+        draft.warnings.append(report + advice if found["previous"] else report)
     if settings.gated and "--path" in server.args:
         draft.problems.append("llama_args holds --path, which a node behind a gateway needs for its health page.")
     reason = _reason_to_switch(new, node, is_tuned="tuning" in draft.work)

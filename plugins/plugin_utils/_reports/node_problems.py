@@ -93,6 +93,8 @@ def _past_failures(
     crashes = [crash for crash in found["crashes"] if now - (crash["time"] + offset) < RECENT_SECONDS]
     if probation:
         cause = probation["message"] + _quoted(probation["log"])
+        if not probation["returned"] and found["previous"]:
+            cause += f"\nTo go back all the same, run rollback.yml with llama_undo={host}/{name}."
         yield Problem(
             Rank.PROBATION, host, name, cause, _log_until(name, probation["time"]), probation["time"] + offset
         )
@@ -117,7 +119,9 @@ def _quoted(log: str) -> str:
 def _log_until(instance: str, time: float) -> Remedy:
     """`time` is by the node's clock, as its journal is."""
     unit = Instance(instance).unit
-    return on_host("read its log up to then", "journalctl", "-u", unit, "-n", "100", "--until", f"@{time + 1:.0f}")
+    # Without --since, journalctl takes the last lines first, and then finds none that is early enough.
+    period = ["--since", f"@{time - 600:.0f}", "--until", f"@{time + 1:.0f}"]
+    return on_host("read its log up to then", "journalctl", "-u", unit, "-n", "100", *period)
 
 
 def _poor_models(host: str, instance: str, node: Node) -> Iterator[Problem]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ...module_utils._base.errors import FleetError
 from ...module_utils._contracts.lock import LOCK_FILE, Lock
-from ...module_utils._contracts.model import ModelAccess, Pin, sources_of
+from ...module_utils._contracts.model import ModelAccess, Pin, checksums_of, sources_of
 from .._plan.hosts import Node
 from .._settings.assets import Asset
 from .._settings.typed import Mistake, ServerSettings
@@ -47,6 +47,15 @@ def fleet_pins(nodes: Iterable[Node], earlier: Iterable[NodeStore]) -> list[Pin]
     return common_pins(known)
 
 
+def copies_from_the_controller(nodes: Iterable[Node]) -> list[Pin]:
+    """The pins of the controller's files that some node serves. Those of replaced files have been dropped."""
+    served = []
+    for node in nodes:
+        for release in node.releases_in_use.values():
+            served += release["side_pins"] if release["pin_outdated"] else [release["pin"], *release["side_pins"]]
+    return [pin for pin in served if pin["resolution"].get("on_controller")]
+
+
 def assets_of(server: ServerSettings, node: Node) -> list[Asset]:
     if not node.scope.needs_models:
         return []
@@ -75,7 +84,7 @@ def _may_look_up(asset: Asset, node: Node) -> bool:
     return not needs_base_model and all(source["kind"] == "path" for source in sources_of(asset.access))
 
 
-def pin_of(asset: Asset, node: Node, known: Sequence[Pin], purpose: Purpose) -> Pin | None:
+def pin_of(asset: Asset, node: Node, known: Sequence[Pin], purpose: Purpose, copies: Sequence[Pin] = ()) -> Pin | None:
     """None where only a look-up could tell, and the playbook makes none."""
     if node.lock and not asset.locked:
         raise FleetError(lock.not_covered(lock.name_of(asset)))
@@ -88,6 +97,8 @@ def pin_of(asset: Asset, node: Node, known: Sequence[Pin], purpose: Purpose) -> 
         return pin
     found = node.lookups.get(asset.key)
     if isinstance(found, str):
+        if pin := _only_copy(asset, copies):  # the original is gone, and a neighbour can give it
+            return pin
         raise FleetError(found)
     pin = pins.make(asset, found) if found else None  # it refuses a file that is not the lock's, with a bundle too
     if node.bundle:
@@ -97,3 +108,9 @@ def pin_of(asset: Asset, node: Node, known: Sequence[Pin], purpose: Purpose) -> 
     if purpose == "inspect":
         return None
     raise FleetError(f"{asset.label} was not looked up, as the node that had it has left the run. Run this again.")
+
+
+def _only_copy(asset: Asset, copies: Sequence[Pin]) -> Pin | None:
+    """None if the nodes serve different versions of it."""
+    versions = {tuple(checksums_of(pin)) for pin in copies if pin["name"] == pins.name_of(asset)}
+    return pins.find(asset, None, copies) if len(versions) == 1 else None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from ...module_utils._base.errors import FleetError
 from ...module_utils._contracts.model import Pin
@@ -24,6 +25,14 @@ from .wishes import ResolvedFleet, ResolvedNode, Server, Worker
 from .workers import Duty
 
 
+class _Known(NamedTuple):
+    """What the whole fleet holds."""
+
+    pins: Sequence[Pin]
+    copies: Sequence[Pin]
+    engines: engines.Held
+
+
 def resolve(fleet: Fleet) -> ResolvedFleet:
     versioned = with_versions(fleet.nodes)
     duties = workers.duties_of(versioned, fleet.unread_workers)
@@ -32,11 +41,14 @@ def resolve(fleet: Fleet) -> ResolvedFleet:
 
         nodes = resolve_rollback(duties, fleet)
     else:
-        pins = files.fleet_pins(fleet.nodes.values(), fleet.earlier_stores.values())
-        locked = engines.held_under_a_lock(fleet.nodes.values())
+        known = _Known(
+            files.fleet_pins(fleet.nodes.values(), fleet.earlier_stores.values()),
+            files.copies_from_the_controller(fleet.nodes.values()),
+            engines.held_under_a_lock(fleet.nodes.values()),
+        )
         earlier = [run for run in earlier_runs(changes_of(fleet.nodes.values())) if run != fleet.run]
         nodes = {
-            name: replace(_resolve_node(name, duty, fleet, pins, locked), run=fleet.run, earlier_runs=earlier)
+            name: replace(_resolve_node(name, duty, fleet, known), run=fleet.run, earlier_runs=earlier)
             for name, duty in duties.items()
         }
     externals = {
@@ -47,7 +59,7 @@ def resolve(fleet: Fleet) -> ResolvedFleet:
     return ResolvedFleet(fleet, nodes, externals)
 
 
-def _resolve_node(name: str, duty: Duty, fleet: Fleet, fleet_pins: Sequence[Pin], held: engines.Held) -> ResolvedNode:
+def _resolve_node(name: str, duty: Duty, fleet: Fleet, known: _Known) -> ResolvedNode:
     node, draft = with_ports(duty.node, fleet.gateways.get(name)), Draft()
     if node.scope.roles.isdisjoint(NODE_ROLES):
         return ResolvedNode(name, node, is_asked_to_lend=duty.is_asked_to_lend)
@@ -59,11 +71,11 @@ def _resolve_node(name: str, duty: Duty, fleet: Fleet, fleet_pins: Sequence[Pin]
 
     servers, unresolved = [], []
     for settings in node.settings.instances:
-        engine = _engine(draft, settings, node, held)
+        engine = _engine(draft, settings, node, known.engines)
         pins = {}
         for asset in files.assets_of(settings, node):
             try:
-                if pin := files.pin_of(asset, node, fleet_pins, fleet.purpose):
+                if pin := files.pin_of(asset, node, known.pins, fleet.purpose, known.copies):
                     pins[asset.key] = pin
                 else:
                     unresolved.append(f"look up {asset.label} for {node.called(asset.instance)}")
@@ -73,7 +85,7 @@ def _resolve_node(name: str, duty: Duty, fleet: Fleet, fleet_pins: Sequence[Pin]
         draft.warnings += _known_faults(servers[-1], node)
     worker = None
     if duty.worker:
-        engine = _engine(draft, duty.worker, fleet.nodes[name], held)
+        engine = _engine(draft, duty.worker, fleet.nodes[name], known.engines)
         draft.warnings += toolkit_warnings(engine, []) if engine else []
         worker = Worker(workers.as_worker(duty.worker), engine, duty.head)
     return ResolvedNode(

@@ -6,12 +6,12 @@
 - name: See whether any host has work
   llamafleet.llamacpp._plan:
     for_all: true
-  register: _llama_fleet
+  register: _site_fleet
   run_once: true  # noqa: run-once[task]
 
 - name: Go on to the report if none has
   ansible.builtin.meta: end_play
-  when: _llama_fleet.is_quiet
+  when: _site_fleet.is_quiet
 
 - name: Plan the changes
   ansible.builtin.import_tasks: ../../llama/tasks/plan.yml

@@ -269,7 +269,8 @@ def test_an_apu_has_its_share_of_the_bios_and_then_the_main_memory(share, gibiby
         ("llama", 1, "--embeddings", ("2048", "2048")),
         ("llama", 3, "--embeddings", (None, None)),
         ("llama", 1, "--embeddings --pooling last", (None, None)),
-        ("llama", 1, "", (None, None)),
+        ("llama", 1, "", ("2048", "2048")),  # its header makes it an embedding model
+        ("llama", 0, "", (None, None)),
     ],
 )
 def test_a_model_that_reads_a_text_at_once_gets_a_batch_as_long_as_its_context(architecture, pooling, args, sizes):
