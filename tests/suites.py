@@ -18,7 +18,10 @@ SCENARIOS = sorted(path.parent.name for path in PROJECT.glob("molecule/*/molecul
 SLOW_SCENARIOS = ["arm64", "gpu", "interruptions", "memory", "replay", "shipping", "systems", "versions"]
 FAST_SCENARIOS = [name for name in SCENARIOS if name not in SLOW_SCENARIOS]
 # These start first, so that no lane is left with a long part when the others are done.
-LONGEST = ["arm64", "promises", "faults", "memory", "gateway", "versions", "interruptions", "default", "upgrade"]
+LONGEST = [
+    *("arm64", "promises", "walkthrough", "faults", "gateway", "memory", "simulation", "upgrade"),
+    *("versions", "interruptions", "default"),
+]
 
 
 @dataclass
