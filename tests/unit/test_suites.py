@@ -28,7 +28,8 @@ def test_a_failed_part_hides_no_other_and_the_end_names_it(monkeypatch, tmp_path
 
 
 def test_the_suites_name_only_parts_that_exist_and_every_soak_test_has_its_part():
-    assert {*suites.SLOW_SCENARIOS, *suites.LONGEST} <= set(suites.SCENARIOS)
+    assert set(suites.SLOW_SCENARIOS) <= set(suites.SCENARIOS)
+    assert set(suites.LONGEST) <= {*suites.SCENARIOS, *suites.CHECKS}
     files = [*PROJECT.glob("molecule/*/**/*.py"), *PROJECT.glob("tests/*/**/*.py")]
     marked = {file.relative_to(PROJECT).parts[1] for file in files if "mark." + "soak" in file.read_text()}
     assert marked <= set(suites.SUITES["soak"].parts)

@@ -170,7 +170,7 @@ argument_specs:
       llama_ctx_size:
         description: 'The context size: how many tokens one request may use, such as V(8192) or V(16k).
           V(max) is the context that the model was trained for, or less if that does not fit in memory.
-          V(auto) is the same, but at most 32768.'
+          V(auto) is the same, but at most 32768. A number is rounded up to a multiple of 256.'
         type: str
         default: auto
       llama_parallel:
