@@ -126,10 +126,16 @@ _awx_job_templates:
         type: text
         required: false
   - name: llamafleet roll back
-    description: Return each server to its previous release.
+    description: Undo the last deploy that changed a release.
     playbook: rollback.yml
     job_type: run
-    survey: [*serial]
+    survey:
+      - *serial
+      - variable: llama_undo
+        question_name: Servers to take back instead
+        question_description: Such as orin-01/default, as a refusal has named them. Leave it blank for the last deploy.
+        type: text
+        required: false
   - name: llamafleet uninstall
     description: Stop the servers, and remove everything that the collection created.
     playbook: uninstall.yml

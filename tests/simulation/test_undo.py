@@ -142,6 +142,21 @@ def test_a_removed_instance_gains_a_key_of_its_node_and_none_of_another_instance
     assert servers["a"]["code"].keys == set(keys)
 
 
+def test_a_removed_instance_gets_todays_keys_from_a_controller_with_an_old_inventory():
+    rotation = site(extra={"api_key": [KEYS[1]], "replace_keys": True})
+    with world_for(History((), (FIRST, site(("a", WITH_CODE)), remove_code("a")), MEMORY)) as world:
+        world.play()
+        world._run(rotation)  # the rules know only the inventory's keys
+        world.take_step(ROLLBACK)
+        assert world.view("the end").servers["a"]["code"].keys == {KEYS[1]}
+
+
+def test_a_removed_instance_takes_no_key_that_has_replaced_those_of_another_instance_alone():
+    own = site(("a", {"instances": {"default": {"api_key": [KEYS[1]]}}}), extra={"replace_keys": True})
+    record, servers = played(site(("a", WITH_CODE)), remove_code("a"), own, Run("rollback"))
+    assert (list(servers["a"]), "brings no key back" in record.playbook.failures["a"]) == (["default"], True)
+
+
 def test_a_server_that_has_no_key_now_gets_no_revoked_one_back():
     rotation = site(("all", {"api_key": [KEYS[1]]}), extra={"replace_keys": True})
     anonymous = site(("a", {"api_key": [], "allow_anonymous": True}))

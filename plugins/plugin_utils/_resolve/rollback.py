@@ -121,8 +121,8 @@ def _return(
         tags, allowed = previous["key_tags"], keys_in_use
     elif like == name:
         tags, allowed = today["key_tags"], today["key_tags"]
-    else:  # not those that were given to that instance alone
-        tags, allowed = today["key_tags"], {*previous["key_tags"], *node.shared_key_tags}
+    else:
+        tags, allowed = today["key_tags"], _shared_keys(str(like), today, previous, node)
     places = [place for place, tag in enumerate(tags) if tag in allowed]
     if spec["keyed"] and not places:
         draft.problems.append(
@@ -133,6 +133,15 @@ def _return(
     order = ReturnOrder(instance=name, like=like, gated=spec["gated"], keeps_own_keys=keeps_own_keys, key_places=places)
     leaves = found["release"]["spec"] if found["release"] else None
     draft.returns.append(Return(order, leaves, spec, previous["memory"], [tags[place] for place in places]))
+
+
+def _shared_keys(like: str, today: ReleaseSummary, removed: ReleaseSummary, node: Node) -> set[str]:
+    """The keys of the instance `like` that were not given to it alone."""
+    if shared := {*removed["key_tags"], *node.shared_key_tags} & set(today["key_tags"]):
+        return shared
+    # All have been rotated, and this controller's inventory may not have the new ones.
+    its_own = [tag for server in node.settings.instances if server.name == like for tag in key_tags_of(server)]
+    return set(today["key_tags"]) - set(its_own)
 
 
 def _with_todays_keys(name: str, found: InstanceState, node: Node) -> tuple[str | None, ReleaseSummary | None]:
