@@ -156,8 +156,12 @@ def _settle(world, random):
 
 def _rename(world, random):
     old = random.choice([*_nodes(world), *world.history.gateways])
-    wishes = [wish for own in wishes_of(world.inventory).values() for wish in own.values()]
-    is_head = any(wish.workers for wish in wishes_of(world.inventory).get(old, {}).values())
+    wishes = [
+        wish for own in wishes_of(world.inventory, world.own_files.weights_named).values() for wish in own.values()
+    ]
+    is_head = any(
+        wish.workers for wish in wishes_of(world.inventory, world.own_files.weights_named).get(old, {}).values()
+    )
     kind = "head" if is_head else "worker" if any(wish.workers == old for wish in wishes) else "node"
     kind = "gateway" if old in world.history.gateways else kind
     before = world.view("before the rename")
@@ -186,7 +190,7 @@ def _move_gateway(world, random):
     else:
         kind, gateways = "added", (*former[:1], target)
     routable = [node for node in _nodes(world) if world.inventory[node].get("host") is None]
-    if not any(wishes_of(world.inventory)[node] for node in routable):
+    if not any(wishes_of(world.inventory, world.own_files.weights_named)[node] for node in routable):
         return "no event"
     world.set_gateways(*gateways)
     _settle(world, random)
@@ -194,7 +198,7 @@ def _move_gateway(world, random):
 
 
 def _retire(world, random):
-    wishes = wishes_of(world.inventory)
+    wishes = wishes_of(world.inventory, world.own_files.weights_named)
     split = {
         name for node, own in wishes.items() for wish in own.values() if wish.workers for name in (node, wish.workers)
     }

@@ -197,6 +197,7 @@ def test_the_board_of_a_head_or_its_worker_is_replaced(name):
     with fleet("gate", a={**SMOL, "workers": "b"}, c=SMOL) as world:
         world.replace_board(name)
         shape_rules.nothing_is_left_behind(world.run())
+        assert not world.attempt(Run("status")).said("probation")  # a lost worker is no crash of its head
 
 
 def test_retiring_a_node_leaves_the_routes_of_the_others_as_they_were():

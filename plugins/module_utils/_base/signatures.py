@@ -2,4 +2,4 @@
 
 from __future__ import annotations
 
-LOST_WORKER = r"\[lost_worker\]|invalid device: RPC|Remote RPC server crashed"
+LOST_WORKER = r"\[lost_worker\]|invalid device: RPC|Remote RPC server crashed|Failed to connect to [\d.]+:\d+"

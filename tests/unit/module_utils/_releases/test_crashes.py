@@ -26,6 +26,7 @@ def ended(result, code="", status=""):
             "worker",
             "lost a worker",
         ),
+        (ended("exit-code"), "Failed to connect to 192.0.2.2:31052", None, "worker", "lost a worker"),
         (ended("exit-code", "exited", "1"), "error: invalid device: RPC0", None, "worker", "lost a worker"),
     ],
 )
