@@ -86,7 +86,7 @@ def test_four_clients_get_four_models_from_a_host_that_holds_one(site, node):
     assert {each.asked for each in attempts} == set(NAMES)
     assert all(each.answered_by == each.asked.replace(":", "-") for each in attempts)
     # sudo logs Ansible's marker, whose random letters can spell "oom".
-    kills = node.sh("journalctl -qo cat | grep -v BECOME-SUCCESS | grep -iE 'oom|killed' || true")
+    kills = node.sh("journalctl -qo cat | grep -v BECOME-SUCCESS | grep -iE '(^|[^a-z])oom|killed' || true")
     assert (node.start, kills) == (start, "")
     written = json.loads((site.folder / "output/opencode.json").read_text())
     assert set(written["provider"]["llamafleet"]["models"]) == set(NAMES)
