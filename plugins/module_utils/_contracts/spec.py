@@ -96,11 +96,11 @@ class WorkerSpec(WorkerTemplate):
     head: Head
 
 
-class _OnAnAutomaticPort(TypedDict, total=False):
+class _OnAnAutomaticPort(_Process, total=False):
     displaced_from: int  # its default port, which a sibling had. It keeps the one that it got instead
 
 
-class ServerFields(_Process, _OnAnAutomaticPort):
+class ServerFields(_OnAnAutomaticPort):
     host: str
     port: int
     keyed: bool

@@ -104,7 +104,7 @@ def bench_page(entries: Sequence[Entry], time: datetime, left_out: Sequence[str]
     )
     has_errors = not measured or any(notice.level == "error" for notice in notices)
 
-    def bar(entry: Entry, key: str) -> Bar:
+    def bar_of(entry: Entry, key: str) -> Bar:
         value = figures(entry["measurement"] or {}).get(key, 0)
         return Bar(entry["name"], entry["state"], value, entry["change"].get(key))
 
@@ -117,7 +117,7 @@ def bench_page(entries: Sequence[Entry], time: datetime, left_out: Sequence[str]
         states=Counter(entry["state"] for entry in entries),
         notices=notices,
         charts=[
-            _chart(*words, [(entry["model"], bar(entry, key)) for entry in measured])
+            _chart(*words, [(entry["model"], bar_of(entry, key)) for entry in measured])
             for key, words in _BENCH_CHARTS.items()
         ],
     )
@@ -188,10 +188,10 @@ def _lines_of(row: InstanceStatus) -> Iterable[tuple[str, str]]:
 def _chart(title: str, caption: str, bars: Sequence[tuple[str | None, Bar]]) -> dict[str, object]:
     """Instances of one model lie together, as only those can be compared."""
     models: dict[str, list[Bar]] = {}
-    for model, bar in sorted(bars, key=lambda pair: -pair[1].value):
-        if bar.value:
-            models.setdefault(model or "", []).append(bar)
-    scale = max((bar.value for _model, bar in bars), default=0)
+    for model, measured in sorted(bars, key=lambda pair: -pair[1].value):
+        if measured.value:
+            models.setdefault(model or "", []).append(measured)
+    scale = max((measured.value for _model, measured in bars), default=0)
     return {"title": title, "caption": caption, "models": models, "scale": scale}
 
 
