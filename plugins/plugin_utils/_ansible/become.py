@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 
-from ansible.errors import AnsibleConnectionFailure
+from ansible.errors import AnsibleConnectionFailure, AnsibleError
 from ansible.plugins.action import ActionBase
 
 from ...module_utils._contracts.hardware import version_tuple
@@ -15,7 +15,7 @@ from ...module_utils._contracts.hardware import version_tuple
 def advising(action: ActionBase, ansible: str) -> Iterator[None]:
     try:
         yield
-    except AnsibleConnectionFailure as error:
+    except AnsibleError as error:  # older versions do not call it a failure of the connection
         if "waiting for privilege escalation prompt" not in str(error):
             raise
     else:
