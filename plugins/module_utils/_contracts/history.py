@@ -44,3 +44,8 @@ class ProbationOutcome(TypedDict):
     returned: bool  # the node has gone back to the previous release
     message: str
     log: str
+
+
+def how_to_go_back(host: str, instance: str) -> str:
+    """Where the node has not returned by itself. A plain rollback might undo a later change of another server."""
+    return f"To go back all the same, run rollback.yml with llama_undo={host}/{instance}."

@@ -12,7 +12,7 @@ from ...module_utils._base import layout
 from ...module_utils._base.sizes import human_size
 from ...module_utils._base.tls import first_certificate
 from ...module_utils._base.words import sentence
-from ...module_utils._contracts.history import ProbationOutcome, RunOrder
+from ...module_utils._contracts.history import ProbationOutcome, RunOrder, how_to_go_back
 from ...module_utils._contracts.jobs import ReleaseOrder
 from ...module_utils._contracts.spec import ServerSpec, models_of, serves_alike
 from ...module_utils._contracts.state import InstanceState, ReleaseState, ReleaseSummary, port_refusal
@@ -214,7 +214,7 @@ def _plan_release(draft: SwitchDraft, new: NewRelease, name: str, node: Node) ->
     if _runs_as(found["rejected"], spec) and "rollback" not in settings.force:
         draft.problems.append(_rolled_back(node.called(server.name), found, spec))
     elif found["probation"] and not found["probation"]["returned"] and _runs_as(release, spec):
-        advice = f"\nTo go back all the same, run rollback.yml with llama_undo={name}/{server.name}."
+        advice = f"\n{how_to_go_back(name, server.name)}"
         report = _probation_report(node.called(server.name), found["probation"])
         draft.warnings.append(report + advice if found["previous"] else report)
     if settings.gated and "--path" in server.args:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from ...module_utils._base.layout import Instance
 from ...module_utils._base.sizes import GIB, MIB, human_size
-from ...module_utils._contracts.history import Crash
+from ...module_utils._contracts.history import Crash, how_to_go_back
 from ...module_utils._contracts.probe import probes_by_model
 from ...module_utils._contracts.state import Disk, InstanceState, Trouble, full_disk
 from .._plan.endpoints import url_of
@@ -94,7 +94,7 @@ def _past_failures(
     if probation:
         cause = probation["message"] + _quoted(probation["log"])
         if not probation["returned"] and found["previous"]:
-            cause += f"\nTo go back all the same, run rollback.yml with llama_undo={host}/{name}."
+            cause += f"\n{how_to_go_back(host, name)}"
         yield Problem(
             Rank.PROBATION, host, name, cause, _log_until(name, probation["time"]), probation["time"] + offset
         )
