@@ -112,7 +112,7 @@ def _account(crashes: Sequence[Crash]) -> str:
 
 
 def _quoted(log: str) -> str:
-    """The page and the JSON have the routine lines too."""
+    """The page and the JSON have systemd's routine lines too."""
     return "".join(f"\n  {line.strip()}" for line in log.splitlines() if not _ROUTINE.search(line))
 
 
