@@ -141,6 +141,33 @@ def test_retrieval_models_need_no_flag_and_their_instance_no_port(site, four, no
         site.run(WITH_A, remove_instances=True, client_settings=True).succeeded()
 
 
+def test_a_model_that_keeps_crashing_ends_the_probation_and_a_change_of_models_does_not(site, four, node):
+    def look():
+        node.sh("systemctl start llamafleet-watchdog@default.service")
+
+    earlier = node.release
+    site.set(KEYS, a={"models": four, "stall_timeout": 123})
+    site.run(WITH_A).succeeded()
+    regretted, history = node.release, f"{node.home}/current/history.json"
+    for name in NAMES[1::-1] * 2:  # the router kills one that is stopped while it loads
+        assert node.request("/models/load", {"model": name})[0] == 200
+        assert node.request("/models/unload", {"model": name})[0] == 200
+        wait_until(lambda: not loaded(node), "it to be unloaded")
+    assert "is still loading, force-killing" in node.sh(f"journalctl -qu {node.unit} --since=-60s")
+    for count in (1, 2, 3):
+        assert (ask(node, "chat"), node.release) == (200, regretted)
+        node.sh(f"kill -KILL $(pgrep -P {node.show('MainPID')})")
+        wait_until(lambda: not loaded(node), "the router to notice")
+        node.sh("journalctl --sync")
+        look()
+        if count < 3:
+            look()
+            assert json.loads(node.sh(f"cat {history}"))["strikes"] == count
+    wait_until(lambda: node.release != regretted, "the node to return", 180)
+    assert (node.release, ask(Node("lab-gate", port=8000), "chat")) == (earlier, 200)
+    site.run(WITH_A).failed("returned to the previous release by itself", "The process of the model chat ended")
+
+
 @pytest.mark.slow
 def test_looking_wakes_nothing_and_a_rollback_brings_the_four_back(site, node):
     models = {

@@ -1,6 +1,7 @@
 """Why a server ended, and whether that counts against its release's probation.
 
 A crash is noted when the supervisor starts the server again by itself. A stop, a restart or a reboot never gets there.
+A router outlives its models, so the watchdog finds their crashes in its log.
 """
 
 from __future__ import annotations
@@ -25,6 +26,10 @@ from .release import Release
 STRIKES = 3
 KEPT_CRASHES = 5
 KEPT_LINES = 40
+LOG_SECONDS = 120  # several of the watchdog's looks, so that a late one misses nothing
+_ROUTER_LINE = r"(?:[\d.]+ [IW] )?srv +\S+: "  # the lines of its models begin with their port
+_MODEL_EXITED = re.compile(_ROUTER_LINE + r"instance name=(?P<name>.+) exited with status (?P<status>-?\d+)")
+_MODEL_STOPPED = re.compile(_ROUTER_LINE + r"stopping model instance name=(?P<name>.+)")
 
 
 def note_ending(instance: Instance) -> None:
@@ -48,7 +53,36 @@ def review_last_start(instance: Instance) -> None:
         return
     if not services.supervisor.status(instance.unit).restarts:
         return
-    crash = _crash_of(instance, release, ended["invocation"], ended["ending"])
+    _note(instance, release, _crash_of(instance, release, ended["invocation"], ended["ending"]))
+
+
+def review_models(instance: Instance, release: Release, invocation: str) -> None:
+    """At each of the watchdog's looks at a router."""
+    log = release.without_secrets(services.supervisor.recent_log(invocation, LOG_SECONDS))
+    exits, noted = exits_of_models(log, time.time()), records.read(instance, "models").get("exits", [])
+    records.write(instance, "models", {"exits": list(exits)})
+    for line, crash in exits.items():
+        if crash and line not in noted:
+            _note(instance, release, crash)
+
+
+def exits_of_models(log: str, now: float) -> dict[str, Crash | None]:
+    """By the line that tells of it. The router kills a model that it stops too early, which is no crash."""
+    exits: dict[str, Crash | None] = {}
+    lines, stopping = log.splitlines(), set()
+    for index, line in enumerate(lines):
+        if stop := _MODEL_STOPPED.fullmatch(line):
+            stopping.add(stop["name"])
+        elif end := _MODEL_EXITED.fullmatch(line):
+            exits[line] = None
+            if end["status"] != "0" and end["name"] not in stopping:
+                cause = f"The process of the model {end['name']} ended with status {end['status']}."
+                exits[line] = Crash(time=now, kind="crash", cause=cause, log=_end_of(lines[: index + 1]))
+            stopping.discard(end["name"])
+    return exits
+
+
+def _note(instance: Instance, release: Release, crash: Crash) -> None:
     past = history.of_release(release)
     past["crashes"] = [*past.get("crashes", []), crash][-KEPT_CRASHES:]
     # After a reboot, the first starts may fail only because a GPU or an address is not there yet.
@@ -83,8 +117,11 @@ def _crash_of(instance: Instance, release: Release, invocation: str, ending: End
     log = release.without_secrets(services.supervisor.log_of_start(invocation))
     killed = records.read(instance, "killed")
     kind, cause = cause_of(ending, log, killed["fault"] if killed.get("invocation") == invocation else None)
-    last_lines = [line[:300] for line in log.splitlines()[-KEPT_LINES:]]
-    return Crash(time=ending["time"], kind=kind, cause=cause, log="\n".join(last_lines))
+    return Crash(time=ending["time"], kind=kind, cause=cause, log=_end_of(log.splitlines()))
+
+
+def _end_of(lines: list[str]) -> str:
+    return "\n".join(line[:300] for line in lines[-KEPT_LINES:])
 
 
 def cause_of(ending: Ending, log: str, fault: records.Fault | None) -> tuple[CrashKind, str]:

@@ -33,9 +33,10 @@ class Record(TypedDict, total=False):
     probe: ProbeResult
     ending: Ending  # only in the record "ending"
     fault: Fault  # only in the record "killed"
+    exits: list[str]  # only in the record "models": the lines of a router's log that have been counted
 
 
-_Name = Literal["start", "trial", "answered", "exit", "ending", "killed"]
+_Name = Literal["start", "trial", "answered", "exit", "ending", "killed", "models"]
 
 
 def read(instance: Instance, topic: _Name) -> Record:

@@ -8,12 +8,12 @@ from typing import Iterator, TypedDict
 
 from .._base import files
 from .._base.layout import Instance
-from .._contracts.spec import Model
+from .._contracts.spec import Model, is_router
 from .._server.client import Activity, ProbeError
 from .._server.probe import probe
 from .._system import services
 from .._system.supervisor import ServiceStatus
-from . import records, router, workers
+from . import crashes, records, router, workers
 from .release import Release
 from .trial import PROBE_SECONDS
 
@@ -34,6 +34,8 @@ def watch(instance: Instance) -> None:
     unit, release = services.supervisor.status(instance.unit), Release.at(instance.active)
     if not unit.is_active or release is None:
         return
+    if is_router(release.spec):
+        crashes.review_models(instance, release, unit.invocation)
     faults = list(_faults(instance, release, unit))
     if faults and services.supervisor.status(instance.unit) == unit:  # and it is not draining
         _end(instance, unit.invocation, *faults[0])

@@ -68,7 +68,7 @@ class Systemd(Supervisor):
         return _journal(400, f"_SYSTEMD_INVOCATION_ID={invocation}", "+", f"INVOCATION_ID={invocation}")
 
     def recent_log(self, invocation: str, seconds: int) -> str:
-        return _journal(200, f"--since=-{seconds}s", f"_SYSTEMD_INVOCATION_ID={invocation}")
+        return _journal(20_000, f"--since=-{seconds}s", f"_SYSTEMD_INVOCATION_ID={invocation}")
 
     def log_of_service(self, service: str, lines: int) -> str:
         return _journal(lines, "-u", service)

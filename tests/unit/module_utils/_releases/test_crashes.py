@@ -1,6 +1,6 @@
 import pytest
 
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._releases.crashes import cause_of
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._releases.crashes import cause_of, exits_of_models
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._releases.health import explained
 
 
@@ -40,3 +40,22 @@ def test_a_known_failure_gets_its_advice_and_loses_the_routine_lines():
     crash = explained({"time": 0, "kind": "crash", "cause": "It was ended by SIGILL.", "log": log})
     assert "built for another CPU" in crash["cause"]
     assert crash["log"] == "Main process exited, code=killed, status=4/ILL"
+
+
+def test_only_a_model_that_ended_unasked_and_badly_has_crashed():
+    log = """\
+0.01.000.000 I srv        unload: stopping model instance name=chat
+0.01.100.000 I srv           run: instance name=chat exited with status 1
+0.02.000.000 I srv           run: instance name=coder exited with status 0
+[40123] 0.00.100.000 I srv           run: instance name=quoted exited with status 1
+[40123] CUDA error: out of memory
+0.03.000.000 I srv           run: instance name=chat exited with status -6
+0.04.000.000 I srv           run: instance name=modèle deux exited with status 1
+"""
+    crashes = [crash for crash in exits_of_models(log, 5).values() if crash]
+    assert [crash["cause"] for crash in crashes] == [
+        "The process of the model chat ended with status -6.",
+        "The process of the model modèle deux ended with status 1.",
+    ]
+    assert "out of memory" in crashes[0]["log"]
+    assert "deux" not in crashes[0]["log"]
