@@ -16,13 +16,22 @@
       run_once: true
       tags: [never, prerequisites, build, model, runtime, tuning, service, gateway]
 
-    - name: Plan and prepare
+    - name: Plan, and change the keys
       tags: [always]
       block:
         - name: Read the hosts and plan, or go on to the report if none has work
           ansible.builtin.import_role:
             name: llamafleet.llamacpp._site
+      always:
+        - name: Give the gateway its keys before any node changes, even if it is refused
+          llamafleet.llamacpp._gateway:
+            step: set_keys
+          become: true
+          when: "'llama_gateway' in group_names"
 
+    - name: Prepare
+      tags: [always]
+      block:
         # One include, so that a node with no work costs one skipped task.
         - name: Prepare the nodes that have work
           ansible.builtin.include_tasks: tasks/stage.yml

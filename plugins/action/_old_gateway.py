@@ -53,5 +53,5 @@ class ActionModule(FleetAction):
         if reason := why_it_is_needed(self.host, installed, rollout.reshaping.known):
             raise FleetError(reason)
         timeout = rollout.reshaping.drain_timeout
-        self.call("_old_gateway", OldGatewayRequest(drain_timeout=timeout, is_node=self.host in rollout.nodes))
+        self.call("_old_gateway", OldGatewayRequest(drain_timeout=timeout))
         return True

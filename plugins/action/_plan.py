@@ -24,6 +24,8 @@ from ..plugin_utils._ansible.run import (
 from ..plugin_utils._ansible.variables import plain
 from ..plugin_utils._fleet.jobs import checkable, share_of
 from ..plugin_utils._fleet.plan import plan_fleet
+from ..plugin_utils._gateway.plan import GatewayPlan
+from ..plugin_utils._plan.node_keys import changes_keys
 from ..plugin_utils._plan.outcome import Progress
 from ..plugin_utils._plan.result import NodePlan, Plan
 from ..plugin_utils._plan.work import SHARES
@@ -112,8 +114,9 @@ class ActionModule(FleetAction):
         ending = "The gateway was not changed."
         if isinstance(plan, NodePlan):
             node = NODES.get(self.host)
-            releases = [found["release"] for found in node.state["instances"].values()] if node else []
-            ending = after_a_refusal(plan, any(each and "keys" in each["other_secrets"] for each in releases))
+            ending = after_a_refusal(plan, node is not None and changes_keys(node))
+        elif isinstance(plan, GatewayPlan) and plan.key_steps:
+            ending = "Only its keys change."
         return "\n".join([*dict.fromkeys(plan.problems), ending])
 
     def _show(self, plans: Sequence[Plan]) -> Result:

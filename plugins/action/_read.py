@@ -9,12 +9,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ansible.errors import AnsibleError
+
 from ..module_utils._base.errors import FleetError
 from ..module_utils._base.tls import NOT_A_PAIR, is_pair
 from ..module_utils._contracts.jobs import JobSecrets
-from ..module_utils._contracts.routes import GatewayRequest, GatewayState, KeyLimit, Route, with_masked_keys
+from ..module_utils._contracts.keys import KeyLimit
+from ..module_utils._contracts.router import Route
+from ..module_utils._contracts.routes import GatewayRequest, Survey, read_gateway_state
 from ..module_utils._contracts.state import public_facts, read_node_state
-from ..plugin_utils._ansible import own_files, python_support, scratch
+from ..plugin_utils._ansible import key_file, own_files, python_support, scratch
 from ..plugin_utils._ansible.action import COLLECTION_PREFIX, FleetAction, Result
 from ..plugin_utils._ansible.certificates import read_certificates
 from ..plugin_utils._ansible.playbooks import PLAYBOOKS
@@ -37,6 +41,7 @@ from ..plugin_utils._gateway.host import Gateway
 from ..plugin_utils._gateway.routes import route_to
 from ..plugin_utils._plan.endpoints import key_tags_of, listed_service
 from ..plugin_utils._plan.hosts import External, Node, read_request
+from ..plugin_utils._plan.node_keys import GatewayTurn, with_node_keys
 from ..plugin_utils._plan.outcome import Progress
 from ..plugin_utils._reports.pasted import inventory_lines
 from ..plugin_utils._resolve.files import to_look_up
@@ -44,6 +49,8 @@ from ..plugin_utils._settings.reader import Reader
 from ..plugin_utils._settings.scope import ALL_ROLES, NODE_ROLES, scope_of, scope_of_tags
 from ..plugin_utils._settings.secrets import release_secrets
 from ..plugin_utils._settings.typed import GatewaySettings, Mistake, NodeSettings, ServerSettings, Values
+
+TRIED_KEYS = 4
 
 
 class ActionModule(FleetAction):
@@ -132,7 +139,8 @@ class ActionModule(FleetAction):
         workers = {name: self._address_as_worker(name) for server in settings.instances for name in server.workers}
         request = read_request(settings, bool(self.playbook and self.playbook.reads_telemetry), workers)
         mask = secrets.token_hex()
-        hidden = JobSecrets(releases=release_secrets(settings.instances), mask=mask)
+        keyless = [replace(server, node_keys=[]) for server in settings.instances]  # the plan compares the keys
+        hidden = JobSecrets(releases=release_secrets(keyless), mask=mask)
         found, ansible = self.ask_agent("read", request, hidden), self.variables["ansible_version"]["full"]
         # If the node's own Python is too old for this Ansible, a module shows now whether the inventory names another.
         if not found or not python_support.runs_modules(found["agents"]["python_version"], ansible):
@@ -142,6 +150,8 @@ class ActionModule(FleetAction):
         running = [found["release"]["certificate"] for found in state["instances"].values() if found["release"]]
         certificates = read_certificates([*(x.tls_cert for x in settings.instances), *running], [address, self.host])
         node = Node(address, settings, state, visit.scope, reader.mistakes, reader.warnings, certificates=certificates)
+        node = replace(node, generated_tag=key_file.generated_tag(self.inventory_dir))
+        node = with_node_keys(node, self._gateway_turn(visit))
         if self._is_rollback and state["removed"]:
             given, own_reader = self.given()
             shared = own_reader.node({"llama_api_key": given.get("llama_api_key")}).instances[0]
@@ -149,6 +159,15 @@ class ActionModule(FleetAction):
         if self._is_rollback:
             return node
         return own_files.with_own_files(node, self.places(settings.lock), self.playbook or PLAYBOOKS["site"])
+
+    def _gateway_turn(self, visit: Visit) -> GatewayTurn:
+        gateways = self.gateways()
+        if not self.playbook:
+            return "earlier" if GATEWAY_PROGRESS.of(gateways) else "later"
+        in_run = (
+            set(gateways) <= set(plain(self.variables["ansible_play_hosts_all"])) and "gateway" in visit.scope.roles
+        )
+        return "around" if in_run or self.playbook.purpose == "inspect" else "later"
 
     def _address_as_worker(self, name: str) -> str:
         node = self.listed(name)
@@ -173,14 +192,14 @@ class ActionModule(FleetAction):
         nodes = set(self.nodes())
         outside = [x for x in self.members() if not (x in in_run and x in nodes) and x not in PROGRESS]
         listed, keys = self._listed_routes(outside)
-        request = GatewayRequest(
+        survey = Survey(
             host=settings.gateway_host,
             port=settings.gateway_port,
             outside=outside,
-            listed=[{**route, "key_tags": []} for route in listed],
+            listed=[{**route, "key_tags": [], "server_key": ""} for route in listed],
         )
-        state: GatewayState = self.call("_gateway", request, {"mask": mask, "keys": keys})
-        state["routes"] = with_masked_keys(state["routes"], mask)
+        answer = self.call("_gateway", GatewayRequest(read=survey), {"mask": mask, "keys": keys})
+        state = read_gateway_state(answer, mask)
         return Gateway(
             address,
             settings,
@@ -198,12 +217,16 @@ class ActionModule(FleetAction):
         hostvars = self.variables["hostvars"]
         groups = [members for members in self.variables["groups"].values() if members and self.host not in members]
         firsts = {members[0] for members in groups}.intersection(self.members())  # evaluating all of them is slow
-        written = [plain(hostvars[node].get("llama_key_limits")) for node in sorted(firsts)]
+        try:
+            written = [plain(hostvars[node].get("llama_key_limits")) for node in sorted(firsts)]
+        except AnsibleError:
+            reader.mistakes.append(Mistake("llama_key_limits", "llama_key_limits cannot be evaluated."))
+            return {}
         found = [reader.gateway({"llama_key_limits": each}).key_limits for each in written if each]
         return {name: limit for limits in found for name, limit in limits.items()}
 
     def _listed_routes(self, nodes: list[str]) -> tuple[list[Route], dict[str, list[str]]]:
-        """The inventory's routes to these nodes, and the keys of each."""
+        """The inventory's routes to these nodes, and for each the keys to try."""
         listed = {name: self.listed(name) for name in nodes}
         servers = [(name, server) for name, node in listed.items() for server in node.settings.instances]
         workers = {worker for _name, server in servers for worker in server.workers}
@@ -215,7 +238,8 @@ class ActionModule(FleetAction):
             for endpoint in listed_service(server).endpoints:
                 if route := route_to(name, listed[name].address, endpoint, name == self.host):
                     routes.append(route)
-                    keys[route["server"]] = server.api_key
+                    unnamed_first = sorted(server.api_key, key=server.key_names.__contains__)
+                    keys[route["server"]] = [] if route["external"] else unnamed_first[:TRIED_KEYS]
         return routes, keys
 
     def _unpaired(self, settings: ServerSettings | GatewaySettings) -> list[Mistake]:

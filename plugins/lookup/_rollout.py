@@ -9,6 +9,7 @@ description:
   - Private to the playbooks of this collection.
   - The name of a step, such as V(switch), gives a list of hosts for each such step that can go ahead.
   - V(routing_gateways) gives the gateways that have the new routes, and V(failed) the hosts that fail at the end.
+  - V(left_out_gateways) gives the gateways that a run of site.yml has not read.
 author:
   - The llamafleet maintainers (!UNKNOWN)
 """
@@ -18,13 +19,15 @@ from typing import cast
 
 from ansible.plugins.lookup import LookupBase
 
-from ..plugin_utils._ansible.run import current_run, failures
+from ..plugin_utils._ansible.run import VISITS, current_run, failures
 from ..plugin_utils._schedule.steps import Action
 from ..plugin_utils._settings.typed import Values
 
 
 class LookupModule(LookupBase):
     def run(self, terms: list[str], variables: Values, **kwargs: object) -> list[list[str]] | list[str]:
+        if terms[0] == "left_out_gateways":
+            return [host for host in variables["groups"].get("llama_gateway", []) if _is_left_out(host, variables)]
         run = current_run()
         if terms[0] == "routing_gateways":
             return run.routing_gateways()
@@ -32,3 +35,7 @@ class LookupModule(LookupBase):
             hosts = dict.fromkeys([*run.rollout.nodes, *run.rollout.gateways, *run.rollout.reshaping.endings])
             return [host for host in hosts if failures(host)]
         return run.ready_hosts(cast(Action, terms[0]))
+
+
+def _is_left_out(host: str, variables: Values) -> bool:
+    return host not in variables["ansible_play_hosts_all"] or (host in VISITS and not VISITS[host].as_gateway)

@@ -5,7 +5,7 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: _gateway
-short_description: Read the state of a gateway, or wait until it reaches its nodes
+short_description: Read or change a gateway, and wait until it reaches its nodes
 description:
   - Private to the roles of this collection, and may change in any release.
 author:
@@ -22,7 +22,7 @@ EXAMPLES = r"""
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._operations.gateway import attend
+from ..module_utils._operations.gateway_change import attend
 from ..module_utils._operations.module import ARGUMENTS, serve
 
 

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import lab
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.routes import sign
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.router import sign
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway.script import QUEUE_LENGTH
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._memory.gateway import gateway_memory
 from benchmarks.common import Figure

@@ -1,42 +1,67 @@
-"""The gateway's real configuration and script in a real HAProxy, on loopback and without systemd."""
+"""The gateway's configuration and router, run by a distribution's HAProxy and Python on loopback, without systemd."""
 
 import contextlib
+import grp
 import http.client
 import json
+import os
 import platform
 import re
-import signal
 import socket
 import subprocess
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.keys import key_tag
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.routes import READER_SOCKET, SOCKET
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway import haproxy, script
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base import files
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts import routes as places
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.keys import NO_KEY, Access, key_tag
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.usage import read_rows
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._operations.gateway import ask_router, exchange
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway import files as gateway_files
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway import haproxy
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway.routes import distinct, route_to
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan.endpoints import Endpoint
+from lab import tools
 from lab.common import LabError, cached, sh, wait_until
 from lab.fleet import KEY
 from lab.mirror import debian_mirror
 
-SUITES = {"2.6": "bookworm", "3.0": "trixie"}
+SUITES = {"debian-11": "bullseye", "debian-12": "bookworm", "debian-13": "trixie", "jetpack-6": "bookworm"}
+JETPACK_LIBRARIES = ["aiohttp==3.8.1", "prometheus-client==0.9.0"]
+MONITORING_KEY = "monitoring-key"
 
 
-def program(version):
-    """The command that runs Debian's HAProxy with its own libraries."""
-    suite = SUITES[version]
+def _root_of(system):
+    suite = SUITES[system]
 
     def unpack(folder):
         keyring = "--keyring=/usr/share/keyrings/debian-archive-keyring.gpg"
-        source = f"deb {debian_mirror()} {suite} main"
-        sh("mmdebstrap", keyring, "--variant=extract", "--include=haproxy", suite, folder / "root", source)
+        source, packages = f"deb {debian_mirror()} {suite} main", ",".join(places.PACKAGES)
+        sh("mmdebstrap", keyring, "--variant=extract", f"--include={packages}", suite, folder / "root", source)
 
-    root = cached(f"downloads/haproxy-{suite}", unpack) / "root"
+    return cached(f"downloads/gateway-{suite}", unpack) / "root"
+
+
+def program(system, path="usr/sbin/haproxy"):
+    """The command that runs one of Debian's programs with its own libraries."""
+    root = _root_of(system)
     libraries = [root / prefix / f"{platform.machine()}-linux-gnu" for prefix in ("lib", "usr/lib")]
     loader = next(path for folder in libraries for path in folder.glob("ld-linux*"))
-    return [loader, "--library-path", ":".join(map(str, libraries)), root / "usr/sbin/haproxy"]
+    return [loader, "--library-path", ":".join(map(str, libraries)), root / path]
+
+
+def python(system):
+    """The command and its environment. JetPack 6 has Python 3.10, with the libraries of Ubuntu 22.04."""
+    if system != "jetpack-6":
+        root = _root_of(system)
+        paths = {"PYTHONHOME": root / "usr", "PYTHONPATH": root / "usr/lib/python3/dist-packages"}
+        return [*program(system, "usr/bin/python3"), "-S"], paths
+    own = tools.python("3.10")
+    folder = cached(
+        "downloads/jetpack-libraries", lambda x: sh(own, "-m", "pip", "install", "-t", x, *JETPACK_LIBRARIES)
+    )
+    return [own, "-S"], {"PYTHONPATH": folder}
 
 
 def free_port():
@@ -46,11 +71,20 @@ def free_port():
 
 
 def route(port, model="tiny", slots=2, keys=None, **more):
-    """`keys` maps names to keys."""
-    names = [(key_tag(key), name) for name, key in ({"team": KEY} if keys is None else keys).items()]
-    tags = [tag for tag, _name in names]
-    endpoint = Endpoint(model, "0.0.0.0", port, False, slots, True, [], tags, "completion", False, key_names=names)
-    return route_to(f"node-{port}", "127.0.0.1", endpoint._replace(**more), is_gateway=False)
+    """`keys` are those that the gateway lets in, by their names. The server takes KEY, unless `more` says otherwise."""
+    endpoint = Endpoint(model, "0.0.0.0", port, False, slots, True, [], [], "completion", False, server_key=KEY)
+    found = route_to(f"node-{port}", "127.0.0.1", endpoint._replace(**more), is_gateway=False)
+    return {**found, "keys": {"": KEY} if keys is None else keys}
+
+
+def table_of(routes, limits=None, memory=2**30):
+    names, grants = {}, {}
+    for own in routes:
+        names.update({key_tag(key): name for name, key in own["keys"].items()})
+        tags = [NO_KEY] if own["anonymous"] else map(key_tag, own["keys"].values())
+        grants.setdefault(own["node"], {})[own["instance"]] = frozenset(tags)
+    plain = distinct({name: value for name, value in own.items() if name != "keys"} for own in routes)
+    return gateway_files.table_text(plain, Access(names, limits or {}, grants, monitoring_key=MONITORING_KEY), memory)
 
 
 @dataclass
@@ -84,70 +118,90 @@ def ask(port, method, path, body=None, **how):
 
 
 class Gateway:
-    def __init__(self, version="2.6"):
-        self.version, self.port, self.processes = version, free_port(), []
+    def __init__(self, system="debian-12"):
+        self.system, self.port, self.haproxy, self.routers = system, free_port(), None, []
         self._folder = tempfile.TemporaryDirectory()  # a socket's path must be short
         self.folder = Path(self._folder.name)
-        self.reader = None
-        (self.folder / "reader").mkdir()
+        self.table, self.record = self.folder / "router.json", self.folder / "usage/usage.sqlite"
+        self.record.parent.mkdir()
+        (self.folder / "log").touch()
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
-        for process in filter(None, [*self.processes, self.reader]):
+        for process in filter(None, [self.haproxy, *self.routers]):
             process.kill()
             process.wait()
         self._folder.cleanup()
 
     @property
     def log(self):
-        return (self.folder / "log").read_text() if self.processes else ""
+        return (self.folder / "log").read_text()
 
     def load(self, *routes, limits=None, memory=2**30, up=None):
-        """Start or reload it, and wait until `up` servers have passed their check: by default all."""
-        routes, listener = distinct(routes), {"host": "127.0.0.1", "port": self.port, "tls": False}
-        text, edition = haproxy.render(routes, listener, "", self.folder / "main.lua")
-        taking_over = ["-x", self.folder / "socket", "-sf", str(self.processes[-1].pid)] if self.processes else []
-        self.processes.append(self._start("main", text, script.render(routes, limits or {}, memory), *taking_over))
-        if self.reader:
-            self.reader.send_signal(signal.SIGUSR1)
-            self.reader.wait(30)
-        reader = haproxy.render_reader(self.folder / "reader.lua")
-        (self.folder / "reader/socket").unlink(missing_ok=True)
-        self.reader = self._start("reader", reader, script.render_reader(memory))
+        """Start it, or give it other routes, and wait until `up` servers have passed their check: by default all."""
+        files.write(self.table, table_of(routes, limits, memory))
+        if not self.haproxy:
+            self.start_router()
+            self._start_haproxy()
 
         def is_ready():
-            if self.processes[-1].poll() is not None or self.reader.poll() is not None:
-                raise LabError(f"HAProxy ended:\n{self.log}")
-            checked = self.admin("show stat -1 4 -1").count("L7OK") >= (len(routes) if up is None else up)
-            return (
-                f"Pid: {self.processes[-1].pid}\n" in self.admin("show info")
-                and checked
-                and (self.folder / "reader/socket").exists()
-            )
+            statuses = list(self.statuses.values())
+            return statuses.count("UP") >= (len(statuses) if up is None else up)
 
-        wait_until(is_ready, f"HAProxy to load {edition}", 30)
+        wait_until(is_ready, "the servers to pass their checks", 30)
         return self
 
-    def _start(self, name, config, lua, *flags):
-        def write(suffix, text):
-            moved = text.replace(str(READER_SOCKET.parent), str(self.folder / "reader"))
-            (self.folder / f"{name}.{suffix}").write_text(moved.replace(str(SOCKET.parent), str(self.folder)))
+    def start_router(self):
+        """Beside the last one, which then finishes what it has."""
+        sockets, code = self.folder / f"router-{len(self.routers)}", self.folder / "code"
+        sockets.mkdir()
+        for path, text in gateway_files.router_code()["sources"].items():
+            (code / path).parent.mkdir(parents=True, exist_ok=True)
+            (code / path).write_text(text)
+        command, environment = python(self.system)
+        unit = re.search(r"^Environment=(.*)", gateway_files.router_code()["unit"], re.MULTILINE)[1]
+        environment |= dict(setting.split("=") for setting in unit.split())
+        self.routers.append(
+            self._start([*command, code, self.table, sockets, self.record, self.folder / "inner"], environment)
+        )
+        self._wait_for_start(self.routers[-1], lambda: ask_router(sockets=sockets))
+        files.link(self.folder / "router", sockets)
+        for old in self.routers[:-1]:
+            old.terminate()
 
-        write("lua", lua)
-        write("cfg", re.sub(r" +(user|group) haproxy|.*server-state.*", "", config))
+    def _start_haproxy(self):
+        text, _generation = haproxy.render({"host": "127.0.0.1", "port": self.port, "tls": False}, "")
+        for folder in (places.SOCKET.parent, places.HOME):
+            text = text.replace(str(folder), str(self.folder))
+        text = text.replace(places.ROUTER_ACCOUNT, grp.getgrgid(os.getgid()).gr_name)
+        (self.folder / "haproxy.cfg").write_text(re.sub(r" +(user|group) haproxy", "", text))
+        self.haproxy = self._start([*program(self.system), "-db", "-f", self.folder / "haproxy.cfg"])
+        self._wait_for_start(self.haproxy, lambda: self.admin("show info"))
+
+    def _start(self, command, environment=None):
         with (self.folder / "log").open("a") as log:
-            command = [*program(self.version), "-db", "-f", self.folder / f"{name}.cfg", *flags]
-            return subprocess.Popen(command, stdout=log, stderr=log)
+            return subprocess.Popen(command, stdout=log, stderr=log, env=environment)
+
+    def _wait_for_start(self, process, has_started):
+        wait_until(lambda: process.poll() is not None or has_started(), "the gateway to start", 60)
+        if process.poll() is not None:
+            raise LabError(f"The gateway ended:\n{self.log}")
+
+    @property
+    def statuses(self):
+        told = ask_router(sockets=self.folder / "router")
+        assert told and told["table"] == files.checksum_of(self.table), self.log
+        return told["statuses"]
+
+    @property
+    def usage(self):
+        ask_router("save", self.folder / "router")
+        return read_rows(self.record)
 
     def admin(self, command):
-        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as connection:
-            connection.settimeout(10)
-            connection.connect(str(self.folder / "socket"))
-            connection.sendall(f"{command}\n".encode())
-            return b"".join(iter(lambda: connection.recv(1 << 16), b"")).decode()
-        return ""
+        return exchange(self.folder / "socket", f"{command}\n")
 
     def ask(self, method, path, body=None, **how):
         return ask(self.port, method, path, body, **how)
@@ -158,7 +212,7 @@ class Gateway:
     def begin(self, body, path="/v1/chat/completions", **how):
         return send(self.port, "POST", path, body, **how)
 
-    def metric(self, name, key=KEY, **labels):
+    def metric(self, name, key=MONITORING_KEY, **labels):
         """The sum of its series that have these labels."""
         found = re.findall(rf"^llamafleet_{name}{{(.*)}} (\S+)$", self.ask("GET", "/metrics", key=key).text, re.M)
         return sum(float(value) for own, value in found if all(f'{x}="{y}"' in own for x, y in labels.items()))
@@ -166,7 +220,7 @@ class Gateway:
     def wait_for(self, name, value, **labels):
         wait_until(lambda: self.metric(name, **labels) == value, f"{name} to be {value}", 30)
 
-    @property
-    def peak_memory(self):
-        statuses = [Path(f"/proc/{each.pid}/status").read_text() for each in (self.processes[-1], self.reader)]
-        return sum(int(re.search(r"VmHWM:\s*(\d+)", status)[1]) for status in statuses) * 1024
+    def memory(self, field="VmHWM"):
+        """Of both processes. By default their peaks."""
+        statuses = [Path(f"/proc/{each.pid}/status").read_text() for each in (self.haproxy, self.routers[-1])]
+        return sum(int(re.search(rf"{field}:\s*(\d+)", status)[1]) for status in statuses) * 1024

@@ -5,11 +5,12 @@ import json
 import select
 import socket
 import socketserver
+import ssl
 import threading
 import time
 from http.server import BaseHTTPRequestHandler
 
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.routes import sign
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.router import sign
 from lab.fleet import KEY
 
 LONGEST_HOLD = 120
@@ -23,12 +24,16 @@ class Puppet(socketserver.ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = 512
 
-    def __init__(self, model="tiny", keys=(KEY,)):
+    def __init__(self, model="tiny", keys=(KEY,), tls=None):
         super().__init__(("127.0.0.1", 0), _Handler)
+        if tls:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(*tls)
+            self.socket = context.wrap_socket(self.socket, server_side=True)
         self.model, self.keys, self.port = model, keys, self.server_address[1]
         self.signed, self.failing, self.release = True, False, threading.Event()
         self.seen, self.abandoned = [], []  # the `id` of each body
-        self.crashed = False
+        self.keys_seen, self.crashed = set(), False
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
     def __exit__(self, *_):
@@ -52,18 +57,26 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def handle(self):
-        with contextlib.suppress(ConnectionError):
+        with contextlib.suppress(ConnectionError, ssl.SSLError):
             super().handle()
 
     def log_message(self, *_):
         pass
 
+    @property
+    def _key(self):
+        return self.headers.get("Authorization", "").removeprefix("Bearer ")
+
     def do_GET(self):
-        self._reply(200, sign(self.server.model) if self.server.signed else "")
+        self.server.keys_seen.add(self._key)
+        if self.path not in ("/", "/health") and self._key not in self.server.keys:
+            return self._reply(401, {"error": {"message": "Invalid API Key"}})
+        return self._reply(200, sign(self.server.model) if self.server.signed else "")
 
     def do_POST(self):
         server, raw = self.server, self.rfile.read(int(self.headers["Content-Length"]))
-        if self.headers.get("Authorization", "").removeprefix("Bearer ") not in server.keys:
+        server.keys_seen.add(self._key)
+        if self._key not in server.keys:
             return self._reply(401, {"error": {"message": "Invalid API Key"}})
         body = json.loads(raw) if raw.startswith(b"{") else {}
         server.seen.append(body.get("id"))

@@ -8,7 +8,7 @@ They also depend on the made-up machines and model in boards.py and states.py, a
 import pytest
 
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.recipe import engine_name
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.routes import sign
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.router import sign
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway.routes import route_to
 from unit import states
 

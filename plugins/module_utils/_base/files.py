@@ -38,11 +38,13 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def write(path: Path, text: str, mode: int = 0o644) -> None:
+def write(path: Path, text: str, mode: int = 0o644, group: int | None = None) -> None:
     """Replace a file whole. It is never readable by more than `mode` allows."""
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{path.name}.{os.getpid()}")
     with os.fdopen(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "w", encoding="utf-8") as stream:
+        if group is not None:
+            os.fchown(stream.fileno(), -1, group)
         stream.write(text)
         stream.flush()
         os.fsync(stream.fileno())

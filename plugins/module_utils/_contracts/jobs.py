@@ -11,6 +11,7 @@ from .model import ModelAccess, Pin
 from .originals import OwnCopy
 from .probe import ProbeResult
 from .recipe import Recipe, SourceRecipe
+from .routes import GatewayChange
 from .spec import ReleaseNotes, Secrets, ServerState, Spec
 from .tuning import Wish
 
@@ -184,7 +185,8 @@ class JobSecrets(TypedDict, total=False):
     ticket: Ticket
     offer_secret: str
     keys: dict[str, list[str]]  # by server, for a gateway to try
-    mask: str  # for the key tags in an answer
+    gateway: GatewayChange
+    mask: str  # for the keys and tags in an answer
 
 
 class Outcome(TypedDict, total=False):

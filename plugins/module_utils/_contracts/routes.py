@@ -1,65 +1,26 @@
-"""A gateway's files and routes, and what it tells the controller about itself."""
+"""A gateway's files, and what passes between it and the controller."""
 
 from __future__ import annotations
 
+import json
 from pathlib import Path
-from typing import TypedDict
+from typing import Any, TypedDict, cast
 
 from .._base import layout
-from .._base.files import digest
-from .keys import masked
-from .state import AgentState, Disk, Owner
+from .keys import Access, read_access, revealed
+from .router import Route
+from .state import Disk, Owner
 
-UNIT = "llamafleet-gateway.service"
+UNIT = "llamafleet-gateway.service"  # HAProxy's
 HOME = layout.STATE / "gateway"
-CONFIG, CERTIFICATE, ROUTES = HOME / "haproxy.cfg", HOME / "tls.pem", HOME / "routes.json"
-SOCKET, HEALTH = Path("/run/llamafleet-gateway/socket"), Path("/run/llamafleet-gateway/health")
-READER_UNIT, READER_CONFIG = "llamafleet-gateway-reader.service", HOME / "reader.cfg"
-READER_SOCKET = Path("/run/llamafleet-gateway-reader/socket")
-NAMES_UNIT, NAMES_TIMER = "llamafleet-gateway-names.service", "llamafleet-gateway-names.timer"
-UNITS = (UNIT, READER_UNIT, NAMES_UNIT, NAMES_TIMER)
-FILES = [CERTIFICATE, CONFIG, READER_CONFIG, ROUTES, *(layout.UNITS / unit for unit in UNITS)]
-
-SIGN_PREFIX = "serving-"
-SIGN_BYTES = 1000  # of a page, which hold the signs of all its models
-
-
-class Route(TypedDict):
-    node: str
-    model: str
-    address: str
-    ipv4: bool  # whether only an IPv4 address of the name will do
-    port: int
-    tls: bool
-    slots: int
-    key_tags: list[str]
-    key_names: list[str]  # of those keys. Empty for one that has none
-    keyless: bool  # it has no key at all, rather than none that the gateway may use
-    anonymous: bool  # it is meant to be used without a key
-    other_names: list[str]
-    kind: str  # completion, embedding or rerank
-    resting: bool  # llama_state is drained or stopped
-    pending: bool  # it does not count as one more model: a change has not reached all its nodes, or has left it behind
-    external: bool
-    reported: str  # what an external server calls the model. The gateway uses it only while it lists that name
-    on_demand: bool  # a router loads it for a request
-    context: int  # of one that is on demand, which may not be there to tell
-    # The names in HAProxy. Each derives from its server or model, so none inherits another's health state.
-    backend: str
-    server: str
-
-
-class KeyLimit(TypedDict, total=False):
-    concurrent: int
-    per_minute: int
-
-
-class SavedRoutes(TypedDict):
-    """routes.json."""
-
-    routes: list[Route]
-    key_tags: list[str]  # those that the gateway accepts
-    key_limits: dict[str, KeyLimit]
+CONFIG, CERTIFICATE, TABLE = HOME / "haproxy.cfg", HOME / "tls.pem", HOME / "router.json"
+SOCKET, INNER_SOCKET = Path("/run/llamafleet-gateway/socket"), Path("/run/llamafleet-gateway/inner")
+ROUTERS = HOME / "routers"  # the code of each version
+ROUTER = HOME / "router"  # a link to the sockets of the version that takes new requests
+ROUTER_PREFIX = "llamafleet-router-"
+ROUTER_ACCOUNT = "llamafleet-router"
+FILES = [CERTIFICATE, CONFIG, TABLE, layout.UNITS / UNIT]
+PACKAGES = ["haproxy", "python3-aiohttp", "python3-prometheus-client"]
 
 
 class Listener(TypedDict):
@@ -72,26 +33,26 @@ class Sighting(TypedDict):
     """What a gateway sees of a server on a node that is not in the run."""
 
     page: str | None  # the signs in its page, if it answers and has any
-    accepted: list[bool]  # for each of the inventory's keys
+    accepted: dict[str, bool]  # by the tag of each key that was tried
 
 
 class GatewayState(TypedDict):
-    agents: AgentState
-    has_instances: bool
-    haproxy: list[int] | None  # its version
-    haproxy_offered: list[int] | None
+    missing_packages: list[str]
+    has_account: bool
+    haproxy: list[int] | None  # the version that it has, or else the one that it is offered
     memory: int
-    key_limits: dict[str, KeyLimit]
     installed: dict[str, str | None]  # path -> checksum
-    enabled: bool
-    running: str | None  # the edition of the configuration that HAProxy has loaded
+    enabled: bool  # both its units start at boot
+    running: str | None  # the generation of the configuration that HAProxy has loaded, if its router answers too
+    router: str | None  # its version, if that is installed and undamaged
+    loaded_table: str | None  # the checksum of the one that the router has
     invocation: str
     machine: str  # a cloned disk has the same, so it counts only together with the host's name
     listener: Listener | None
-    moved: list[str]  # the servers whose name has a new address
     routes: list[Route]
-    statuses: dict[str, str]  # by server, in HAProxy's words
-    status_seconds: dict[str, int]  # by server, how long it has had that status. A reload starts it again
+    access: Access
+    statuses: dict[str, str]  # by server
+    status_seconds: dict[str, int]  # by server, how long it has had that status
     stopped_seconds: float | None  # how long the gateway has not run, if that is known
     disks: list[Disk]
     port_owner: Owner | None
@@ -101,8 +62,21 @@ class GatewayState(TypedDict):
     sightings: dict[str, Sighting]  # by server
 
 
+class RouterCode(TypedDict):
+    version: str
+    sources: dict[str, str]  # by path. Empty if the gateway has this version
+    unit: str
+
+
+class GatewayChange(TypedDict, total=False):
+    """It holds secrets."""
+
+    files: dict[str, str]  # the texts that are outdated, by their paths
+    router: RouterCode  # asks for both services to run
+
+
 class GatewayProof(TypedDict):
-    edition: str
+    generation: str
     expected: list[str]  # the servers that it must reach
 
 
@@ -111,28 +85,27 @@ class ProofResult(TypedDict):
     invocation: str
 
 
-class GatewayRequest(TypedDict, total=False):
+class Survey(TypedDict):
     host: str
     port: int
     outside: list[str]  # the nodes that are not in the run
     listed: list[Route]  # the inventory's routes to those, without keys
+
+
+class GatewayRequest(TypedDict, total=False):
+    """An empty one only makes the change that comes with its secrets."""
+
+    read: Survey
+    look: bool  # only at its routes and keys
     prove: GatewayProof
 
 
-def script_path(checksum: str) -> Path:
-    """Named after its content, so that the configuration that names it changes both in one step."""
-    return HOME / f"script-{checksum[:12]}.lua"
+def router_unit(version: str) -> str:
+    return f"{ROUTER_PREFIX}{version}.service"
 
 
-def with_masked_keys(routes: list[Route], secret: str) -> list[Route]:
-    return [{**route, "key_tags": masked(route["key_tags"], f"{secret} {route['server']}")} for route in routes]
-
-
-def is_gone(status: str) -> bool:
-    """Whether HAProxy finds nothing on a server's port. One that is drained is down too, but still answers."""
-    return status.startswith("DOWN") and "Layer4" in status
-
-
-def sign(alias: str) -> str:
-    """The text in its page by which a server tells the gateway which model it serves."""
-    return SIGN_PREFIX + digest(alias)
+def read_gateway_state(answer: Any, mask: str) -> GatewayState:
+    """The state as it arrives on the controller, with all that tells of keys hidden."""
+    state = {**answer, **json.loads(revealed(answer["hidden"], mask))}
+    del state["hidden"]
+    return cast(GatewayState, {**state, "access": read_access(state["access"])})

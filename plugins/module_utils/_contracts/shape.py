@@ -42,5 +42,4 @@ class OldGatewayRequest(TypedDict, total=False):
     """An empty one only looks."""
 
     drain_timeout: int  # asks for the removal
-    is_node: bool
     note: FleetNote

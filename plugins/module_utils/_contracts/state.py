@@ -6,7 +6,7 @@ from typing import Any, Literal, Mapping, TypedDict, cast
 
 from .hardware import Hardware
 from .history import Crash, LastChange, ProbationOutcome
-from .keys import masked
+from .keys import masked, revealed
 from .model import Pin
 from .originals import OwnCopy
 from .probe import ProbeResult
@@ -63,8 +63,9 @@ class Trouble(TypedDict):
 class ReleaseSummary(TypedDict):
     spec: ServerSpec
     memory: PlannedMemory
-    other_secrets: list[str]  # those that differ from the settings, by their keys in Secrets
+    other_secrets: list[str]  # those that differ from the settings, by their names in Secrets, apart from the keys
     key_tags: list[str]
+    certificate: str
 
 
 class ReleaseState(ReleaseSummary):
@@ -73,11 +74,9 @@ class ReleaseState(ReleaseSummary):
     pin_outdated: bool  # the user has replaced the file that it was made from
     side_pins: list[Pin]  # those that are not outdated
     command: list[str]
-    certificate: str
     agent: str | None  # the name of the one that has started it
     untouched: bool
     stale: bool  # the server was started from files that have since been repaired
-    locks_out: bool  # the settings have none of its keys
 
 
 class InstanceState(TypedDict):
@@ -194,6 +193,7 @@ class NodeState(TypedDict):
     compiling: bool
     fetching: bool  # a model job is under way
     telemetry: Telemetry | None
+    server_key: str  # what its gateways send to its servers
     note: FleetNote | None
     gateway: InstalledGateway | None  # unless the host is in llama_gateway
 
@@ -207,6 +207,7 @@ def read_node_state(answer: Any, mask: str) -> NodeState:
                 release["key_tags"] = masked(release["key_tags"], f"{mask} {name} {link}")
     for worker in answer["workers"].values():
         worker["spec"] = worker["spec"] and read_spec(worker["spec"])
+    answer["server_key"] = revealed(answer["server_key"], mask)
     return cast(NodeState, answer)
 
 

@@ -22,7 +22,6 @@ from .._base.errors import FleetError
 from .._base.layout import DataDir, Instance
 from .._contracts import agents
 from .._contracts.model import Pin, Resolution, stored_pins
-from .._contracts.routes import Route
 from .._contracts.spec import RELEASE_FORMAT, ReleaseManifest, WorkerTemplate
 from .._gguf.header import ENCODERS, Header, joined, read_gguf
 
@@ -102,29 +101,6 @@ def _header_of(parts: Sequence[Path]) -> Header | None:
     except (OSError, FleetError):
         return None
     return joined(headers) if headers else None
-
-
-def read_routes(saved: Mapping[str, Any]) -> list[Route]:
-    """0.1.0 kept only the gateway's keys, which stand for each server's. The next run writes its routes whole."""
-    routes = []
-    for route in saved.get("routes", []):
-        key_tags = route.get("key_tags", saved["key_tags"])
-        missing = {
-            "key_tags": key_tags,
-            "key_names": [""] * len(key_tags),
-            "keyless": not key_tags,
-            "anonymous": not key_tags,
-            "other_names": [],
-            "kind": "completion",
-            "resting": False,
-            "pending": False,
-            "external": False,
-            "reported": "",
-            "on_demand": False,
-            "context": 0,
-        }
-        routes.append(cast(Route, {**missing, **route}))
-    return routes
 
 
 def note_downloads(expendable: Iterable[Path]) -> None:

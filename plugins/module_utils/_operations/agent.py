@@ -18,11 +18,11 @@ from .._contracts.agents import HOOKS
 CHORES = {
     "tune": ("_operations.tuning", "tune_at_boot"),
     "recover": ("_releases.switch", "recover"),
-    "hand-over": ("_operations.gateway", "hand_over_health"),
-    "follow-names": ("_operations.gateway", "follow_names"),
+    "hand-over": ("_migration.gateway_1", "let_it_start"),
+    "follow-names": ("_migration.gateway_1", "let_it_start"),
 }
 INSTANCE_JOBS = {"end-probation": ("_releases.probation", "end_probation")}
-DUTIES = {"llamafleet-gateway.service": ["hand-over", "follow-names"], "llamafleet-tuning.service": ["tune"]}
+DUTIES = {"llamafleet-tuning.service": ["tune"]}
 JOBS = {
     "engine": ("_engines.provide", "provide_engines"),
     "image": ("_engines.provide", "provide_engines"),

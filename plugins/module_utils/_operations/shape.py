@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from .._base import files, layout
 from .._contracts.jobs import JobSecrets
-from .._contracts.routes import HOME, NAMES_TIMER, NAMES_UNIT, READER_UNIT, UNIT
+from .._contracts.routes import HOME
 from .._contracts.shape import NOTE, FleetNote, InstalledGateway, OldGatewayRequest
-from .._system import services
 
 
 def attend(request: OldGatewayRequest, secrets: JobSecrets) -> InstalledGateway | None:
@@ -14,7 +13,10 @@ def attend(request: OldGatewayRequest, secrets: JobSecrets) -> InstalledGateway 
         files.save(NOTE, request["note"])
         return None
     if "drain_timeout" in request:
-        _remove_gateway(request["drain_timeout"], request["is_node"])
+        from .gateway import drain
+
+        drain(request["drain_timeout"])
+        _remove_gateway()
     return installed_gateway()
 
 
@@ -31,20 +33,12 @@ def installed_gateway() -> InstalledGateway | None:
     return summary()
 
 
-def _remove_gateway(drain_timeout: int, is_node: bool) -> None:
+def _remove_gateway() -> None:
     """Its folder goes last, so that the next run finds a removal that was cut short."""
-    from .gateway import drain
+    from .gateway_change import remove_services
 
-    units = [layout.UNITS / name for name in (NAMES_TIMER, NAMES_UNIT, UNIT, READER_UNIT)]
-    units = [unit for unit in units if unit.exists()]
-    for unit in units:
-        services.supervisor.disable(unit.name, required=True)
-    drain(drain_timeout)
-    for unit in units:
-        services.supervisor.stop(unit.name, required=True)
-        unit.unlink()
-    services.supervisor.read_definitions()
-    if not is_node and not (layout.UNITS / layout.UNIT_TEMPLATE).exists():  # another inventory may have it as a node
+    remove_services()
+    if not (layout.UNITS / layout.UNIT_TEMPLATE).exists():  # an earlier release gave a gateway the agent
         for path in (layout.AGENTS, layout.AGENT, layout.NEEDRESTART):
             files.remove(path)
     files.remove(HOME)

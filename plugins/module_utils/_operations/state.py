@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import grp
 import pwd
-import re
+import secrets as randomness
 import time
 from pathlib import Path
 from typing import Iterable
@@ -16,7 +16,7 @@ from .._base.tls import first_certificate
 from .._contracts.hardware import Hardware
 from .._contracts.history import ProbationOutcome
 from .._contracts.jobs import JobSecrets
-from .._contracts.keys import key_tag, masked
+from .._contracts.keys import SERVER_KEY_PREFIX, hidden, key_tag, masked
 from .._contracts.model import Pin, stored_pins
 from .._contracts.recipe import engine_details, origin_of
 from .._contracts.spec import RELEASE_FORMAT, returning_spec, serves_alike
@@ -37,6 +37,7 @@ from .._releases import agents, health, history, maintenance, own_copies
 from .._releases.release import Release
 from .._system import disks, docker, ports, services, sockets
 from .._system.jobs import Job
+from .._system.packages import installed_packages
 from .shape import installed_gateway, read_note
 from .telemetry import read_telemetry
 from .tuning import power_mode, power_modes, read_tuning
@@ -92,9 +93,18 @@ def read_state(request: ReadRequest, secrets: JobSecrets) -> NodeState:
         "compiling": Job.any_running("engine"),
         "fetching": Job.any_running("model"),
         "telemetry": read_telemetry(data.path, mode) if request["telemetry"] else None,
+        "server_key": hidden(_server_key(servers), secrets["mask"]) if "mask" in secrets else "",
         "note": read_note(),
         "gateway": None if request["is_gateway"] else installed_gateway(),
     }
+
+
+def _server_key(instances: Iterable[Instance]) -> str:
+    """The one that its releases have. A new one is kept once a release has it."""
+    links = [link for instance in instances for link in (instance.current, instance.previous)]
+    releases = filter(None, map(Release.at, sorted(links, key=lambda link: link.name)))
+    keys = (key for release in releases for key in release.secrets()["keys"] if key.startswith(SERVER_KEY_PREFIX))
+    return next(keys, SERVER_KEY_PREFIX + randomness.token_hex(24))
 
 
 def require_supported(hardware: Hardware) -> None:
@@ -114,8 +124,9 @@ def read_instance(instance: Instance, secrets: JobSecrets) -> InstanceState:
         return {
             "spec": release.server_spec,
             "memory": release.manifest["memory"],
-            "other_secrets": [name for name, value in own.items() if wanted and value != wanted.get(name)],
+            "other_secrets": [x for x, value in own.items() if wanted and x != "keys" and value != wanted.get(x)],
             "key_tags": masked(map(key_tag, own["keys"]), f"{mask} {instance.name} {link}") if mask else [],
+            "certificate": first_certificate(own["tls_cert"]),
         }
 
     release, previous, rejected = map(Release.at, (instance.current, instance.previous, instance.rejected))
@@ -141,7 +152,6 @@ def read_instance(instance: Instance, secrets: JobSecrets) -> InstanceState:
     }
     if release:
         examined, agent = health.examine(instance, release, unit), agents.agent_of(release)
-        keys = set(release.secrets()["keys"])
         found["probe"], found["trouble"] = examined["probe"], examined["trouble"]
         found["release"] = {
             **summary(release, "release"),
@@ -150,11 +160,9 @@ def read_instance(instance: Instance, secrets: JobSecrets) -> InstanceState:
             "pin_outdated": _is_outdated(release.manifest["pin"]),
             "side_pins": _usable(release.manifest["side_pins"].values(), release.spec["data_dir"]),
             "command": [release.without_secrets(word) for word in release.command_line()],
-            "certificate": first_certificate(release.secrets()["tls_cert"]),
             "agent": agent.name if agent else None,
             "untouched": store.is_untouched(release.path, RELEASE_FORMAT),
             "stale": health.is_stale(instance, release),
-            "locks_out": bool(keys and wanted and wanted["keys"] and keys.isdisjoint(wanted["keys"])),
         }
     return found
 
@@ -213,19 +221,6 @@ def _is_outdated(pin: Pin) -> bool:
     # A user who deletes the original keeps the copy.
     present = {path: stamp for path, stamp in pin["originals"].items() if store.original_stamp(path)}
     return not all(store.is_unchanged(path, stamp) for path, stamp in present.items())
-
-
-def installed_packages(database: Path = Path("/var/lib/dpkg/status")) -> list[str]:
-    """The names of dpkg's fully installed packages, and the names that they provide."""
-    names: set[str] = set()
-    text = database.read_text(errors="replace") if database.exists() else ""
-    own = re.search(r"^Package: dpkg\n(?:.+\n)*?Architecture: (.+)", text, re.MULTILINE)
-    foreign = re.compile(rf"^Architecture: (?!all$|{re.escape(own[1]) if own else '.+'}$)", re.MULTILINE)
-    for entry in text.split("\n\n"):
-        if re.search(r"^Status: \w+ ok installed$", entry, re.MULTILINE) and not foreign.search(entry):
-            for listed in re.findall(r"^(?:Package|Provides): (.*)", entry, re.MULTILINE):
-                names.update(each.split()[0] for each in listed.split(","))
-    return sorted(names)
 
 
 def _has_image(engine: Path) -> bool:

@@ -20,11 +20,10 @@ from .._releases import maintenance, own_copies, prune
 from .._releases.release import Release
 from .._system import services
 from .._system.process import run
-from . import tuning
+from . import gateway_change, tuning
 
 Step = Tuple[str, Callable[[], object]]
 _NODE_UNITS = (layout.UNIT_TEMPLATE, "llamafleet-watchdog@.service", "llamafleet-watchdog@.timer", tuning.UNIT)
-_GATEWAY_UNITS = (routes.NAMES_TIMER, routes.NAMES_UNIT, routes.UNIT, routes.READER_UNIT)
 
 
 def uninstall(request: UninstallRequest, secrets: JobSecrets) -> Removal:
@@ -77,12 +76,13 @@ def _steps(folders: list[DataDir], kept: set[Path], keep_gateway: bool) -> Itera
         yield step("the tuning", tuning.undo)
     for entry in (entry for data in folders for entry in prune.stored_in(data) if entry not in kept):
         yield step(f"{entry}", prune.remove_entries, [entry])
-    units = _NODE_UNITS if keep_gateway else (*_NODE_UNITS, *_GATEWAY_UNITS)
-    for unit in filter(Path.exists, [layout.UNITS / name for name in units]):
+    if not keep_gateway and routes.HOME.exists():
+        yield step("the gateway's services and account", gateway_change.remove_services)
+    for unit in filter(Path.exists, [layout.UNITS / name for name in _NODE_UNITS]):
         yield step(f"{unit}", _remove_unit, unit)
     paths = [path for data in folders for path in prune.cached_in(data)]
     paths += [layout.MOUNTS, layout.RESERVED, NOTE]
-    if not keep_gateway:  # its units run the agent too
+    if not keep_gateway:  # that of an earlier release runs the agent too
         paths += [routes.HOME, layout.AGENTS, layout.AGENT, layout.NEEDRESTART]
     if not kept:
         paths.append(layout.STATE / "pins")

@@ -8,7 +8,7 @@ from __future__ import annotations
 import time
 
 from .._base.layout import Instance
-from .._contracts.routes import SIGN_PREFIX, sign
+from .._contracts.router import SIGN_PREFIX, sign
 
 # The gateway checks once a second. It drops a server after two failed checks, and uses it after one good check.
 CLOSING_SECONDS = 3

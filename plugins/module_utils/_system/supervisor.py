@@ -43,7 +43,7 @@ class Supervisor(abc.ABC):
     def start(self, *services: str, wait: bool = True, required: bool = False) -> None: ...
 
     @abc.abstractmethod
-    def stop(self, *services: str, required: bool = False) -> None:
+    def stop(self, *services: str, wait: bool = True, required: bool = False) -> None:
         """A name may hold a `*`."""
 
     @abc.abstractmethod

@@ -29,8 +29,9 @@ class Systemd(Supervisor):
         options = [] if wait else ["--no-block"]
         _systemctl("start", *options, *services, required=required)
 
-    def stop(self, *services: str, required: bool = False) -> None:
-        _systemctl("stop", *services, required=required)
+    def stop(self, *services: str, wait: bool = True, required: bool = False) -> None:
+        options = [] if wait else ["--no-block"]
+        _systemctl("stop", *options, *services, required=required)
 
     def restart(self, service: str) -> None:
         _systemctl("restart", service, required=False)

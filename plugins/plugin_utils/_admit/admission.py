@@ -66,7 +66,7 @@ class Admission:
         awaits_servers = any(change.resolved.unresolved for change in self.admitted.values())
         plans = {}
         for name, gateway in self.fleet.gateways.items():
-            plan = self.refused_gateways.get(name) or plan_gateway(name, gateway, outcomes, self.fleet.unread_keys)
+            plan = self.refused_gateways.get(name) or plan_gateway(name, gateway, outcomes)
             if awaits_servers:
                 plan = replace(plan, problems=[problem for problem in plan.problems if problem != NO_ROUTES])
             plans[name] = plan

@@ -7,14 +7,16 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Callable, Literal, NamedTuple
 
-from ...module_utils._contracts.routes import GatewayState, Route
+from ...module_utils._contracts.keys import NO_KEY
+from ...module_utils._contracts.router import UP, Route
+from ...module_utils._contracts.routes import GatewayState
 from .._gateway.plan import kept_routes_of
 from .._gateway.routes import route_to
 from .._plan.endpoints import Endpoint
 from .._plan.result import NodePlan
 from .._resolve.fleet import Fleet
 
-ANY_KEY, NO_KEY = "any", "none"  # in place of a key's tag
+ANY_KEY = "any"  # in place of a key's tag
 
 
 class Entry(NamedTuple):
@@ -135,8 +137,8 @@ class _Gateways:
                 route = route_to(node, address, endpoint, is_gateway=node == gateway)
                 if route and (not is_now or gateway not in self._read or self._works(gateway, route)):
                     entries.add(Entry("gateway", gateway))
-            needs_key = bool(endpoint.key_tags) or endpoint.has_other_keys
-            yield Replica(node, instance, endpoint.alias, frozenset(endpoint.key_tags), needs_key, frozenset(entries))
+            keys = endpoint.client_tags
+            yield Replica(node, instance, endpoint.alias, keys, bool(keys) or endpoint.needs_key, frozenset(entries))
 
     def outside(self, read: Collection[str]) -> Iterator[Replica]:
         """Only a gateway knows what the other nodes serve."""
@@ -144,18 +146,22 @@ class _Gateways:
             for route in kept_routes_of(gateway):
                 if route["node"] not in read and not route["resting"] and not _is_down(gateway.state, route):
                     entries = frozenset([Entry("gateway", name)])
-                    keys = frozenset(route["key_tags"])
-                    yield Replica(route["node"], "", route["model"], keys, not route["keyless"], entries)
+                    keys = gateway.state["access"].grant(route["node"], route["instance"]) or frozenset(
+                        route["key_tags"]
+                    )
+                    yield Replica(route["node"], "", route["model"], keys - {NO_KEY}, not route["keyless"], entries)
 
     def _works(self, gateway: str, route: Route) -> bool:
         saved = self._routes[gateway].get(route["server"])
         if saved is None or _is_down(self._read[gateway].state, route):
             return False
-        return not route["key_tags"] or not set(saved["key_tags"]).isdisjoint(route["key_tags"])
+        if route["keyless"] or saved["server_key"] == route["server_key"] != "":
+            return True
+        return not set(saved["key_tags"]).isdisjoint(route["key_tags"])
 
 
 def _is_down(gateway: GatewayState, route: Route) -> bool:
-    return not gateway["statuses"].get(route["server"], "UP").startswith("UP")
+    return gateway["statuses"].get(route["server"], UP) != UP
 
 
 def _of_earlier_plays(fleet: Fleet, read: Collection[str], gateways: _Gateways) -> Iterator[Replica]:

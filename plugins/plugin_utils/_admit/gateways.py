@@ -24,15 +24,27 @@ def refuse_without_gateway(admission: Admission) -> Refusals:
     for name in admission.admitted:
         plan = admission.plans[name]
         needs_routes = needs_new_routes(plan.instances)
-        drops_a_key = any(old - new for old, new in _keys_behind_gateway(plan))  # the gateway may know only that one
         if failed and needs_routes:
             refusals[name] = [gateway_failed(failed[0])]
-        elif skipped and (needs_routes or drops_a_key):
+        elif skipped and needs_routes:
             refusals[name] = [
                 f"This change needs the gateway {skipped[0]} to change too, but --limit or --tags leaves that out. "
                 "Include the gateway, or its clients would lose access to this node."
             ]
     return refusals
+
+
+def refuse_for_the_gateways_keys(admission: Admission) -> Refusals:
+    """A revocation that a run cannot make must not pass for done. And keys that a gateway refuses reach no node."""
+    if admission.fleet.unrevoked:
+        gateway, keys = next(iter(admission.fleet.unrevoked.items()))
+        refusal = (
+            f"The inventory no longer has {keys}, but --limit or --tags leaves out the gateway {gateway}, which still "
+            "accepts that. Include the gateway."
+        )
+        return {name: [refusal] for name in admission.admitted}
+    problems = [problem for gateway in admission.fleet.gateways.values() for problem in gateway.key_problems]
+    return {name: problems[:1] for name in admission.admitted if any(_changes_keys(admission.plans[name]))}
 
 
 def old_gateways_of(admission: Admission) -> list[OldGateway]:
@@ -66,7 +78,11 @@ def refuse_to_leave_an_old_gateway(admission: Admission) -> Refusals:
 
 def key_warnings(plan: NodePlan, admission: Admission) -> Iterator[str]:
     stays_as_it_is = _failed(admission) or _skipped(admission)
-    if stays_as_it_is and any(old != new for old, new in _keys_behind_gateway(plan)):
+    if (
+        stays_as_it_is
+        and any(_changes_keys(plan))
+        and any(x.running and x.running.gated for x in plan.instances.values())
+    ):
         yield (
             "The keys of this node change, but this run does not update the gateway, which goes on accepting only the "
             "keys that it has now. Run site.yml --tags gateway."
@@ -82,7 +98,7 @@ def _skipped(admission: Admission) -> Sequence[str]:
     return () if admission.fleet.purpose == "inspect" else admission.fleet.skipped_gateways
 
 
-def _keys_behind_gateway(plan: NodePlan) -> Iterator[tuple[set[str], set[str]]]:
+def _changes_keys(plan: NodePlan) -> Iterator[bool]:
     for instance in plan.instances.values():
-        if instance.running and instance.wanted and instance.running.gated:
-            yield set(instance.running.key_tags), set(instance.wanted.key_tags)
+        if instance.wanted:
+            yield set(instance.wanted.key_tags) != set(instance.running.key_tags if instance.running else ())

@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from ...module_utils._contracts.keys import key_tag
 from ...module_utils._contracts.model import SIDE_FLAGS, Pin, Source, describe
 from ...module_utils._contracts.spec import Model, models_of
 from ...module_utils._gguf.names import stem_of, without_quant
@@ -127,6 +128,9 @@ def _running(resolved: ResolvedNode, instance: str, model: Model) -> _Member:
     roles = sorted(filter(_holds_weights, first_of_role), key=_model_first)
     files = [_File(first_of_role[role]["name"], None, first_of_role[role]["sha256"]) for role in roles]
     key_tags = resolved.node.releases_in_use[instance]["key_tags"]
+    if key_tag(resolved.node.state["server_key"]) in key_tags:  # the gateway lets in the keys of the inventory
+        listed = [server for server in resolved.node.settings.instances if server.name == instance]
+        key_tags = [tag for server in listed for tag in key_tags_of(server)]
     adapter_flags = _adapter_flags(dict(model["flags"]))
     return _Member(resolved.name, instance, model["alias"], key_tags, files, adapter_flags, is_in_doubt=True)
 

@@ -23,7 +23,7 @@ def plan_returns(draft: SwitchDraft, resolved: ResolvedNode) -> None:
 
 def _plan_return(draft: SwitchDraft, returning: Return, node: Node) -> None:
     name, spec = returning.name, returning.spec
-    wanted = service_of(spec, returning.key_tags, node, name)
+    wanted = service_of(spec, returning.key_tags, returning.certificate, node, name)
     draft.change(name, wanted=wanted)
     draft.diff.append(diff(node.called(name), returning.leaves, spec))
     aliases = ", ".join(wanted.aliases)

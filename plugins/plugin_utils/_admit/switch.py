@@ -14,6 +14,7 @@ from ...module_utils._base.tls import first_certificate
 from ...module_utils._base.words import sentence
 from ...module_utils._contracts.history import ProbationOutcome, RunOrder, how_to_go_back
 from ...module_utils._contracts.jobs import ReleaseOrder
+from ...module_utils._contracts.keys import key_tag
 from ...module_utils._contracts.spec import ServerSpec, models_of, serves_alike
 from ...module_utils._contracts.state import InstanceState, ReleaseState, ReleaseSummary, port_refusal
 from ...module_utils._contracts.tuning import OLLAMA
@@ -24,6 +25,7 @@ from .._plan.certificates import check_certificate
 from .._plan.draft import Draft
 from .._plan.endpoints import key_tags_of, service_of
 from .._plan.hosts import Node
+from .._plan.node_keys import GENERATED_REPLACES, has_other_keys, replaces_a_key
 from .._plan.result import InstancePlan
 from .._plan.sized import Sized
 from .._plan.spec import diff, differences
@@ -165,7 +167,7 @@ def _plan_state(draft: SwitchDraft, server: ServerSettings, node: Node) -> None:
         draft.warnings.append(f"{subject} is not installed, as its llama_state is stopped.")
     elif server.state != found["state"] or runs_again:
         draft.switch().setdefault("states", {})[server.name] = server.state
-        draft.change(server.name, next_state=server.state, listed_tags=key_tags_of(server))
+        draft.change(server.name, next_state=server.state)
         draft.steps.append(_STATE_STEPS[server.state].format(node.called(server.name)))
 
 
@@ -173,19 +175,23 @@ def _check_keys(draft: SwitchDraft, server: ServerSettings, node: Node) -> None:
     release = node.state["instances"][server.name]["release"]
     is_readable = all(mistake.setting != "llama_api_key" for mistake in node.mistakes)  # a wrong one counts as empty
     if release and is_readable:
-        draft.problems += _key_problems(server, release, node.called(server.name))
+        draft.problems += _key_problems(server, release, node)
     wanted = node.certificates.get(first_certificate(server.tls_cert))
     running = node.certificates.get(first_certificate(release["certificate"])) if release else None
     check_certificate(draft, node.called(server.name), node.address, wanted, running)
 
 
-def _key_problems(server: ServerSettings, release: ReleaseState, called: str) -> Iterator[str]:
-    if release["locks_out"] and not server.replace_keys:
+def _key_problems(server: ServerSettings, release: ReleaseState, node: Node) -> Iterator[str]:
+    called, listed = node.called(server.name), key_tags_of(server)
+    taken = set(release["key_tags"]) - {key_tag(node.state["server_key"])}
+    if taken and listed and taken.isdisjoint(listed) and not server.replace_keys:
         yield (
             f"llama_api_key has no key that {called} accepts now, so every client would be locked out. "
             "Was a new key generated on another controller? Use the current key, list it beside the new one, "
             "or set llama_replace_keys=true."
         )
+    elif replaces_a_key(node.generated_tag, taken, listed) and not server.replace_keys:
+        yield GENERATED_REPLACES
     elif release["spec"]["keyed"] and not server.api_key and not server.allow_anonymous:
         yield (
             f"llama_api_key is empty, and {called} has a key now. To remove the key, set llama_allow_anonymous=true."
@@ -222,7 +228,8 @@ def _plan_release(draft: SwitchDraft, new: NewRelease, name: str, node: Node) ->
     reason = _reason_to_switch(new, node, is_tuned="tuning" in draft.work)
     if reason is None:
         return
-    wanted = service_of(spec, key_tags_of(server), node, server.name).changed(state=server.state)
+    key_tags = [key_tag(key) for key in server.own_keys]
+    wanted = service_of(spec, key_tags, server.tls_cert, node, server.name).changed(state=server.state)
     draft.change(server.name, wanted=wanted, is_same=_runs_as(release, spec))
     order = ReleaseOrder(
         instance=server.name, spec=spec, pin=sized.choices[0].pin, side_pins=sized.side_pins, memory=sized.memory
@@ -294,9 +301,17 @@ def _share_of(part: Part) -> str:
 
 
 def _changes(release: ReleaseState, spec: ServerSpec) -> list[str]:
-    settings = {"keys": "llama_api_key", "environment": "llama_env"}
-    secrets = [settings.get(secret, f"llama_{secret}") for secret in release["other_secrets"]]
+    secrets = ["llama_env" if secret == "environment" else f"llama_{secret}" for secret in release["other_secrets"]]
     return [*differences(release["spec"], spec), *secrets]
+
+
+def _key_change(release: ReleaseState, server: ServerSettings) -> str:
+    leaving = [key for key in server.key_names if key not in server.own_keys and key_tag(key) in release["key_tags"]]
+    if leaving:
+        return "its keys, as keys with a name will work only at the gateway, and no longer on this node's own port"
+    changed = set(release["key_tags"]) ^ {key_tag(key) for key in server.own_keys}
+    own = {key_tag(key) for key in server.own_keys if key not in server.api_key}
+    return "the key that the gateway sends to it" if own and changed == own else "llama_api_key"
 
 
 def _reason_to_switch(new: NewRelease, node: Node, is_tuned: bool) -> _Reason | None:
@@ -306,6 +321,8 @@ def _reason_to_switch(new: NewRelease, node: Node, is_tuned: bool) -> _Reason | 
     if not release:
         return _Reason(f" on port {server.port}")
     changes = _changes(release, new.spec)
+    if has_other_keys(release, server):
+        changes.append(_key_change(release, server))
     if node_files.needs_trial(layout.UNIT_TEMPLATE, state):
         changes.append("the unit file")
     if node_files.needs_new_agent(release, state["agents"]):

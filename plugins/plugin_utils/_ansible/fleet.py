@@ -6,10 +6,9 @@ import secrets
 from collections.abc import Collection
 
 from .._admit.pools import may_join_a_pool
-from .._plan.endpoints import key_tags_of
-from .._resolve.fleet import Fleet, aliases_of, may_give_up_a_model_or_key
+from .._resolve.fleet import Fleet, aliases_of, may_give_up_a_model
 from . import scratch
-from .action import FleetAction, Listed
+from .action import FleetAction
 from .run import EXTERNALS, GATEWAY_PLANS, GATEWAY_PROGRESS, GATEWAYS, NODE_PLANS, STORES, outcomes, unplanned_nodes
 from .shape import with_shape
 from .variables import plain
@@ -27,8 +26,8 @@ def fleet_of(action: FleetAction) -> Fleet:
     # In a play of the user's own, the gateway may follow in a later play.
     skipped = [name for name in others if name not in tried] if action.playbook else []
     unread = {}
-    # Evaluating the settings of other hosts is slow, and matters only where a model or a key may be going.
-    if any(map(may_give_up_a_model_or_key, nodes.values())):
+    # Evaluating the settings of other hosts is slow, and matters only where a model may be going.
+    if any(map(may_give_up_a_model, nodes.values())):
         unread = {name: action.listed(name) for name in members if name not in nodes}
     purpose = action.playbook.purpose if action.playbook else "deploy"
     unread_settings = {}
@@ -45,13 +44,17 @@ def fleet_of(action: FleetAction) -> Fleet:
         skipped_gateways=skipped,
         later_gateways=[name for name in others if name not in skipped],
         unread_models={name: aliases_of(listed.settings) for name, listed in unread.items()},
-        unread_keys={name: _key_tags(listed) for name, listed in unread.items() if _has_readable_keys(listed)},
         unread_workers=_workers_of_others(action, nodes) if nodes else (),
         unread_settings=unread_settings,
         earlier_stores=STORES.of(hosts),
         earlier_outcomes=outcomes(members, settled=True),
     )
-    return with_shape(action, fleet)
+    fleet = with_shape(action, fleet)
+    if not gateways and not skipped:
+        return fleet
+    from .keys import with_orders  # many fleets have no gateway
+
+    return with_orders(action, fleet)
 
 
 def _lost_nodes(action: FleetAction, read: Collection[str]) -> list[str]:
@@ -59,14 +62,6 @@ def _lost_nodes(action: FleetAction, read: Collection[str]) -> list[str]:
     in_run = set(plain(action.variables["ansible_play_hosts_all"]))
     unread = [name for name in action.nodes() if name in in_run and name not in read]
     return [name for name in unread if not action.listed(name).settings.is_external]
-
-
-def _has_readable_keys(listed: Listed) -> bool:
-    return not any(mistake.setting in ("llama_api_key", "llama_instances") for mistake in listed.mistakes)
-
-
-def _key_tags(listed: Listed) -> list[str]:
-    return [tag for server in listed.settings.instances for tag in key_tags_of(server)]
 
 
 def _workers_of_others(action: FleetAction, read: Collection[str]) -> set[str]:

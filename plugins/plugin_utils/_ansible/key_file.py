@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ...module_utils._base.errors import FleetError
+from ...module_utils._contracts.keys import key_tag
 
 KEY_FILE = ".credentials/api_key"
 OLD_KEY_FILE = "credentials/api_key"
@@ -22,6 +23,14 @@ def find_key(folder: Path) -> Path:
             "Copy that file from the controller that has it, or delete the link to get a new key."
         )
     return old if old.exists() and not _is_moved(folder) else folder / KEY_FILE
+
+
+def generated_tag(folder: Path) -> str:
+    """Of the key that the lookup has made here, if it has."""
+    try:
+        return key_tag(find_key(folder).read_text().rstrip().partition(" salt=")[0])
+    except (OSError, ValueError, FleetError):
+        return ""
 
 
 def move_old_key(folder: Path) -> bool:

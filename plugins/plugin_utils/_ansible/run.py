@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ...module_utils._contracts.jobs import Ticket
+from ...module_utils._contracts.routes import GatewayState
 from .._fleet.rollout import Run
 from .._gateway.host import Gateway
 from .._gateway.plan import GatewayPlan
@@ -53,6 +54,7 @@ PROGRESS = Topic[Progress]("progress")
 STORES = Topic[NodeStore]("store")
 TRANSFERS = Topic[Transfer]("transfer")
 GATEWAYS = Topic[Gateway]("gateway")
+LEFT_OUT = Topic[GatewayState]("left out")  # only the routes and keys of a gateway that is outside the run
 GATEWAY_PLANS = Topic[GatewayPlan]("gateway plan")
 GATEWAY_PROGRESS = Topic[Progress]("gateway progress")
 _ROLLOUTS = Topic[Rollout]("rollout")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 
-from ...module_utils._contracts.routes import Route
+from ...module_utils._contracts.router import NO_CONNECTION, UP, Route
 
 
 def with_pending(
@@ -17,8 +17,8 @@ def with_pending(
     was_pending = {route["server"] for route in before if route["pending"]}
 
     def answers(route: Route) -> bool:
-        unseen = "DOWN" if route["pending"] else "UP"
-        return not route["resting"] and statuses.get(route["server"], unseen).startswith("UP")
+        unseen = NO_CONNECTION if route["pending"] else UP
+        return not route["resting"] and statuses.get(route["server"], unseen) == UP
 
     def is_left_over(route: Route) -> bool:
         if route["node"] not in wanted:

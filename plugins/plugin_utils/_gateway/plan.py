@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ...module_utils._contracts.routes import (
-    Route,
-)
+from ...module_utils._contracts.router import Route
 from .._plan.outcome import NodeOutcome
 from .._plan.result import Plan
 from .host import Gateway
-from .outside import kept_routes, without_revoked_keys
+from .orders import Orders
+from .outside import kept_routes
 from .pending import with_pending
 from .routes import routes_to
 
@@ -27,7 +26,8 @@ NO_ROUTES = "The gateway has no server to route to. Deploy a node first, and che
 class GatewayPlan(Plan):
     routes: list[Route] = field(default_factory=list)  # once every node has switched
     kept: list[Route] = field(default_factory=list)  # those of them to nodes that were not read
-    unread_keys: Mapping[str, Collection[str]] = field(default_factory=dict)  # the tags that the inventory gives those
+    orders: Orders = field(default_factory=Orders)
+    key_steps: Sequence[str] = ()  # these come first, even if the gateway is refused for something else
     wanted: Mapping[str, Collection[str]] = field(default_factory=dict)  # as the gateway has them
     statuses: Mapping[str, str] = field(default_factory=dict)  # likewise
 
@@ -37,7 +37,7 @@ class GatewayPlan(Plan):
         return [step for step in self.steps if step != START]
 
     def routes_after(self, name: str, before: Sequence[Route], outcomes: Mapping[str, NodeOutcome]) -> list[Route]:
-        routes = without_revoked_keys(routes_to(outcomes, name, self.kept), before, outcomes, self.unread_keys)
+        routes = routes_to(outcomes, name, self.kept)
         return with_pending(_until_successors_serve(routes, before), before, self.wanted, self.statuses)
 
 
@@ -57,4 +57,4 @@ def kept_routes_of(gateway: Gateway) -> list[Route]:
     """Its routes, as far as it can tell by itself which still hold."""
     members = set(gateway.nodes)
     saved = [route for route in gateway.state["routes"] if route["node"] in members]
-    return kept_routes(saved, gateway.listed, gateway.state["sightings"], gateway.settings.replace_keys)
+    return kept_routes(saved, gateway.listed, gateway.state["sightings"])

@@ -2,42 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ...module_utils._base.tls import first_certificate
-from ...module_utils._contracts.keys import key_tag
-from ...module_utils._contracts.routes import (
-    CERTIFICATE,
-    UNIT,
-    Listener,
-    Route,
-    is_gone,
-)
+from ...module_utils._contracts.keys import NO_KEY, Access, key_tag
+from ...module_utils._contracts.router import Route, is_closed, is_gone, names_of
+from ...module_utils._contracts.routes import CERTIFICATE, TABLE, UNIT, GatewayChange, Listener
 from ...module_utils._contracts.state import full_disk
 from .._plan.certificates import check_certificate
 from .._plan.draft import Draft
 from .._plan.outcome import NodeOutcome
 from .._plan.spec import diff_of
-from .._plan.work import INSTALL_AGENT
 from .._settings.values import shown_name
-from . import script
-from .files import OLDEST_HAPROXY, GatewayWork, work_for
+from .access import access_for, key_changes
+from .files import OLDEST_HAPROXY, work_for
 from .host import Gateway
+from .outside import answers
 from .plan import IN_A_SLICE, NO_ROUTES, START, GatewayPlan, kept_routes_of
-from .routes import accepted_keys, described, distinct, is_closed, key_names
+from .routes import described, distinct
 
 
-def plan_gateway(
-    name: str,
-    gateway: Gateway,
-    outcomes: Mapping[str, NodeOutcome],
-    unread_keys: Mapping[str, Collection[str]] | None = None,
-) -> GatewayPlan:
+def plan_gateway(name: str, gateway: Gateway, outcomes: Mapping[str, NodeOutcome]) -> GatewayPlan:
     state, members, draft = gateway.state, set(gateway.nodes), Draft()
-    plan = GatewayPlan(
-        gateway.address, unread_keys=unread_keys or {}, wanted=gateway.wanted, statuses=state["statuses"]
-    )
+    plan = GatewayPlan(gateway.address, orders=gateway.orders, wanted=gateway.wanted, statuses=state["statuses"])
     if gateway.only_routes and not state["listener"]:
         return plan
     saved = [route for route in state["routes"] if route["node"] in members]
@@ -46,78 +34,68 @@ def plan_gateway(
     if not routes and not state["routes"]:  # a new gateway that is set up before its nodes
         routes = distinct(gateway.listed)
         plan = replace(plan, kept=routes)
+    access = access_for(gateway.orders, state["access"], routes)
     if not gateway.only_routes:
-        _check_settings(draft, gateway, routes)
-    draft.problems += _route_problems(routes)
+        _check_settings(draft, gateway, routes, access)
+    draft.problems += [*gateway.key_problems, *_route_problems(routes, access)]
+    draft.warnings += _node_warnings(gateway, routes)
+    if routes:
+        _describe(draft, gateway, routes, access, work_for(gateway, routes, access).change)
+    if draft.steps:
+        draft.problems += map(full_disk, state["full_disks"])
+        if gateway.is_slice:
+            draft.problems.append(f"The gateway must see every node. {IN_A_SLICE}")
+    if state["router"]:
+        at_once = access_for(gateway.orders, state["access"], state["routes"])
+        plan = replace(plan, key_steps=list(key_changes(state["access"], at_once)))
+    plan = replace(plan, routes=routes, problems=draft.problems, warnings=draft.warnings)
+    return plan if draft.problems else replace(plan, steps=draft.steps, diff=draft.diff)
+
+
+def _node_warnings(gateway: Gateway, routes: Sequence[Route]) -> Iterator[str]:
+    state = gateway.state
     answering = {
         route["node"]
         for route in state["routes"]
         if not route["external"] and not is_gone(state["statuses"].get(route["server"], ""))
     }
-    draft.warnings += [
-        f"{node} has left the inventory, so the gateway no longer routes to it. It keeps serving there, with the keys "
-        "that it has now. To stop it, put it back and run uninstall.yml with --limit."
-        for node in sorted(answering - members)
-    ]
-    if routes and (found := draft.attempt(work_for, gateway, routes)):
-        _describe(draft, gateway, routes, found[0])
-    if draft.steps:
-        draft.problems += map(full_disk, state["full_disks"])
-        if gateway.is_slice:
-            draft.problems.append(f"The gateway must see every node. {IN_A_SLICE}")
-    plan = replace(plan, routes=routes, problems=draft.problems, warnings=draft.warnings)
-    return plan if draft.problems else replace(plan, steps=draft.steps, diff=draft.diff)
+    for node in sorted(answering - set(gateway.nodes)):
+        yield (
+            f"{node} has left the inventory, so the gateway no longer routes to it. It keeps serving there, with the "
+            "keys that it has now. To stop it, put it back and run uninstall.yml with --limit."
+        )
+    seen = {route["node"] for route in gateway.listed if answers(route, state["sightings"])}
+    for node in sorted(seen - {route["node"] for route in routes}):
+        yield f"The gateway lacks the key of {node}, and does not route to it. Run site.yml for both hosts together."
+    if gateway.orders.holds_keys and gateway.orders.mistaken and state["routes"] and not gateway.only_routes:
+        yield f"No key or limit changes at the gateway, as the keys of {min(gateway.orders.mistaken)} cannot be read."
 
 
-def _describe(draft: Draft, gateway: Gateway, routes: Sequence[Route], work: GatewayWork) -> None:
+def _describe(draft: Draft, gateway: Gateway, routes: Sequence[Route], access: Access, change: GatewayChange) -> None:
     state, listener = gateway.state, gateway.listener
-    if "haproxy" in work:
-        draft.steps.append("install haproxy")
-    if "agent" in work:
-        draft.steps.append(INSTALL_AGENT)
-    if "files" not in work:
+    if state["missing_packages"]:
+        draft.steps.append(f"install {', '.join(state['missing_packages'])}")
+    if not change:
         return
-    before, after = _outline(state["listener"], state["routes"]), _outline(listener, routes)
+    before, after = _outline(state["listener"], state["routes"], state["access"]), _outline(listener, routes, access)
     changes = []
     if listener != state["listener"]:
         instead = f", instead of {before['listens']}" if state["listener"] else ""
         changes.append(f"make the gateway serve {after['listens']}{instead}")
-    elif str(CERTIFICATE) in work["files"]:
+    elif str(CERTIFICATE) in change.get("files", {}):
         changes.append("replace the gateway's certificate")
+    if state["routes"] and "router" in change and change["router"]["sources"]:
+        changes.append("start a new version of the gateway's router, which takes over once it has answered")
     changes += [f"know the node {former} by its new name, {node}" for former, node in gateway.renamed.items()]
     changes += _route_changes(state["routes"], routes)
-    if state["routes"] and accepted_keys(state["routes"]) != accepted_keys(routes):
-        changes.append(_key_change(state["routes"], routes))
-    elif state["routes"] and key_names(state["routes"]) != key_names(routes):
-        changes.append("change the names of the API keys at the gateway")
-    if state["key_limits"] != gateway.key_limits:
-        changes.append("change the limits of the API keys")
+    if state["routes"]:
+        changes += key_changes(state["access"], access)
     changes += _name_changes(state["routes"], routes)
-    if not changes and not work["files"] and not state["running"]:
+    if not changes and "files" not in change and not state["running"]:
         changes.append(START)
-    draft.steps += changes or ["reload the gateway with an updated configuration"]
+    is_only_table = "router" not in change and list(change["files"]) == [str(TABLE)]
+    draft.steps += changes or ["update the gateway's routes" if is_only_table else "reload the gateway"]
     draft.diff.append(diff_of("the gateway", before, after))
-
-
-def _key_change(before: Sequence[Route], after: Sequence[Route]) -> str:
-    old, new = set(accepted_keys(before)), set(accepted_keys(after))
-    if not new:
-        return "let clients use the gateway without a key"
-    names = key_names([*after, *before])
-    changes = [
-        f"{verb} {_keys_in_words([names[tag] for tag in tags])}"
-        for verb, tags in (("add", new - old), ("revoke", old - new))
-        if tags
-    ]
-    return f"{', and '.join(changes)} at the gateway" + ("" if old else ", which needed none so far")
-
-
-def _keys_in_words(names: Sequence[str]) -> str:
-    named, unnamed = sorted(filter(None, names)), names.count("")
-    parts = [f"the {'key' if len(named) == 1 else 'keys'} {', '.join(named)}"] if named else []
-    if unnamed:
-        parts.append(f"{'a key' if unnamed == 1 else f'{unnamed} keys'} without a name")
-    return " and ".join(parts)
 
 
 def _route_changes(before: Sequence[Route], after: Sequence[Route]) -> Iterator[str]:
@@ -141,20 +119,20 @@ def _route_changes(before: Sequence[Route], after: Sequence[Route]) -> Iterator[
 
 
 def _name_changes(before: Sequence[Route], after: Sequence[Route]) -> Iterator[str]:
-    old_names = script.names_of(before)
-    for model, names in script.names_of(after).items():
+    old_names = names_of(before)
+    for model, names in names_of(after).items():
         had = old_names.get(model, [])
         yield from (f"answer to {name} with {model}" for name in names[1:] if name not in had)
         yield from (f"stop answering to {name} with {model}" for name in had if name not in names)
 
 
-def _outline(listener: Listener | None, routes: Sequence[Route]) -> dict[str, str]:
+def _outline(listener: Listener | None, routes: Sequence[Route], access: Access) -> dict[str, str]:
     if listener is None:
         return {}
     return {
         "listens": f"{'HTTPS' if listener['tls'] else 'HTTP'} on port {listener['port']}"
         + (listener["host"] and f" of {listener['host']}"),
-        "API keys": str(len(accepted_keys(routes)) or "none needed"),
+        "API keys": str(len(access.names) or "none needed"),
         **{
             f"{x['model']} on {described(x)}": f"{'HTTPS' if x['tls'] else 'HTTP'}, {x['slots']} at once"
             for x in routes
@@ -162,33 +140,33 @@ def _outline(listener: Listener | None, routes: Sequence[Route]) -> dict[str, st
     }
 
 
-def _route_problems(routes: Sequence[Route]) -> list[str]:
+def _route_problems(routes: Sequence[Route], access: Access) -> list[str]:
     if not routes:
         return [NO_ROUTES]
-    if not any(route["key_tags"] or route["anonymous"] for route in routes):
+    if not access.names and not any(NO_KEY in access.grant(x["node"], x["instance"]) for x in routes):
         return ["The gateway would have no key. Set llama_api_key, or llama_allow_anonymous=true."]
     return []
 
 
-def _check_settings(draft: Draft, gateway: Gateway, routes: Sequence[Route]) -> None:
+def _check_settings(draft: Draft, gateway: Gateway, routes: Sequence[Route], access: Access) -> None:
     settings, state, owner = gateway.settings, gateway.state, gateway.state["port_owner"]
     draft.problems += [mistake.message for mistake in gateway.mistakes]
     draft.warnings += gateway.warnings
-    if (state["haproxy"] or state["haproxy_offered"] or OLDEST_HAPROXY) < OLDEST_HAPROXY:
+    if (state["haproxy"] or OLDEST_HAPROXY) < OLDEST_HAPROXY:
         draft.problems.append(
-            "The gateway needs HAProxy 2.4 or later. Put it on Ubuntu 22.04, Debian 12 or a newer system."
+            "The gateway needs HAProxy 2.2 or later. Put it on Ubuntu 22.04, Debian 11 or a newer system."
         )
     if owner and owner["unit"] != UNIT:
         holder = owner["unit"] or f"{owner['program']} (pid {owner['pid']})"
         draft.problems.append(f"Port {settings.gateway_port} is held by {holder}. Choose another llama_gateway_port.")
     if not state["can_listen"]:
         draft.problems.append(f"llama_gateway_host is {settings.gateway_host}, which is not an address of this host.")
-    names = key_names(routes)
+    names = access.names
     draft.warnings += [
         f"llama_key_limits names {'a key itself' if key_tag(name) in names else shown_name(name)}, but llama_api_key "
         "has no such name on any node, so it limits nothing."
         for name in settings.key_limits
-        if name not in names.values()
+        if name not in names.values() and not gateway.orders.holds_keys
     ]
     if not settings.tls_cert and any(route["tls"] for route in routes):
         draft.warnings.append(

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import ipaddress
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 from ...module_utils._base.files import digest
-from ...module_utils._contracts.routes import Route
+from ...module_utils._contracts.router import Route
 from .._plan.endpoints import Endpoint
 from .._plan.outcome import NodeOutcome
 
@@ -20,9 +20,9 @@ def route_to(node: str, address: str, server: Endpoint, is_gateway: bool) -> Rou
         address = str(listens)
     elif is_gateway:
         address = "127.0.0.1"
-    names = dict(server.key_names)
     return Route(
         node=node,
+        instance=server.instance,
         model=server.alias,
         address=address,
         ipv4=listens.version == 4 and ":" not in address,
@@ -30,8 +30,9 @@ def route_to(node: str, address: str, server: Endpoint, is_gateway: bool) -> Rou
         tls=server.tls,
         slots=server.parallel,
         key_tags=server.key_tags,
-        key_names=[names.get(tag, "") for tag in server.key_tags],
-        keyless=not server.key_tags and not server.has_other_keys,
+        server_key=server.server_key,
+        certificates=list(server.certificates),
+        keyless=not server.needs_key,
         anonymous=server.anonymous,
         other_names=list(server.other_names),
         kind=server.kind,
@@ -41,7 +42,6 @@ def route_to(node: str, address: str, server: Endpoint, is_gateway: bool) -> Rou
         reported=server.reported,
         on_demand=server.on_demand,
         context=server.context,
-        backend=f"{'external' if server.external else 'model'}-{digest(server.alias)}",  # they differ in their checks
         server=server_name(node, server.alias, address, server.port, server.tls),
     )
 
@@ -68,12 +68,15 @@ def proved_routes(outcomes: Mapping[str, NodeOutcome], gateway: str) -> list[Rou
 
 
 def distinct(routes: Iterable[Route | None]) -> list[Route]:
-    """In a steady order. Of two routes to one server the first holds, with the keys and names of both."""
+    """In a steady order. Of two routes to one server the first holds, with the keys, certificates and names of both."""
     found: dict[str, Route] = {}
     for route in filter(None, routes):
         first = found.get(route["server"], route)
         found[route["server"]] = {
-            **with_keys(first, key_names([first, route])),
+            **first,
+            "server_key": first["server_key"] or route["server_key"],
+            "key_tags": sorted({*first["key_tags"], *route["key_tags"]}),
+            "certificates": sorted({*first["certificates"], *route["certificates"]}),
             "keyless": first["keyless"] or route["keyless"],
             "anonymous": first["anonymous"] or route["anonymous"],
             "other_names": list(dict.fromkeys([*first["other_names"], *route["other_names"]])),
@@ -81,29 +84,6 @@ def distinct(routes: Iterable[Route | None]) -> list[Route]:
             "pending": first["pending"] and route["pending"],
         }
     return sorted(found.values(), key=lambda route: (route["model"], route["server"]))
-
-
-def key_names(routes: Iterable[Route]) -> dict[str, str]:
-    """By tag."""
-    names: dict[str, str] = {}
-    for route in routes:
-        for tag, name in zip(route["key_tags"], route["key_names"]):
-            names[tag] = names.get(tag) or name
-    return names
-
-
-def with_keys(route: Route, names: Mapping[str, str]) -> Route:
-    return {**route, "key_tags": sorted(names), "key_names": [names[tag] for tag in sorted(names)]}
-
-
-def accepted_keys(routes: Sequence[Route]) -> list[str]:
-    """One server that wants no key opens the gateway. The others still ask for theirs."""
-    return [] if any(x["anonymous"] for x in routes) else sorted({tag for x in routes for tag in x["key_tags"]})
-
-
-def is_closed(route: Route) -> bool:
-    """Whether the gateway itself must keep requests from it. Our own servers withdraw their sign."""
-    return route["resting"] and route["external"]
 
 
 def described(route: Route) -> str:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import ipaddress
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from ...module_utils._base.tls import fingerprints_of
 from ...module_utils._contracts.keys import key_tag
 from ...module_utils._contracts.spec import ServerSpec, ServerState, Worker, context_of, is_router, models_of
 from .._settings.server_flags import kind_of
@@ -23,18 +24,29 @@ class Endpoint(NamedTuple):
     parallel: int
     gated: bool
     devices: list[str]
-    key_tags: list[str]
+    key_tags: list[str]  # of the keys that it takes, apart from the server key
     kind: str  # completion, embedding or rerank
     anonymous: bool  # it is meant to be used without a key. A server on loopback may merely have none
     other_names: Sequence[str] = ()
-    key_names: Sequence[tuple[str, str]] = ()  # tags, with the names that the inventory gives their keys
+    instance: str = "default"
+    server_key: str = ""  # what a gateway sends to it
+    listed_tags: Sequence[str] = ()  # of the keys that the inventory gives its instance
+    certificates: Sequence[str] = ()  # the fingerprint of the one that a run has deployed
     state: ServerState = "serving"
     external: bool = False
     reported: str = ""  # what an external server calls the model
-    has_other_keys: bool = False  # which the gateway is not to accept
     on_demand: bool = False  # a router loads it for a request
     context: int = 0  # of one that is on demand, unless only the inventory is known
     pending: bool = False  # a rollout is to start it, and may fail to
+
+    @property
+    def needs_key(self) -> bool:
+        return bool(self.key_tags or self.server_key)
+
+    @property
+    def client_tags(self) -> frozenset[str]:
+        """Of the keys that reach it. With its server key, a gateway can let in any."""
+        return frozenset([*self.key_tags, *(self.listed_tags if self.server_key or self.external else ())])
 
 
 class Service(NamedTuple):
@@ -62,17 +74,14 @@ class Service(NamedTuple):
     def changed(self, **changes: Any) -> Service:
         return self._replace(endpoints=[endpoint._replace(**changes) for endpoint in self.endpoints])
 
-    def stopped(self, listed_tags: Collection[str]) -> Service:
-        """It gets its new keys before it runs again, so the gateway need not accept the old ones."""
-        kept = [tag for tag in self.key_tags if tag in listed_tags]
-        return self.changed(state="stopped", key_tags=kept, has_other_keys=kept != self.key_tags)
 
-
-def service_of(spec: ServerSpec, key_tags: list[str], node: Node, instance: str) -> Service:
+def service_of(spec: ServerSpec, key_tags: list[str], certificate: str, node: Node, instance: str) -> Service:
     servers = node.settings.instances
     allows_anonymous = any(server.allow_anonymous for server in servers if server.name == instance)
     is_loopback = ipaddress.ip_address(spec["host"]).is_loopback
-    key_names = [pair for server in servers for pair in _key_names(server)]
+    listed_tags = [tag for server in servers if server.name == instance for tag in key_tags_of(server)]
+    server_key = node.state["server_key"]
+    own_tag = key_tag(server_key)
     endpoints = [
         Endpoint(
             alias=model["alias"],
@@ -82,11 +91,14 @@ def service_of(spec: ServerSpec, key_tags: list[str], node: Node, instance: str)
             parallel=model["parallel"],
             gated=spec["gated"],
             devices=model["devices"],
-            key_tags=key_tags,
+            key_tags=[tag for tag in key_tags if tag != own_tag],
             kind=kind_of(dict(model["flags"])),
             anonymous=not spec["keyed"] and (allows_anonymous or not is_loopback),
             other_names=model["other_names"],
-            key_names=key_names,
+            instance=instance,
+            server_key=server_key if own_tag in key_tags else "",
+            listed_tags=listed_tags,
+            certificates=fingerprints_of(certificate),
             state=node.state["instances"][instance]["state"],
             on_demand=is_router(spec),
             context=context_of(model) if is_router(spec) else 0,
@@ -97,7 +109,8 @@ def service_of(spec: ServerSpec, key_tags: list[str], node: Node, instance: str)
 
 
 def listed_service(server: ServerSettings) -> Service:
-    """For a node that was not read."""
+    """For a node that was not read, or a server that someone else runs."""
+    is_external, tags = server.runtime == "external", key_tags_of(server)
     endpoints = [
         Endpoint(
             alias=model.alias,
@@ -107,13 +120,15 @@ def listed_service(server: ServerSettings) -> Service:
             parallel=model.parallel,
             gated=True,
             devices=[],
-            key_tags=key_tags_of(server),
+            key_tags=[] if is_external else tags,
             kind=kind_of(model.args),
             anonymous=server.allow_anonymous and not server.api_key,
             other_names=model.other_names,
-            key_names=_key_names(server),
+            instance=server.name,
+            server_key=server.external_key if is_external else "",
+            listed_tags=tags,
             state=server.state,
-            external=server.runtime == "external",
+            external=is_external,
             on_demand=bool(server.models),
         )
         for model in server.served
@@ -125,8 +140,9 @@ def key_tags_of(server: ServerSettings) -> list[str]:
     return [key_tag(key) for key in server.api_key]
 
 
-def _key_names(server: ServerSettings) -> list[tuple[str, str]]:
-    return [(key_tag(key), name) for key, name in server.key_names.items()]
+def key_names_of(server: ServerSettings) -> dict[str, str]:
+    """By tag."""
+    return {key_tag(key): server.key_names.get(key, "") for key in server.api_key}
 
 
 def url_of(address: str, host: str, port: int, tls: bool) -> str:

@@ -32,6 +32,7 @@ class Node:
     certificates: Mapping[str, Certificate] = field(default_factory=dict)  # by PEM text
     source_archives: Mapping[str, str] = field(default_factory=dict)  # llama_source_url -> its checksum, if a file
     shared_key_tags: Sequence[str] = ()  # of the keys that are set for all its instances. Only a rollback reads them
+    generated_tag: str = ""  # of the key that the lookup api_key has made on this controller
     lock: Lock | None = None
     bundle: BundleIndex | None = None
     calibrations: Mapping[str, Calibration] = field(default_factory=dict)
@@ -57,7 +58,6 @@ class Node:
 
 class ExternalServer(NamedTuple):
     probe: ProbeResult
-    keys: list[str]  # those of the settings that it accepts
 
     @property
     def name(self) -> str:

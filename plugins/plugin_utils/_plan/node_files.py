@@ -7,7 +7,7 @@ import hashlib
 import io
 import re
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from ...module_utils._base import layout
@@ -30,20 +30,25 @@ def read_sources() -> dict[str, bytes]:
 
 
 def hook_sources(sources: Mapping[str, bytes]) -> list[str]:
-    """The files that the hooks and the watchdog import. A pattern finds them, as parsing would slow every run."""
-    waiting, found = [module.split(".") for module in (ENTRY_POINT, *HOOKS.values())], set()
+    """The files that the hooks and the watchdog import."""
+    return sorted(imported_sources([ENTRY_POINT, *HOOKS.values()], sources.get))
+
+
+def imported_sources(modules: Iterable[str], read: Callable[[str], bytes | None]) -> dict[str, bytes]:
+    """These modules and all that they import, by path. A pattern finds them, as parsing would slow every run."""
+    waiting, found = [module.split(".") for module in modules], {}
     while waiting:
         module = waiting.pop()
         path = "/".join(module) + ".py"
-        if path in found or path not in sources:
+        if path in found or (source := read(path)) is None:
             continue
-        found.add(path)
+        found[path] = source
         waiting.append([*module[:-1], "__init__"])
-        for dots, origin, names in _RELATIVE_IMPORT.findall(sources[path]):
+        for dots, origin, names in _RELATIVE_IMPORT.findall(source):
             base = module[: -len(dots)] + re.findall(r"\w+", origin.decode())
             waiting.append(base)
             waiting += [[*base, name] for name in re.findall(r"\w+", names.decode())]  # each may be a module
-    return sorted(found)
+    return found
 
 
 def build_agent(python: str, sources: Mapping[str, bytes]) -> bytes:
@@ -95,10 +100,10 @@ def share_work(agents: AgentState) -> AgentWork | None:
     return AgentWork(python=agents["python"], path=str(path), missing=False, share=True)
 
 
-def agent_work(agents: AgentState, may_replace: bool = False) -> AgentWork | None:
+def agent_work(agents: AgentState) -> AgentWork | None:
     path = agent_path(agents)
     missing = path.name not in agents["stored"]
-    share = agents["shared"] is None or (may_replace and agents["shared"] != path.name)
+    share = agents["shared"] is None
     return (
         AgentWork(python=agents["python"], path=str(path), missing=missing, share=share) if missing or share else None
     )

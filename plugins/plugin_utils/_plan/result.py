@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ...module_utils._contracts.probe import ProbeResult
 from ...module_utils._contracts.spec import Head, ServerState, Worker
-from .endpoints import Service, key_tags_of, service_of
+from .endpoints import Endpoint, Service, service_of
 from .hosts import Node
 from .work import Diff, Work
 
@@ -21,7 +21,6 @@ class InstancePlan(NamedTuple):
     is_same: bool = False  # it only restarts, and keeps its previous release
     leaving: bool = False
     next_state: ServerState | None = None  # if llama_state changes
-    listed_tags: Collection[str] = ()  # of the inventory's keys, if it is to stop
     earlier_workers: Sequence[Worker] = ()  # of the release that a rollback would bring back
 
     @property
@@ -38,8 +37,6 @@ class InstancePlan(NamedTuple):
             return self.wanted
         if not self.running or not self.next_state:
             return None
-        if self.next_state == "stopped":
-            return self.running.stopped(self.listed_tags)
         return self.running.changed(state=self.next_state)
 
     @property
@@ -64,26 +61,29 @@ class InstancePlan(NamedTuple):
             return False
         if not new:
             return self.leaving
-        if old.key_tags and new.key_tags and set(old.key_tags).isdisjoint(new.key_tags):
-            return True
-        return _addresses(old) != _addresses(new)
+        return _addresses(old) != _addresses(new) or _lacks_a_key(old.endpoints[0], new.endpoints[0])
 
 
-def _addresses(service: Service) -> set[tuple[str, str, int, bool]]:
-    return {(endpoint.alias, endpoint.host, endpoint.port, endpoint.tls) for endpoint in service.endpoints}
+def _addresses(service: Service) -> set[tuple[object, ...]]:
+    return {(x.alias, x.host, x.port, x.tls, *x.certificates) for x in service.endpoints}
+
+
+def _lacks_a_key(old: Endpoint, new: Endpoint) -> bool:
+    """A gateway passes on its clients' keys to a server until it has that server's own."""
+    if not new.server_key or old.server_key:
+        return False
+    return not old.key_tags or not set(old.key_tags) <= set(new.key_tags)
 
 
 def running_instances(node: Node) -> dict[str, InstancePlan]:
     """The plan of a node that does not change. An instance that has left the inventory counts while it is to run."""
-    listed = {server.name: server for server in node.settings.instances}
+    listed = {server.name for server in node.settings.instances}
     instances = {}
     for name, found in node.state["instances"].items():
         release, previous = found["release"], found["previous"]
         if not release or not (name in listed or name in node.releases_in_use):
             continue
-        service = service_of(release["spec"], release["key_tags"], node, name)
-        if name in listed and listed[name].state == found["state"] == "stopped" and not node.mistakes:
-            service = service.stopped(key_tags_of(listed[name]))
+        service = service_of(release["spec"], release["key_tags"], release["certificate"], node, name)
         earlier_workers = previous["spec"]["workers"] if previous else []
         instances[name] = InstancePlan(service, found["probe"], release["command"], earlier_workers=earlier_workers)
     return instances

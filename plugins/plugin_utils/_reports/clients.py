@@ -7,10 +7,9 @@ import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ...module_utils._contracts.keys import key_tag
+from ...module_utils._contracts.keys import NO_KEY, key_tag
 from ...module_utils._contracts.routes import UNIT
 from .._gateway.host import Gateway
-from .._gateway.routes import accepted_keys
 from .._plan.endpoints import Endpoint, url_of
 from .._plan.outcome import NodeOutcome, ServerOutcome
 
@@ -61,7 +60,8 @@ class Route(NamedTuple):
 def server_of(node: str, address: str, name: str, endpoint: Endpoint) -> Server:
     node_only = endpoint.host.startswith(_LOOPBACK) and not address.startswith(_LOOPBACK)
     url = url_of(address, endpoint.host, endpoint.port, endpoint.tls)
-    server = Server(node, name, endpoint.alias, url, bool(endpoint.key_tags), node_only, key_tags=endpoint.key_tags)
+    key_tags = sorted(endpoint.client_tags)
+    server = Server(node, name, endpoint.alias, url, bool(key_tags), node_only, key_tags=key_tags)
     return server._replace(on_demand=endpoint.on_demand)
 
 
@@ -85,10 +85,12 @@ def as_probed(node: str, address: str, outcomes: Sequence[ServerOutcome]) -> lis
 
 def gateway_of(node: str, gateway: Gateway) -> GatewayEntry:
     listener, routes = gateway.listener, gateway.state["routes"]
-    url, key_tags = (
+    url, access = (
         url_of(gateway.address, listener["host"] or "0.0.0.0", listener["port"], listener["tls"]),
-        accepted_keys(routes),
+        gateway.state["access"],
     )
+    is_open = any(NO_KEY in access.grant(route["node"], route["instance"]) for route in routes)
+    key_tags = [] if is_open else sorted(access.names)
     return GatewayEntry(node, url, bool(key_tags), sorted({route["model"] for route in routes}), key_tags)
 
 

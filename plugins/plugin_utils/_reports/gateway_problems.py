@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ...module_utils._contracts.routes import READER_UNIT, UNIT, GatewayState, Route
+from ...module_utils._contracts.router import UP, Route, is_closed
+from ...module_utils._contracts.routes import UNIT, GatewayState, router_unit
 from .._gateway.host import Gateway
-from .._gateway.routes import described, is_closed
+from .._gateway.routes import described
 from .problems import Problem, Rank, Remedy, on_host, site
 from .status import GATEWAY, invalid_certificate
 
@@ -50,7 +51,7 @@ def reach_of(state: GatewayState, routes_now: Sequence[Route]) -> Reach:
     resting = {route["server"] for route in routes_now if route["resting"]}
     reached, missed = [], []
     for route in state["routes"]:
-        if state["statuses"].get(route["server"], "").startswith("UP") and not is_closed(route):
+        if state["statuses"].get(route["server"]) == UP and not is_closed(route):
             reached.append(route)
         elif route["server"] not in resting:
             missed.append(route)
@@ -64,7 +65,8 @@ def gateway_problem(host: str, gateway: Gateway, reach: Reach, now: float) -> Pr
         return Problem(Rank.GATEWAY_DOWN, host, GATEWAY, "It is not installed.", site("install it"))
     if not state["running"]:
         since = None if state["stopped_seconds"] is None else now - state["stopped_seconds"]
-        remedy = on_host("start it", "systemctl", "restart", READER_UNIT, UNIT)
+        routers = [router_unit(state["router"])] if state["router"] else []
+        remedy = on_host("start it", "systemctl", "restart", *routers, UNIT)
         return Problem(Rank.GATEWAY_DOWN, host, GATEWAY, "It is not running.", remedy, since)
     if reach.word != "down" and (fault := invalid_certificate(gateway.certificates.get(state["certificate"]))):
         return Problem(Rank.GATEWAY_DOWN, host, GATEWAY, fault, site("deploy the new certificate"))

@@ -43,8 +43,8 @@ def plan_external(host: External, without_gateway: bool) -> NodePlan:
 
 
 def _as_seen(server: ServerSettings, seen: ExternalServer, reported: str) -> InstancePlan:
-    settings = replace(server, alias=server.alias or seen.name, parallel=seen.probe["slots"], api_key=seen.keys)
-    service = listed_service(settings).changed(has_other_keys=seen.keys != server.api_key, reported=reported)
+    settings = replace(server, alias=server.alias or seen.name, parallel=seen.probe["slots"])
+    service = listed_service(settings).changed(reported=reported)
     if seen.probe["kind"]:
         service = service.changed(kind=seen.probe["kind"])
     return InstancePlan(service, seen.probe)
@@ -52,9 +52,8 @@ def _as_seen(server: ServerSettings, seen: ExternalServer, reported: str) -> Ins
 
 def _faults(server: ServerSettings, seen: ExternalServer) -> Iterator[str]:
     model = seen.probe["model"]
-    if seen.probe["key_enforced"] is False:
-        yield "answers without a key, so only the gateway checks keys. Start it with --api-key-file."
-    if refused := {server.key_names.get(key, "unnamed") for key in server.api_key if key not in seen.keys}:
-        yield f"refuses some keys of llama_api_key ({', '.join(sorted(refused))}), so it gets no requests with them."
+    if seen.probe["key_enforced"] is False or (server.api_key and not server.external_key):
+        advice = "Start it with --api-key-file, and set llama_external_key."
+        yield f"answers without a key, so only the gateway checks keys. {advice}"
     if server.alias not in ("", model) and not model.endswith(".gguf"):  # one without --alias names its file
         yield f"calls its model {model}, but gets the requests for {server.alias}. Check its --alias."

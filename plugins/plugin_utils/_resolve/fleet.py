@@ -26,9 +26,11 @@ class Fleet:
     lost_nodes: Sequence[str] = ()  # they are in the run, but could not be read
     lost_gateways: Sequence[str] = ()  # likewise
     skipped_gateways: Sequence[str] = ()  # --limit or --tags leaves them out
+    unrevoked: Mapping[str, str] = field(
+        default_factory=dict
+    )  # by such a gateway, the keys that it must lose, in words
     later_gateways: Sequence[str] = ()  # a later play of the user's may update them
     unread_models: Mapping[str, Sequence[str]] = field(default_factory=dict)  # as listed for the other nodes
-    unread_keys: Mapping[str, Sequence[str]] = field(default_factory=dict)  # likewise, as tags
     unread_workers: Collection[str] = ()  # the nodes that those list as their workers
     unread_settings: Mapping[str, NodeSettings] = field(default_factory=dict)  # if a node may join one of their pools
     externals: Mapping[str, External] = field(default_factory=dict)
@@ -42,12 +44,10 @@ def aliases_of(settings: NodeSettings) -> list[str]:
     return [model.alias for server in settings.instances for model in server.served]
 
 
-def may_give_up_a_model_or_key(node: Node) -> bool:
+def may_give_up_a_model(node: Node) -> bool:
     listed = aliases_of(node.settings)
     for found in node.state["instances"].values():
         release = found["release"]
-        if release and "keys" in release["other_secrets"]:
-            return True
         if release and any(model["alias"] not in listed for model in models_of(release["spec"])):
             return True
     return False

@@ -6,7 +6,7 @@ import copy
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
-from ...module_utils._contracts.routes import Route
+from ...module_utils._contracts.router import Route
 from ...module_utils._contracts.spec import Head, Worker
 from .._gateway.host import Gateway
 from .._gateway.routes import server_name
@@ -39,6 +39,8 @@ def gateway_renamed(
                 state["statuses"][route["server"]] = state["statuses"].pop(former_server)
             if former_server in state["status_seconds"]:
                 state["status_seconds"][route["server"]] = state["status_seconds"].pop(former_server)
+    grants = {renamed.get(node, node): own for node, own in state["access"].grants.items()}
+    state["access"] = state["access"]._replace(grants=grants)
     return replace(gateway, state=state, renamed={**gateway.renamed, **renamed})
 
 

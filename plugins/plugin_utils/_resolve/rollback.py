@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from ...module_utils._base.words import sentence
 from ...module_utils._contracts.jobs import ReturnOrder
+from ...module_utils._contracts.keys import key_tag
 from ...module_utils._contracts.spec import returning_spec, with_gating
 from ...module_utils._contracts.state import InstanceState, ReleaseSummary
 from .._plan.draft import Draft
@@ -70,6 +71,7 @@ def _chosen(name: str, node: Node, last_run: str) -> Sequence[str]:
 def _keys_in_use(fleet: Fleet) -> set[str]:
     tags = set()
     for node in fleet.nodes.values():
+        tags.add(key_tag(node.state["server_key"]))
         for server in node.settings.instances:
             tags.update(key_tags_of(server))
         for release in node.releases_in_use.values():
@@ -132,13 +134,15 @@ def _return(
         return
     order = ReturnOrder(instance=name, like=like, gated=spec["gated"], keeps_own_keys=keeps_own_keys, key_places=places)
     leaves = found["release"]["spec"] if found["release"] else None
-    draft.returns.append(Return(order, leaves, spec, previous["memory"], [tags[place] for place in places]))
+    certificate = (today["certificate"] if today else "") or previous["certificate"]
+    draft.returns.append(Return(order, leaves, spec, previous["memory"], [tags[x] for x in places], certificate))
 
 
 def _shared_keys(like: str, today: ReleaseSummary, removed: ReleaseSummary, node: Node) -> set[str]:
     """The keys of the instance `like` that were not given to it alone."""
-    if shared := {*removed["key_tags"], *node.shared_key_tags} & set(today["key_tags"]):
-        return shared
+    own = key_tag(node.state["server_key"])
+    if shared := {*removed["key_tags"], *node.shared_key_tags} & set(today["key_tags"]) - {own}:
+        return {*shared, own}
     # All have been rotated, and this controller's inventory may not have the new ones.
     its_own = [tag for server in node.settings.instances if server.name == like for tag in key_tags_of(server)]
     return set(today["key_tags"]) - set(its_own)

@@ -56,6 +56,7 @@ class Return(NamedTuple):
     spec: ServerSpec
     memory: PlannedMemory
     key_tags: list[str]
+    certificate: str
 
     @property
     def name(self) -> str:

@@ -48,7 +48,15 @@ def duties_of(nodes: Mapping[str, Node], asked_from_outside: Collection[str]) ->
 def as_worker(settings: ServerSettings) -> ServerSettings:
     """Under the name by which a worker's jobs find their secrets, and without those of a server."""
     return replace(
-        settings, name=layout.WORKER_PREFIX, model=None, models=[], assets=[], api_key=[], tls_cert="", tls_key=""
+        settings,
+        name=layout.WORKER_PREFIX,
+        model=None,
+        models=[],
+        assets=[],
+        api_key=[],
+        node_keys=None,
+        tls_cert="",
+        tls_key="",
     )
 
 

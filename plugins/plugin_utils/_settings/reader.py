@@ -43,6 +43,7 @@ _CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "force": values.guards,
     "gateway_port": values.number(1, 65535),
     "api_key": values.named_keys,
+    "external_key": values.one_key,
     "key_limits": values.key_limits,
     "ctx_size": values.context_size,
     "parallel": values.number(1, 256),
@@ -85,6 +86,7 @@ _EMPTY = {
 _FREE_TEXT = (
     *_MERGED,
     "api_key",
+    "external_key",
     "alias",
     "instances",
     "models",
@@ -118,6 +120,7 @@ _OTHER_NAMES = {
 # Settings that only some engines read, each with what it needs.
 _CONDITIONAL: dict[str, tuple[str, Callable[[ServerSettings], bool]]] = {
     "image": ("llama_runtime=docker", lambda server: server.runtime == "docker"),
+    "external_key": ("llama_runtime=external", lambda server: server.runtime == "external"),
     "engine_path": ("llama_engine=existing", lambda server: server.engine == "existing"),
 }
 
@@ -241,7 +244,7 @@ class Reader:
     def _as_meant(self, name: str, value: Any, where: str) -> Any:
         setting, bare = name[len(PREFIX) :], values.without_comment(value)
         parts = value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]
-        if setting == "api_key" and any(isinstance(each, int) for each in parts):
+        if setting in ("api_key", "external_key") and any(isinstance(each, int) for each in parts):
             self.warnings.append(
                 f"{where}{name} was read by Ansible as a number, which drops a leading 0 or a _. {values.QUOTE_IT}"
             )

@@ -12,7 +12,7 @@ from .typed import ServerSettings
 def release_secrets(servers: Sequence[ServerSettings]) -> dict[str, Secrets]:
     return {
         server.name: Secrets(
-            keys=server.api_key, environment=server.env, tls_cert=server.tls_cert, tls_key=server.tls_key
+            keys=server.own_keys, environment=server.env, tls_cert=server.tls_cert, tls_key=server.tls_key
         )
         for server in servers
     }

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from ...module_utils._contracts.keys import KeyLimit
 from ...module_utils._contracts.model import Projector, Source
-from ...module_utils._contracts.routes import KeyLimit
 from ...module_utils._contracts.spec import ServerState, folder_of
 from . import server_flags
 from .assets import Asset
@@ -48,6 +48,7 @@ class ServerSettings:
     port: int
     api_key: list[str]
     key_names: dict[str, str]  # by key, for those that have one
+    external_key: str
     allow_anonymous: bool
     replace_keys: bool
     tls_cert: str
@@ -74,6 +75,11 @@ class ServerSettings:
     workers: list[str]
     default_port: int = 0  # not a setting: the port that it inherits, unless it has one of its own
     displaced_from: int = 0  # not a setting: that port, if it was given another as a sibling had it
+    node_keys: list[str] | None = None  # not a setting: those that the server itself takes, once its node has been read
+
+    @property
+    def own_keys(self) -> list[str]:
+        return self.api_key if self.node_keys is None else self.node_keys
 
     @property
     def served(self) -> list[ServerSettings]:

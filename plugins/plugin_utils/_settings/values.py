@@ -13,14 +13,14 @@ from typing import Any, Callable, Literal, cast, get_args
 
 from ...module_utils._base.layout import is_hidden
 from ...module_utils._base.urls import is_http_url
+from ...module_utils._contracts.keys import KeyLimit
 from ...module_utils._contracts.model import is_path
-from ...module_utils._contracts.routes import KeyLimit
 
 MAX_CONTEXT = 16 * 1024**2
 KEY_LIKE = 20  # characters. A name that is this long may be a key in the wrong place
 MIN_BANDWIDTH = 100_000  # below this, senders treat the receiver as stalled
 QUOTE_IT = """Put it in quotes, and on an INI file's host line in two pairs: "'like this'"."""
-RESERVED_KEY_NAMES = ("unnamed", "anonymous", "unknown")  # the gateway's own, in its metrics and log
+RESERVED_KEY_NAMES = ("unnamed", "anonymous", "unknown", "monitoring")  # the gateway's own, in its metrics and log
 _ON_A_HOST_LINE = "On an INI file's host line, put single quotes around all of it."
 _COMMENT = re.compile(r"(?<!\s)\s+(#|;\s*[A-Za-z]).*")
 _BLANK = re.compile(r"""(["']?)(\[\s*\]|\{\s*\})?\1""")
@@ -277,18 +277,28 @@ def named_keys(value: Any) -> dict[str, str]:
     mapping = structured(value)
     if isinstance(mapping, str) and re.fullmatch(r"\{.*:.*\}", mapping.strip(), re.DOTALL):
         raise BadValueError(f'looks like a mapping, but is not one. Write {{"a-name": "its-key"}}. {_ON_A_HOST_LINE}')
-    if not isinstance(mapping, dict):
+    items = mapping if isinstance(mapping, list) else [mapping]
+    named = [pair for item in items if isinstance(item, dict) for pair in item.items()]
+    if not named and not isinstance(mapping, dict):
         return dict.fromkeys(keys(value), "")
-    found: dict[str, str] = {}
-    for name, own in mapping.items():
+    found = dict.fromkeys(keys([item for item in items if not isinstance(item, dict)]), "")
+    for name, own in named:
         if not str(name).isprintable() or not 0 < len(str(name)) <= 64 or name in RESERVED_KEY_NAMES:
             raise BadValueError(f"needs names of 1 to 64 characters, other than {', '.join(RESERVED_KEY_NAMES)}.")
         for key in keys([None] if is_blank(own) else own):
             if len(str(name)) >= max(KEY_LIKE, len(key)) and re.search(r"\d", str(name)):
                 raise BadValueError("has a name that looks like a key, and names are logged. Write the name first.")
             if found.setdefault(key, str(name)) != str(name):
-                raise BadValueError(f"gives {found[key]} and {name} the same key, so they could not be told apart.")
+                other = found[key] or "a key without a name"
+                raise BadValueError(f"gives {other} and {name} the same key, so they could not be told apart.")
     return found
+
+
+def one_key(value: Any) -> str:
+    found = keys(value)
+    if len(found) != 1:
+        raise BadValueError("must be one key.")
+    return found[0]
 
 
 def shown_name(name: object) -> str:

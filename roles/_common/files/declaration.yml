@@ -137,7 +137,7 @@ roles:
           - llamafleet.llamacpp.service
 
   gateway:
-    summary: Put HAProxy in front of the fleet, as one OpenAI-compatible URL
+    summary: Put a gateway in front of the fleet, as one OpenAI-compatible URL
     description:
       - Runs on the hosts of the group C(llama_gateway). It sends each request to a node that serves the requested model.
       - It takes the models, ports and API keys from the nodes, so you do not set them again for the gateway.
@@ -301,9 +301,14 @@ settings:
   llama_api_key:
     description: >-
       The API keys that clients must send: one key, a list of keys, text with one key on each line, or a mapping from
-      names to keys. The gateway's metrics, log and limits use those names.
+      names to keys. A list may hold such a mapping beside keys without a name. Behind a gateway, a key with a name works
+      only at the gateway, whose metrics, log and limits use that name.
       Required unless O(llama_host) is a loopback address or O(llama_allow_anonymous=true).
     type: raw
+    roles: [service]
+  llama_external_key:
+    description: The key of a server with O(llama_runtime=external). It is the only key that such a server is sent.
+    type: str
     roles: [service]
   llama_allow_anonymous:
     description: Allow a server to run without an API key. Anyone who can reach it can then use it.
@@ -311,7 +316,9 @@ settings:
     default: false
     roles: [service]
   llama_replace_keys:
-    description: Allow replacing all API keys at once. Existing clients lose access.
+    description: >-
+      Allow replacing all API keys at once, replacing a key by a generated one, and taking a revoked key again.
+      Existing clients may lose access.
     type: bool
     default: false
     roles: [service, gateway]

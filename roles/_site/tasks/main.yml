@@ -2,6 +2,16 @@
 - name: Read the hosts
   ansible.builtin.import_tasks: ../../llama/tasks/read.yml
 
+- name: Look at the keys of the gateways that are left out, so that no revocation passes for done
+  llamafleet.llamacpp._gateway:
+    step: look
+    gateway: "{{ item }}"
+  delegate_to: "{{ item }}"
+  loop: "{{ query('llamafleet.llamacpp._rollout', 'left_out_gateways') }}"
+  become: true
+  ignore_unreachable: true
+  run_once: true  # noqa: run-once[task]
+
 # Every task costs the controller a process for each host, even if it is skipped.
 - name: See whether any host has work
   llamafleet.llamacpp._plan:

@@ -1,14 +1,14 @@
 ---
-- name: Compare the gateway's routes with the nodes' servers
+- name: See what the gateway lacks
   llamafleet.llamacpp._gateway:
     step: compare
   register: _gateway_plan
 
-- name: Configure the gateway
-  ansible.builtin.include_tasks: configure.yml
+- name: Install what the gateway needs
+  ansible.builtin.include_tasks: install.yml
   when: _gateway_plan.work | length > 0
 
-- name: Check that the gateway can reach the healthy servers
+- name: Give the gateway its routes, and check that it reaches the healthy servers
   llamafleet.llamacpp._gateway:
-    step: prove
+    step: configure
   become: true

@@ -34,6 +34,7 @@ llama_image:
 llama_host: "{{ '0.0.0.0' }}"
 llama_port: "{{ 8080 }}"
 llama_api_key:
+llama_external_key:
 llama_allow_anonymous: false
 llama_replace_keys: false
 llama_tls_cert:

@@ -3,18 +3,20 @@ import contextlib
 import pytest
 
 import lab
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.routes import sign
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.router import sign
 from lab.fleet import KEY
 from lab.gateway import Gateway
 from lab.puppet import Puppet
 
+OTHER_SYSTEMS = ["debian-11", "debian-13", "jetpack-6"]
 
-@pytest.fixture(params=["2.6", pytest.param("3.0", marks=pytest.mark.slow)])
+
+@pytest.fixture(params=["debian-12", *(pytest.param(name, marks=pytest.mark.slow) for name in OTHER_SYSTEMS)])
 def gateway(request):
     with Gateway(request.param) as running:
         yield running
         print(running.log[-3000:])
-        faults = [line for line in running.log.splitlines() if "runtime error" in line]
+        faults = [line for line in running.log.splitlines() if "Traceback" in line or "Warning" in line]
         assert faults == []
 
 

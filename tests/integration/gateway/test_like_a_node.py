@@ -9,7 +9,7 @@ import websockets.sync.client
 
 import lab
 from lab.fleet import KEY
-from lab.gateway import answer_of, ask, route, send
+from lab.gateway import ask, route
 
 NAME = "org/modèle 😀"
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -31,15 +31,17 @@ BODIES = {
     "/detokenize": {"tokens": [70, 71]},
     "/v1/chat/completions/control": {"id": "none", "action": "reasoning_end"},
     "/v1/streams/lookup": {"conversation_ids": ["none"]},
-    "/props /slots/0?action=erase /tools /lora-adapters /no-such-route": {},
+    "/no-such-route": {},
 }
-GETS = "/health /v1/health /props /slots /lora-adapters /v1/stream?conv_id=none /tools /cors-proxy /no-such-route"
+GETS = "/health /v1/health /props /slots /lora-adapters /v1/stream?conv_id=none /no-such-route"
 
 
 def shape(value):
     """Without the values that differ from one request to the next."""
     if isinstance(value, dict):
-        return {key: item if key in ("error", "content", "model") else shape(item) for key, item in value.items()}
+        if "error" in value:  # the gateway's own errors also have OpenAI's `param`
+            return {name: item for name, item in value["error"].items() if name != "param"}
+        return {key: item if key in ("content", "model") else shape(item) for key, item in value.items()}
     return [shape(item) for item in value] if isinstance(value, list) else type(value) in (int, float) or type(value)
 
 
@@ -143,13 +145,12 @@ def test_other_names_and_letter_case(puppet, gateway):
 def test_the_list_of_models(node, gateway):
     large, small, locked = node(NAME, context=2048), node(NAME), node("locked", keys=["another"])
     own = [route(each.port, NAME, other_names=["gpt-4o"]) for each in (large, small)]
-    gateway.load(*own, route(locked.port, "locked", keys={"others": "another"}))
+    gateway.load(*own, route(locked.port, "locked", keys={"others": "another"}, server_key="another"))
     direct, through = ask(small.port, "GET", "/v1/models").json, gateway.ask("GET", "/v1/models").json
-    assert [each["id"] for each in through["data"]] == ["locked", NAME, "gpt-4o"]
-    assert "meta" not in through["data"][0]
+    assert [each["id"] for each in through["data"]] == [NAME, "gpt-4o"]
     for field in ("meta", "architecture", "object", "owned_by", "tags"):
-        assert through["data"][1][field] == direct["data"][0][field]
-    assert (through["data"][1]["meta"]["n_ctx"], through["models"][1]) == (1024, direct["models"][0])
+        assert through["data"][0][field] == direct["data"][0][field]
+    assert (through["data"][0]["meta"]["n_ctx"], through["models"][0]) == (1024, direct["models"][0])
     client = openai.OpenAI(base_url=f"http://127.0.0.1:{gateway.port}/v1", api_key=KEY, max_retries=0)
     assert client.models.retrieve(NAME).meta == client.models.retrieve("gpt-4o").meta == direct["data"][0]["meta"]
     with pytest.raises(openai.NotFoundError):
@@ -168,8 +169,9 @@ def test_browsers_get_their_headers_on_the_gateways_own_answers(two_models, gate
     assert {each.headers["Access-Control-Allow-Origin"] for each in answers} == {origin["Origin"]}
 
 
-def test_real_clients_and_the_tokens_that_they_use(node, gateway):
-    gateway.load(route(node(file=next(lab.models.smollm().glob("*.gguf"))).port))
+@pytest.mark.parametrize("name", ["", "alice"])
+def test_real_clients_and_the_tokens_that_they_use(node, gateway, name):
+    gateway.load(route(node(file=next(lab.models.smollm().glob("*.gguf"))).port, keys={name: KEY}))
     url, used = f"http://127.0.0.1:{gateway.port}", []
     claude = anthropic.Anthropic(base_url=url, api_key=KEY, max_retries=0)
     question = {"model": "tiny", "max_tokens": 6, "messages": HELLO}
@@ -193,9 +195,11 @@ def test_real_clients_and_the_tokens_that_they_use(node, gateway):
     gateway.wait_for("requests_total", 6, status=200)
     counted = [gateway.metric("tokens_total", direction=each) for each in ("prompt", "generated")]
     assert counted == [sum(column) for column in zip(*used, strict=True)]
+    (row,) = gateway.usage
+    assert (row.key, row.requests, row.prompt_tokens, row.generated_tokens) == (name or "unnamed", 6, *counted)
 
 
-def test_a_stream_is_resumed_and_stopped_on_its_own_server(node, gateway):
+def test_a_stream_is_resumed_and_stopped_whichever_server_has_it(node, gateway):
     servers = [node(), node()]
     gateway.load(*(route(each.port) for each in servers))
     for name in ("one", "two"):
@@ -203,7 +207,7 @@ def test_a_stream_is_resumed_and_stopped_on_its_own_server(node, gateway):
         whole = gateway.post(CHAT | {"stream": True, "messages": [{"role": "user", "content": name}]}, headers=headers)
         assert gateway.ask("GET", f"/v1/stream?conv_id={name}%3A%3Atiny&from=0").text == whole.text
     question = {"conversation_ids": ["one", "two"]}
-    assert [len(answer_of(send(x.port, "POST", "/v1/streams/lookup", question)).json) for x in servers] == [1, 1]
+    assert len(gateway.post(question, "/v1/streams/lookup").json) == 2
     assert gateway.ask("DELETE", "/v1/stream?conv_id=one::tiny").status == 204
     assert [each["conversation_id"] for each in gateway.post(question, "/v1/streams/lookup").json] == ["two::tiny"]
 

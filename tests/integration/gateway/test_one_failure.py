@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway import script
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway import files as table
 from lab.common import wait_until
 from lab.fleet import KEY
 from lab.gateway import answer_of, ask, route
@@ -52,7 +52,7 @@ def unfinished_uploads(gateway, count, sent):
 
 
 def test_the_queue_is_served_in_order_and_past_its_length_the_answer_is_prompt(puppet, gateway, monkeypatch):
-    monkeypatch.setattr(script, "QUEUE_LENGTH", 4)
+    monkeypatch.setattr(table, "QUEUE_LENGTH", 4)
     server, other = puppet(), puppet("other")
     gateway.load(route(server.port, slots=1), route(other.port, "other"))
     waiting = fill(gateway, 5)
@@ -66,7 +66,7 @@ def test_the_queue_is_served_in_order_and_past_its_length_the_answer_is_prompt(p
 
 
 def test_past_the_waiting_time_the_answer_says_when_to_return(puppet, gateway, monkeypatch):
-    monkeypatch.setattr(script, "QUEUE_SECONDS", 1)
+    monkeypatch.setattr(table, "QUEUE_SECONDS", 1)
     with contextlib.closing(fill(gateway.load(route(puppet().port, slots=1)), 1)[0]):
         answer = gateway.post(HOLD)
     assert (answer.status, answer.headers["Retry-After"], "within 1 s" in answer.text) == (503, "30", True)
@@ -96,27 +96,28 @@ def test_a_queued_request_is_not_lost_in_the_port_of_a_dying_server(puppet, gate
 
 def test_a_client_that_leaves_frees_its_place_its_slot_and_the_server(puppet, gateway):
     server = puppet()
-    gateway.load(route(server.port, slots=1), limits={"team": {"concurrent": 2}})
+    gateway.load(route(server.port, slots=1, keys={"team": KEY}), limits={"team": {"concurrent": 2}})
     served, queued = fill(gateway, 2)
     queued.close()
-    if gateway.version == "2.6":  # 3.0 notices only when that request's turn comes
-        gateway.wait_for("queue_length", 0)
+    gateway.wait_for("queue_length", 0)
     served.close()
     gateway.wait_for("requests_total", 2, status=499)
     wait_until(lambda: server.abandoned == server.seen, "the server to see its clients go", 20)
     assert gateway.post({}).status == 200
 
 
-def test_a_reload_hands_the_queue_to_servers_that_the_old_process_never_knew(puppet, gateway):
+def test_the_queue_goes_to_new_routes_also_in_a_router_that_has_been_replaced(puppet, gateway):
     old, new = puppet(), puppet()
     gateway.load(route(old.port, slots=1))
     served, *queued = fill(gateway, 4)
     new.release.set()
+    gateway.start_router()
     gateway.load(route(new.port))
     assert [answer_of(each).json["port"] for each in queued] == [new.port] * 3
     old.release.set()
     assert answer_of(served).json["port"] == old.port
-    assert gateway.processes[0].wait(20) == 0
+    assert gateway.routers[0].wait(20) == 0
+    assert sum(row.requests for row in gateway.usage) == 4
 
 
 @pytest.mark.parametrize("size", [0, MIB // 2, 4 * MIB])
@@ -131,7 +132,7 @@ def test_a_request_that_no_server_has_begun_is_sent_to_the_next(puppet, gateway,
 def test_json_that_is_nested_too_deeply_reaches_no_server(puppet, gateway):
     server = puppet()
     gateway.load(route(server.port))
-    for depth in (script.MAX_NESTING + 1, 100_000):
+    for depth in (table.MAX_NESTING + 1, 100_000):
         assert "1000 levels" in gateway.post(nested(depth)).json["error"]["message"]
     assert server.seen == []
 
@@ -154,8 +155,8 @@ def test_a_request_whose_server_dies_reaches_no_other(node, puppet, gateway):
 def test_a_request_that_crashes_a_server_takes_down_only_that_one(node, gateway, monkeypatch):
     servers = [node(), node()]
     gateway.load(*(route(each.port) for each in servers))
-    assert gateway.post(nested(script.MAX_NESTING), "/completion").status == 200
-    monkeypatch.setattr(script, "MAX_NESTING", 10**6)
+    assert gateway.post(nested(table.MAX_NESTING), "/completion").status == 200
+    monkeypatch.setattr(table, "MAX_NESTING", 10**6)
     gateway.load(*(route(each.port) for each in servers))
     assert gateway.post(nested(100_000), "/completion").status == 502
     wait_until(lambda: not all(each.alive() for each in servers), "the crash", 20)
@@ -207,12 +208,11 @@ def test_a_frozen_server_lets_its_client_go_and_a_slow_or_draining_one_does_not(
     held = gateway.begin(ENDLESS | {"model": "frozen"}, "/completion", timeout=60)
     gateway.wait_for("slots_in_use", 2)
     if reloaded:
-        gateway.load(*routes)
+        gateway.start_router()
     slow.signed = False
     frozen.process.send_signal(signal.SIGSTOP)
     started = time.monotonic()
-    with contextlib.suppress(http.client.RemoteDisconnected):  # 3.0 only closes the connection
-        assert answer_of(held).status == 502
+    assert answer_of(held).status == 502
     print(f"answered after {time.monotonic() - started:.0f} s")
     time.sleep(5)
     slow.release.set()
@@ -251,7 +251,7 @@ def test_large_requests_for_one_model_leave_room_for_another(puppet, gateway):
 
 @pytest.mark.parametrize("model_first", [True, False])
 def test_a_large_request_for_an_idle_model_passes_those_for_busy_ones(puppet, gateway, monkeypatch, model_first):
-    monkeypatch.setattr(script, "LARGE_QUEUE_LENGTH", 2)
+    monkeypatch.setattr(table, "LARGE_QUEUE_LENGTH", 2)
     gateway.load(*(route(puppet(name).port, name, slots=1) for name in "abcd"))
     large = {"padding": "A" * (MIB // 2 + 1000)}
     held = [each for name in "abc" for more in ({}, large) for each in fill(gateway, 1, HOLD | {"model": name} | more)]

@@ -4,12 +4,13 @@ import contextlib
 import os
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import lab
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.routes import sign
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway import script
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.router import sign
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway import files as table
 from lab.common import wait_until
 from lab.fleet import KEY
 from lab.gateway import answer_of, free_port, route, send
@@ -46,7 +47,7 @@ class Node:
     def _start(self, models, *flags):
         (self._gate / "index.html").write_text(" ".join(map(sign, models)))
         self.server = self._start_server(*flags, "--path", self._gate, "--api-key", KEY, port=self.port)
-        if self._gateway.processes:
+        if self._gateway.haproxy:
             self._wait_for_gateway(len(models))
         return self
 
@@ -60,7 +61,6 @@ def nodes(start_server, tmp_path, gateway):
 
 
 def load(gateway, *routes, up):
-    """HAProxy takes a new server for healthy until its first check."""
     gateway.load(*routes, up=up).wait_for("server_up", up)
 
 
@@ -144,7 +144,8 @@ def test_the_run_that_finishes_a_rename(puppet, gateway):
 
 def test_a_request_in_the_queue_follows_a_rename(puppet, gateway):
     old, new = puppet("old"), puppet("new")
-    routes = [route(old.port, "old", slots=1), route(new.port, "new", pending=True)]
+    team = {"team": KEY}
+    routes = [route(old.port, "old", slots=1, keys=team), route(new.port, "new", pending=True, keys=team)]
     gateway.load(*routes, limits={"team": {"concurrent": 3}})
     running = gateway.begin({"hold": True})
     wait_until(lambda: old.seen, "the first request to arrive", 30)
@@ -158,7 +159,7 @@ def test_a_request_in_the_queue_follows_a_rename(puppet, gateway):
 
 
 def test_a_pending_model_takes_no_share_of_the_queue(puppet, gateway, monkeypatch):
-    monkeypatch.setattr(script, "QUEUE_MEMORY", 3000)
+    monkeypatch.setattr(table.memory, "SMALL_MEMORY", 3000)
     server = puppet("old")
     load(gateway, route(server.port, "new", pending=True), route(server.port, "old", slots=1), up=1)
     running = gateway.begin({"model": "old", "hold": True})
@@ -175,10 +176,12 @@ def test_large_requests_do_not_push_each_other_out_during_a_rename(puppet, gatew
     gateway.load(route(old.port, "old", slots=1), route(new.port, "new", pending=True))
     connections = [gateway.begin({"hold": True})]
     gateway.wait_for("slots_in_use", 1)
-    connections += [gateway.begin(LARGE) for _ in range(4)]
+    pool = ThreadPoolExecutor(4)
+    uploads = [pool.submit(gateway.begin, {"padding": "A" * 15 * 2**20}) for _ in range(4)]
     gateway.wait_for("queue_length", 3)
     time.sleep(3)  # after two seconds, a body with no known model would count as another model's
     old.release.set()
+    connections += [upload.result() for upload in uploads]
     assert [answer_of(connection).status for connection in connections] == [200] * 5
 
 

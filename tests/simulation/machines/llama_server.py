@@ -8,7 +8,7 @@ from typing import NamedTuple
 from urllib.parse import parse_qs, urlsplit
 
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.sizes import MIB
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.routes import sign
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.router import sign
 from simulation.errors import BrokenPromise, NotSimulated
 from simulation.machines import origins
 from simulation.machines.host import Process

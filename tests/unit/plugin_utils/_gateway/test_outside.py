@@ -1,7 +1,7 @@
 import pytest
 
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.keys import key_tag
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.routes import sign
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.router import sign
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway.outside import kept_routes
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway.routes import route_to
 from unit.states import ENDPOINT

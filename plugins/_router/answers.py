@@ -1,0 +1,96 @@
+"""Counts an answer's tokens as it passes, and removes what it would tell of other keys' prompts.
+
+An answer may be too large to parse. The patterns match no text that a model wrote, as quotes are escaped there.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Match
+
+_HELD_BYTES = 1 << 16
+_LONGEST_MATCH = 1024
+_TIMINGS = re.compile(rb'"timings":(\{"(?:cache_n|prompt_n)":[^{}]*\})')
+_COUNT = re.compile(rb'"(prompt_tokens|completion_tokens|input_tokens|output_tokens|cache_read_input_tokens)":(\d+)')
+_INDEX = re.compile(rb'"index":(\d+)')
+_COMPLETION_ID = re.compile(rb'"id":"(chatcmpl-\w+)"')
+_CACHE_COUNT = re.compile(rb'"(cached_tokens|tokens_cached|id_slot)":-?\d+')
+_ANTHROPIC_USAGE = re.compile(rb'"usage":\{"cache_read_input_tokens":(\d+),"input_tokens":(\d+)')
+_OF_THE_PROMPT = ("prompt_ms", "prompt_per_token_ms", "prompt_per_second")
+
+
+class Meter:
+    def __init__(self, hides_cache: bool, is_anthropic: bool, answers: int) -> None:
+        self.completion_id = ""
+        self._hides_cache = hides_cache
+        self._is_anthropic = is_anthropic  # its tool calls are plain JSON, with any names
+        self._is_several = answers > 1
+        self._held = b""
+        self._index = 0
+        self._timings: dict[int, tuple[int, int]] = {}  # by the index of the answer
+        self._counts: dict[bytes, int] = {}
+
+    @property
+    def tokens(self) -> tuple[int | None, int | None]:
+        """The prompt's and the generated ones."""
+        if self._timings:
+            prompts, generated = zip(*self._timings.values())
+            return sum(prompts), sum(generated)
+        counts = self._counts
+        prompt = counts.get(b"prompt_tokens", counts.get(b"input_tokens"))
+        if prompt is not None:
+            prompt += counts.get(b"cache_read_input_tokens", 0)
+        return prompt, counts.get(b"completion_tokens", counts.get(b"output_tokens"))
+
+    def feed(self, piece: bytes) -> bytes:
+        """Return what can be sent now. A stream's event ends a line, so it is never held back."""
+        text = self._held + piece
+        end = len(text) if text.endswith(b"\n") else _safe_end(text)
+        self._held = text[end:]
+        return self._pass(text[:end])
+
+    def finish(self) -> bytes:
+        text, self._held = self._held, b""
+        return self._pass(text)
+
+    def _pass(self, text: bytes) -> bytes:
+        if not self.completion_id and (found := _COMPLETION_ID.search(text)):
+            self.completion_id = found[1].decode()
+        if b'"timings"' in text and not self._is_anthropic:
+            text = _TIMINGS.sub(self._pass_timings, text)
+        self._note_index(text, len(text))
+        if b'_tokens"' in text:
+            self._counts.update((name, int(count[:15])) for name, count in _COUNT.findall(text))
+        if not self._hides_cache:
+            return text
+        if self._is_anthropic:
+            return _ANTHROPIC_USAGE.sub(_as_uncached, text)
+        return _CACHE_COUNT.sub(rb'"\1":0', text) if b"cached" in text or b"id_slot" in text else text
+
+    def _pass_timings(self, found: Match[bytes]) -> bytes:
+        timings = json.loads(found[1])
+        prompt = timings.get("cache_n", 0) + timings["prompt_n"]
+        self._note_index(found.string, found.start())
+        self._timings[self._index] = prompt, timings.get("predicted_n", 0)
+        if not self._hides_cache:
+            return found[0]
+        shown = {"cache_n": 0, "prompt_n": prompt, **dict.fromkeys(_OF_THE_PROMPT, 0.0)}
+        shown.update((name, value) for name, value in timings.items() if name.startswith("predicted_"))
+        return b'"timings":' + json.dumps(shown, separators=(",", ":")).encode()
+
+    def _note_index(self, text: bytes, before: int) -> None:
+        if self._is_several and (found := _INDEX.match(text, max(text.rfind(b'"index":', 0, before), 0))):
+            self._index = int(found[1])
+
+
+def _safe_end(text: bytes) -> int:
+    """A place that no match can span."""
+    end = max(text.rfind(b"}"), text.rfind(b"\n")) + 1
+    if len(text) - end > _HELD_BYTES:
+        return max(end, text.rfind(b",", 0, -_LONGEST_MATCH) + 1)
+    return end
+
+
+def _as_uncached(found: Match[bytes]) -> bytes:
+    return b'"usage":{"cache_read_input_tokens":0,"input_tokens":%d' % (int(found[1]) + int(found[2]))

@@ -1,0 +1,53 @@
+"""What the inventory says of keys, for all its nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from ...module_utils._contracts.keys import NO_KEY, KeyLimit
+from .._plan.endpoints import key_names_of
+from .._settings.typed import Mistake, NodeSettings
+
+_OF_KEYS = ("llama_api_key", "llama_instances", "llama_allow_anonymous", "llama_key_limits")
+
+
+class Listing(NamedTuple):
+    """An instance, as the inventory has it."""
+
+    tags: frozenset[str] | None  # None for a server on loopback that has no key, and is open to all the fleet's
+    models: Collection[str] | None  # None if their names are not known
+
+
+class Orders(NamedTuple):
+    listings: Mapping[str, Mapping[str, Listing]] = {}  # by node and instance
+    names: Mapping[str, str] = {}  # by tag
+    mistaken: Collection[str] = ()  # the nodes whose keys cannot be read
+    generated: str = ""  # the tag of the key that this controller has made
+    limits: Mapping[str, KeyLimit] = {}
+    revoked: frozenset[str] = frozenset()  # at any gateway
+    monitoring_key: str = ""
+    holds_keys: bool = False  # no key or limit changes
+
+
+def orders_of(nodes: Mapping[str, tuple[NodeSettings, Sequence[Mistake]]], generated: str) -> Orders:
+    listings: dict[str, dict[str, Listing]] = {}
+    names: dict[str, str] = {}
+    mistaken, key_sets = [], dict[frozenset[str], frozenset[str]]()
+    for node, (settings, mistakes) in nodes.items():
+        lacks_keys = any(not server.api_key and not server.allow_anonymous for server in settings.instances)
+        if has_key_mistake(mistakes) or (mistakes and lacks_keys):
+            mistaken.append(node)
+            continue
+        listings[node] = {}
+        for server in settings.instances:
+            own = key_names_of(server)
+            names.update({tag: name or names.get(tag, "") for tag, name in own.items()})
+            tags = frozenset(own or [NO_KEY] * server.allow_anonymous)
+            models = [model.alias for model in server.served if model.alias] or None
+            listings[node][server.name] = Listing(key_sets.setdefault(tags, tags) or None, models)
+    return Orders(listings, names, mistaken, generated)
+
+
+def has_key_mistake(mistakes: Sequence[Mistake]) -> bool:
+    return any(mistake.setting in _OF_KEYS for mistake in mistakes)
