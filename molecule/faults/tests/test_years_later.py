@@ -92,7 +92,8 @@ def test_the_last_copy_of_a_users_model_is_never_pruned(fleet, node, tmp_path):
     for settings in ({}, NEW):
         fleet.run(node.name, **settings).succeeded()
     node.sh(f"test -s {copy}")
-    node.sh(f"cp {copy} /srv/mine.gguf")
+    fleet.run(node.name, remove_only_copies=True).succeeded()
+    node.sh(f"test ! -e {copy}")
 
 
 def test_only_what_current_and_previous_use_is_kept(fleet, node, tmp_path):

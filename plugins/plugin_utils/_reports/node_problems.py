@@ -119,9 +119,9 @@ def _quoted(log: str) -> str:
 def _log_until(instance: str, time: float) -> Remedy:
     """`time` is by the node's clock, as its journal is."""
     unit = Instance(instance).unit
-    # Without --since, journalctl takes the last lines first, and then finds none that is early enough.
-    period = ["--since", f"@{time - 600:.0f}", "--until", f"@{time + 1:.0f}"]
-    return on_host("read its log up to then", "journalctl", "-u", unit, "-n", "100", *period)
+    # Only in reverse does journalctl count its lines from the end of the period.
+    period = ["--reverse", "--until", f"@{time + 1:.0f}"]
+    return on_host("read its log back from then", "journalctl", "-u", unit, "-n", "100", *period)
 
 
 def _poor_models(host: str, instance: str, node: Node) -> Iterator[Problem]:
