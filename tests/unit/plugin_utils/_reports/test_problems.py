@@ -72,7 +72,7 @@ def test_a_crash_is_a_warning_with_its_time_cause_and_log():
         "  It failed, and was restarted. It was killed by SIGKILL. It has failed at least 2 times in 24",
         "    hours.",
         "    I srv update_slots: all slots are idle",
-        "  To read its log up to then:",
+        "  To read its log back from then:",
     ]
     assert found.findings[0]["command"].endswith(f"--until @{NOW.timestamp() - 299:.0f}'")
     assert (health(found), verdict(found)) == ({"orin": True}, "The node is healthy. There is 1 warning.")
