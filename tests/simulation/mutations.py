@@ -153,7 +153,7 @@ def an_embedding_model_is_started_for_chat():
 
 @breaks("a route has its model's kind", feature="retrieval")
 def a_gateway_by_itself_takes_the_kind_from_the_inventory():
-    return [(outside, "_with_saved_kind", lambda route, _saved: route)]
+    return [(outside, "_with_what_was_read", lambda route, _saved: route)]
 
 
 @breaks("an instance keeps the port that it was given", feature="free ports")
