@@ -3,6 +3,7 @@
 import itertools
 
 from simulation.history import EXTERNAL
+from simulation.key_rules import is_given
 from simulation.record import require
 from simulation.views import DIRECT
 
@@ -37,9 +38,8 @@ def _what_is_served_stays_routed(record, gateway, view):
     """A model and key that were answered are still routed, for as long as a node of theirs takes them."""
     first = record.views[0].answers[gateway]
     unanswered = _pairs(first) - _pairs(view.answers[gateway])
-    keys = {key for own in record.wishes.values() for wish in own.values() for key in wish.keys}
     for offer in view.offers:
-        if offer.node not in record.wishes or offer.key not in keys:
+        if offer.node not in record.wishes or not is_given(record, offer.node, offer.model, offer.key):
             continue  # what has left the inventory may leave the gateway, whatever the node still takes
         if (offer.model, offer.key) not in unanswered or record.suffered(offer.node, "firewall"):
             continue
@@ -103,13 +103,8 @@ def _is_gap_allowed(record, gateway, before, after, model):
         return all(map(record.includes, nodes))
     if nodes.isdisjoint(record.wishes):
         return True  # they have left the inventory
-    keys = {key for own in record.wishes.values() for wish in own.values() for key in wish.keys}
-    if (
-        gateway != DIRECT
-        and not any(map(record.includes, nodes))
-        and keys.isdisjoint(answer.key for answer in answering)
-    ):
-        return True  # a revoked key goes at once, even if it is the only one that a node outside the run has
+    if gateway != DIRECT and not any(is_given(record, answer.node, model, answer.key) for answer in answering):
+        return True  # a key goes at once, even if it is the model's only one
     if _has_lost_a_server(record, model) or not _is_to_stay(record, gateway, model):
         return True
     is_back = model in {answer.model for answer in after.answers[gateway]}

@@ -4,7 +4,7 @@ from dataclasses import replace
 from random import Random
 
 from simulation import kind_draws
-from simulation.history import EXTERNAL, KEYS, TYPO, Crashes, Fault, History, Run, edited, nodes_of
+from simulation.history import EXTERNAL, KEYS, TYPO, Crashes, Fault, History, Run, edited, named, nodes_of
 from simulation.machines.llama_server import BAD
 from simulation.machines.origins import QUANTS, REPOSITORY, VERSIONS
 from simulation.own_events import own_file, versioned_url
@@ -32,6 +32,10 @@ class _Author:
         self.gateways = random.choice(GATEWAYS)
         self.features = random.sample(sorted(FEATURES), 3)
         self.has_lock = False
+        self.names_keys = "people" in self.features or self.chance(0.3)
+
+    def spelt(self, keys):
+        return named(keys) if self.names_keys else keys
 
     def chance(self, probability):
         return self.random.random() < probability
@@ -75,7 +79,11 @@ class _Author:
     def _first_run(self):
         compiles = "version" in self.features or self.chance(0.2)
         is_full = not {"version", "memory"}.isdisjoint(self.features) and self.chance(0.7)
-        everywhere = {"engine": "source" if compiles else "archive", "version": VERSIONS[0], "api_key": [KEYS[0]]}
+        everywhere = {
+            "engine": "source" if compiles else "archive",
+            "version": VERSIONS[0],
+            "api_key": self.spelt([KEYS[0]]),
+        }
         edits = [("all", {**everywhere, "ctx_size": LARGE if is_full else SMALL})]
         for node in "abc"[: self.random.choice((2, 2, 2, 3))]:
             kind = int(node != "a" and self.chance(0.35))
@@ -175,7 +183,13 @@ def _address(author):
 def _keys(author):
     keys = sorted(author.random.sample(KEYS, author.random.randint(1, 2)))
     extra = {"replace_keys": True} if author.chance(0.7) else {}
-    yield _site(*((node, {"api_key": keys}) for node in author.some_nodes()), **extra)
+    yield _site(*((node, {"api_key": author.spelt(keys)}) for node in author.some_nodes()), **extra)
+
+
+def _people(author):
+    """Someone joins the team, and later someone leaves it."""
+    for keys in (author.random.sample(KEYS, 2), author.random.sample(KEYS, author.random.randint(1, 2))):
+        yield _site(*((host, {"api_key": named(sorted(keys))}) for host in author.inventory))
 
 
 def _version(author):
@@ -333,7 +347,7 @@ def _external(author):
 FEATURES = {
     function.__name__.lstrip("_").replace("_", " "): function
     for function in (
-        *(_flags, _model, _name, _move, _address, _keys, _version, _instances, _memory, _on_demand, _state),
+        *(_flags, _model, _name, _move, _address, _keys, _people, _version, _instances, _memory, _on_demand, _state),
         *(_workers, _added_node, _restart, _rollback, _probation, _uninstall, _lock, _calibration, _external),
         *(own_file, versioned_url),
         *kind_draws.FEATURES,

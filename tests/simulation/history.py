@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 KEYS = ("key-1-0123456789abcdef", "key-2-0123456789abcdef", "key-3-0123456789abcdef")
 EXTERNAL = "mac"  # someone else's server
+EXTERNAL_KEY = "the-key-of-its-owner"
 DEFAULT_NAME = "tiny"  # of a model that has no alias
 TYPO = "--tmep 0.5"
 
@@ -110,6 +111,7 @@ class Wish(NamedTuple):
     args: str
     context: int | None
     workers: str
+    named_keys: frozenset
 
 
 def wishes_of(inventory, weights_named):
@@ -132,10 +134,19 @@ def _wish(node, settings, weights_named):
         models={name: weights_named(node, model) for name, model in models.items()},
         address=settings.get("host", "0.0.0.0"),
         port=settings.get("port", 8080),
-        keys=frozenset(settings["api_key"]),
+        keys=keys_in(settings["api_key"]),
         state=settings.get("state", "serving"),
         version=settings["version"],
         args=settings.get("args", ""),
         context=settings.get("ctx_size"),
         workers=settings.get("workers", ""),
+        named_keys=keys_in(settings["api_key"] if isinstance(settings["api_key"], dict) else ()),
     )
+
+
+def keys_in(setting):
+    return frozenset(setting.values() if isinstance(setting, dict) else setting)
+
+
+def named(keys):
+    return {f"person {KEYS.index(key) + 1}": key for key in keys}

@@ -3,7 +3,8 @@
 from dataclasses import replace
 from types import SimpleNamespace
 
-from ansible_collections.llamafleet.llamacpp.plugins.action import _status_report
+from ansible_collections.llamafleet.llamacpp.plugins._router import fleet
+from ansible_collections.llamafleet.llamacpp.plugins.action import _gateway, _status_report
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.layout import Instance
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._releases import crashes, staging
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._system import services
@@ -11,8 +12,8 @@ from ansible_collections.llamafleet.llamacpp.plugins.modules import _uninstall
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._admit import availability, compiles, names, workers
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._admit import stage as admit
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._admit.admission import Admission
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._ansible import own_files
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway import outside, script
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._ansible import keys, own_files
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway import outside
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._resolve import files, ports, rollback, wishes
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._resolve import stage as resolve
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings.ports import with_free_ports
@@ -58,7 +59,7 @@ def a_worker_gives_up_its_server_before_its_head_is_tried():
 
 @breaks("a model that no server has does not count", feature="name")
 def a_gateway_counts_a_model_that_no_server_has_yet():
-    return [(script, "pending_models", lambda _routes: set())]
+    return [(fleet, "pending_models", lambda _routes: set())]
 
 
 @breaks("no plan gets a process killed for memory", feature="memory")
@@ -153,7 +154,8 @@ def an_embedding_model_is_started_for_chat():
 
 @breaks("a route has its model's kind", feature="retrieval")
 def a_gateway_by_itself_takes_the_kind_from_the_inventory():
-    return [(outside, "_with_what_was_read", lambda route, _saved: route)]
+    as_known = outside._as_known
+    return [(outside, "_as_known", lambda route, *known: {**as_known(route, *known), "kind": route["kind"]})]
 
 
 @breaks("an instance keeps the port that it was given", feature="free ports")
@@ -164,3 +166,18 @@ def ports_are_dealt_out_anew_in_each_run():
 @breaks("a default name means one model", feature="default names")
 def two_models_are_pooled_by_their_default_name():
     return [(names, "mixed_pools", lambda _nodes, _fleet: [])]
+
+
+@breaks("a revoked key ends before any node changes", feature="people")
+def a_gateway_gets_its_keys_only_with_its_routes():
+    return [(_gateway.ActionModule, "_set_keys", lambda _self: {"changed": False})]
+
+
+@breaks("a revoked key stays revoked", feature="people")
+def a_gateway_forgets_what_it_has_revoked():
+    return [(keys, "key_problems", lambda _orders, _before: [])]
+
+
+@breaks("a run that has not revoked a key is not green", feature="people")
+def a_gateway_that_is_left_out_is_not_looked_at():
+    return [(_gateway.ActionModule, "_look", lambda _self, _name: {"changed": False})]

@@ -3,7 +3,7 @@
 import re
 
 from simulation.client_rules import can_route
-from simulation.history import EXTERNAL, TYPO
+from simulation.history import EXTERNAL, TYPO, keys_in
 from simulation.machines.llama_server import BAD
 from simulation.record import require
 
@@ -23,13 +23,22 @@ def judge(record):
         _supply_is_as_planned(record)
 
 
-def _is_as_wished(server, wish, has_gateways):
+def _own_keys(record, node, wish):
+    """Each set that the server itself may take. It keeps named keys until a run includes the gateways."""
+    if not any(can_route(gateway, node, wish.address) for gateway in record.gateways):
+        return [wish.keys]
+    is_routed_now = all(map(record.changes_gateway, record.gateways))
+    return [wish.keys - wish.named_keys, *([] if is_routed_now else [wish.keys])]
+
+
+def _is_as_wished(record, node, server, wish):
     if server is None or wish.state == "stopped":
         return server is None and wish.state == "stopped"
     temperature = re.search(r"--temp (\S+)", wish.args)
     return (
-        (server.models, server.address, wish.port and server.port, server.keys) == wish[:4]
-        and server.is_ready == (wish.state == "serving" or not has_gateways)
+        (server.models, server.address, wish.port and server.port) == wish[:3]
+        and server.keys in _own_keys(record, node, wish)
+        and server.is_ready == (wish.state == "serving" or not record.gateways)
         and (server.version, server.has_workers) == (wish.version, bool(wish.workers))
         and server.temperature == (temperature and temperature[1])
         and wish.context in (None, server.context)
@@ -39,7 +48,7 @@ def _is_as_wished(server, wish, has_gateways):
 def _undone(record, node):
     """The instances that are not as the inventory has them."""
     servers, wishes = record.views[-1].servers[node], record.wishes[node]
-    undone = [name for name, wish in wishes.items() if not _is_as_wished(servers.get(name), wish, record.gateways)]
+    undone = [name for name, wish in wishes.items() if not _is_as_wished(record, node, servers.get(name), wish)]
     leaving = servers.keys() - wishes.keys() if record.run.extra.get("remove_instances") else []
     return [*undone, *leaving]
 
@@ -63,9 +72,13 @@ def _node_changes_as_a_whole(record, node):
     elif record.run.playbook == "rollback":
         in_use = {key for own in record.views[0].servers.values() for server in own.values() for key in server.keys}
         in_use.update(key for own in record.wishes.values() for wish in own.values() for key in wish.keys)
-        in_use.update(key for own in record.inventory.values() for key in own.get("api_key", ()))
+        in_use.update(key for own in record.inventory.values() for key in keys_in(own.get("api_key", ())))
         for name, server in after.items():
-            keeps_keys = server.keys == before[name].keys if name in before else server.keys and server.keys <= in_use
+            keeps_keys = (
+                server.keys == before[name].keys
+                if name in before
+                else (server.keys or record.gateways) and server.keys <= in_use
+            )
             require(keeps_keys, "a rollback keeps today's keys", details)
 
 

@@ -8,7 +8,7 @@ from random import Random
 
 from simulation import shape_rules
 from simulation.draw import history_of
-from simulation.history import EXTERNAL, KEYS, Fault, Run, edited, nodes_of, wishes_of
+from simulation.history import EXTERNAL, EXTERNAL_KEY, Fault, Run, edited, nodes_of, wishes_of
 from simulation.machines import llama_server
 from simulation.machines.host import Host
 from simulation.views import view_of
@@ -67,7 +67,7 @@ class ChangingWorld(World):
             for folder in ("etc", "usr", "var"):
                 shutil.rmtree(board.root / folder)
                 shutil.copytree(original.root / folder, board.root / folder, symlinks=True)
-            board.has_account = original.has_account
+            board.accounts = set(original.accounts)
             board.boot()
         self._recover()
 
@@ -78,7 +78,7 @@ class ChangingWorld(World):
         host = self.site.hosts[EXTERNAL]
         for process in list(host.processes.values()):
             host.end(process, "its owner")
-        llama_server.start_external(host, alias, KEYS[0], 8080)
+        llama_server.start_external(host, alias, EXTERNAL_KEY, 8080)
 
     def view(self, step):
         has_gateways = self.history.gateways or any(host.gateway() for host in self.site.hosts.values())

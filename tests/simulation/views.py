@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from simulation.history import KEYS
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.keys import SERVER_KEY_PREFIX
+from simulation.history import EXTERNAL_KEY, KEYS
 from simulation.machines.llama_server import Server
 
 DIRECT = "no gateway"
@@ -50,7 +51,8 @@ def view_of(site, step, has_gateways):
             instance = server.unit.partition("@")[2].removesuffix(".service") if server.unit else "default"
             running = servers[host.name][instance] = _running(server)
             if running.is_ready:
-                keys = list(filter(server.takes, KEYS))
+                has_own_key = has_gateways and (len(running.keys) < len(server.keys) or EXTERNAL_KEY in server.keys)
+                keys = KEYS if has_own_key else list(filter(server.takes, KEYS))
                 offers.update(Answer(model, key, host.name, server.pid) for model in running.models for key in keys)
     gateways = {name: host.gateway() for name, host in site.hosts.items() if host.gateway()}
     answers = {
@@ -60,7 +62,7 @@ def view_of(site, step, has_gateways):
     implied = {(name, key): gateway.implied_model(key) for name, gateway in gateways.items() for key in KEYS}
     routes = {name: gateway.routes for name, gateway in gateways.items()}
     in_use = {
-        name for name, host in site.hosts.items() if any(own is not host.gateway() for own in host.processes.values())
+        name for name, host in site.hosts.items() if any(not own.is_of_gateway for own in host.processes.values())
     }
     answers = answers if has_gateways else {DIRECT: offers}
     return View(step, servers, offers, answers, implied, routes, processes, in_use)
@@ -72,7 +74,7 @@ def _running(server):
         models={model.names[0]: model.weights for model in server.models},
         address=server.address,
         port=server.port,
-        keys=frozenset(server.keys),
+        keys=frozenset(key for key in server.keys if not key.startswith(SERVER_KEY_PREFIX)),
         is_ready=not server.page or server.shows(server.models[0].names[0]),
         version=server.version,
         temperature=flags.get("--temp"),

@@ -13,10 +13,10 @@ from ansible import constants
 
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.sizes import MIB
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._ansible import variables
-from simulation import client_rules, kind_rules, output_rules, own_rules, run_rules, status_rules, undo_rules
+from simulation import client_rules, key_rules, kind_rules, output_rules, own_rules, run_rules, status_rules, undo_rules
 from simulation.controller.playbook import Command, PlaybookRun, matching
 from simulation.errors import ControllerLost
-from simulation.history import EXTERNAL, KEYS, Run, edited, nodes_of, wishes_of
+from simulation.history import EXTERNAL, EXTERNAL_KEY, Run, edited, nodes_of, wishes_of
 from simulation.machines import edges, llama_server, origins
 from simulation.machines.host import Host
 from simulation.machines.site import Site, become_root
@@ -84,6 +84,7 @@ class World:
         run_rules.judge(record)
         output_rules.judge(record)
         kind_rules.judge(record)
+        key_rules.judge(record, self.records[:-1])
         if run.playbook == "rollback":
             undo_rules.rollback_undoes_the_last_run(self.records[:-1], record)
         if run.is_previewed:
@@ -119,7 +120,9 @@ class World:
 
     def _start_external(self):
         if EXTERNAL in self.inventory and not self.site.hosts[EXTERNAL].processes:
-            llama_server.start_external(self.site.hosts[EXTERNAL], self.inventory[EXTERNAL]["alias"], KEYS[0], 8080)
+            llama_server.start_external(
+                self.site.hosts[EXTERNAL], self.inventory[EXTERNAL]["alias"], EXTERNAL_KEY, 8080
+            )
 
     def view(self, step):
         return view_of(self.site, step, bool(self.history.gateways))
@@ -210,6 +213,8 @@ class World:
             settings = {**self.inventory["all"], **self.inventory[host]}
             variables.update({f"llama_{name}": value for name, value in settings.items()})
             variables.update(llama_hf_endpoint=origins.HUB, llama_source_url=origins.SOURCE)
+            if settings.get("runtime") == "external":
+                variables["llama_external_key"] = EXTERNAL_KEY
             if settings["engine"] == "archive":
                 variables.update(origins.archive_settings(settings["version"]))
         return variables

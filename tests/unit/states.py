@@ -12,6 +12,7 @@ from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._fleet.plan im
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan import node_files
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan.endpoints import Endpoint
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan.hosts import Node
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan.node_keys import with_node_keys
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._platforms.toolchain import runtime_packages
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._resolve.fleet import Fleet
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings.role_data import UNITS
@@ -42,6 +43,7 @@ HEADER = {
 
 
 ENDPOINT = Endpoint("tiny", "0.0.0.0", 8080, False, 2, True, [], [key_tag("a-key")], "completion", False)
+SERVER_KEY = "llamafleet-server-0123"
 
 
 def resolution(header=HEADER, alternatives=(), projector_size=None):
@@ -104,6 +106,7 @@ def bare(board="cpu", instances=("default",), **changes):
         "missing_mount": None,
         "full_disks": [],
         "telemetry": None,
+        "server_key": SERVER_KEY,
         "note": None,
         "gateway": None,
         "instances": {
@@ -149,8 +152,10 @@ def serving(variables=None, board="cpu", found=None, gated=False, sides=None):
         state["engines"][engine_name(spec["engine"])] = True
         state["models"].update({file["sha256"]: True for file in spec["files"]})
         release = {"name": "r1", "spec": spec, "pin": order["pin"], "pin_outdated": False, "memory": order["memory"]}
-        release |= {"untouched": True, "stale": False, "other_secrets": [], "locks_out": False, "certificate": ""}
-        release |= {"key_tags": planned.instances[name].wanted.key_tags, "agent": agents()["shared"]}
+        release |= {"untouched": True, "stale": False, "other_secrets": [], "certificate": ""}
+        wanted = planned.instances[name].wanted.endpoints[0]
+        key_tags = [*wanted.key_tags, *([key_tag(SERVER_KEY)] if wanted.server_key else [])]
+        release |= {"key_tags": key_tags, "agent": agents()["shared"]}
         release["side_pins"] = list(order["side_pins"].values())
         release["command"] = ["llama-server", "--alias", alias]
         state["instances"][name].update(release=release, probe=probe(alias), trouble=None, enabled=True, active=True)
@@ -162,7 +167,9 @@ def fail(state, message, kind="probe_failed", **changes):
     return state
 
 
-def node(variables, state, found=None, roles=NODE_ROLES, gated=False, address="orin.example", sides=None):
+def node(
+    variables, state, found=None, roles=NODE_ROLES, gated=False, address="orin.example", sides=None, turn="around"
+):
     """As it was read. Its models turn out to be `found`, or are not looked up if that is False.
 
     `sides` has what its side files turn out to be, by key.
@@ -173,7 +180,8 @@ def node(variables, state, found=None, roles=NODE_ROLES, gated=False, address="o
         {} if found is False else {x.key: found or resolution() for each in settings.instances for x in each.assets}
     )
     scope = roles if isinstance(roles, Scope) else scope_of(roles)
-    return Node(address, settings, state, scope, reader.mistakes, reader.warnings, lookups | (sides or {}))
+    read = Node(address, settings, state, scope, reader.mistakes, reader.warnings, lookups | (sides or {}))
+    return with_node_keys(read, turn)
 
 
 def plan(variables, state, found=None, purpose="deploy", **how):

@@ -44,7 +44,7 @@ def gateway_to(nodes, lost=(), **changes):
     gateway = fleets.gateway_of(nodes)
     for route in gateway.state["routes"]:
         is_lost = route["node"] in lost
-        gateway.state["statuses"][route["server"]] = "DOWN, Layer4 timeout" if is_lost else "UP, Layer7 check passed"
+        gateway.state["statuses"][route["server"]] = "DOWN, no connection" if is_lost else "UP"
         gateway.state["status_seconds"][route["server"]] = 600 if is_lost else 9000
     gateway.state.update(changes)
     return gateway

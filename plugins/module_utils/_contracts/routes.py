@@ -45,7 +45,6 @@ class GatewayState(TypedDict):
     enabled: bool  # both its units start at boot
     running: str | None  # the generation of the configuration that HAProxy has loaded, if its router answers too
     router: str | None  # its version, if that is installed and undamaged
-    loaded_table: str | None  # the checksum of the one that the router has
     invocation: str
     machine: str  # a cloned disk has the same, so it counts only together with the host's name
     listener: Listener | None

@@ -71,7 +71,6 @@ def read_gateway(survey: Survey, secrets: JobSecrets) -> dict[str, object]:
         "enabled": unit.enabled and router.enabled,
         "running": generation() if told or not version else None,
         "router": version if version and is_intact(version) else None,
-        "loaded_table": told["table"] if told else None,
         "invocation": unit.invocation,
         "machine": files.checksum_of(Path("/etc/machine-id")) or "",
         "listener": _listener(),

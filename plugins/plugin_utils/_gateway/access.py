@@ -47,7 +47,7 @@ def access_for(orders: Orders, before: Access, routes: Sequence[Route]) -> Acces
     valid = {tags: tags & known for own in found.values() for tags in set(own.values())}
     return Access(
         names=names,
-        limits=before.limits if holds else orders.limits,
+        limits=before.limits if holds else {name: x for name, x in orders.limits.items() if name in names.values()},
         grants={node: {instance: valid[tags] for instance, tags in own.items()} for node, own in found.items()},
         revoked=before.revoked if holds else frozenset({*orders.revoked, *before.revoked, *before.names} - set(names)),
         monitoring_key=before.monitoring_key if holds and before.monitoring_key else orders.monitoring_key,
@@ -85,7 +85,7 @@ def key_changes(before: Access, after: Access) -> Iterator[str]:
     for tag, name in after.names.items():
         if before.names.get(tag, name) != name:
             yield f"call {keys_in_words([tag], before.names)} {name or 'unnamed'} at the gateway"
-    for name in sorted({*before.limits, *after.limits}):
+    for name in sorted({*before.limits, *after.limits}.intersection(after.names.values())):
         limit = after.limits.get(name, {})
         if limit != before.limits.get(name, {}):
             yield f"limit the key {name} to {_limit_in_words(limit)}" if limit else f"lift the limits of the key {name}"

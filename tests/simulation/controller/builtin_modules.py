@@ -86,8 +86,9 @@ def _apt(host, name, **_options):
     return True
 
 
-def _user(host, **_options):
-    had_account, host.has_account = host.has_account, True
+def _user(host, name, **_options):
+    had_account = name in host.accounts
+    host.accounts.add(name)
     return not had_account
 
 

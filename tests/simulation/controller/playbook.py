@@ -81,6 +81,7 @@ class PlaybookRun:
         self.artifacts = {}
         self.before_task, self._after_task = before_task, after_task
         self._registered = defaultdict(dict)
+        self._lost = set()
         self._ids = itertools.count()
         self._constants = {
             "groups": Final(command.groups),
@@ -138,8 +139,19 @@ class PlaybookRun:
                 caught = [] if task.rescue else rescued
                 self._run_tasks(task.tasks, hosts, scope, caught)
                 self._run_tasks(task.rescue, caught or [], scope, rescued)
+                self._run_always(task.always, hosts, scope, rescued)
             elif self._is_selected(task.context.tags):
                 self._run_task(task, hosts, scope, rescued)
+
+    def _run_always(self, tasks, hosts, scope, rescued):
+        """On the hosts that have failed too, but not on those that cannot be reached."""
+        failed = {host: self.failures[host] for host in hosts if host in self.failures and host not in self._lost}
+        for host in failed:
+            del self.failures[host]
+        try:
+            self._run_tasks(tasks, hosts, scope, rescued)
+        finally:
+            self.failures.update(failed)
 
     def _is_selected(self, tags):
         wanted = self.command.tags
@@ -178,6 +190,7 @@ class PlaybookRun:
         if result.get("unreachable"):
             if not task.context.ignore_unreachable:
                 self.failures[host] = result["msg"]
+                self._lost.add(host)
         elif result.get("failed") and not task.context.ignore_errors:
             if rescued is None:
                 self.failures[host] = result.get("msg")

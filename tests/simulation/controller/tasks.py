@@ -55,6 +55,7 @@ class Task:
 class Block:
     tasks: list
     rescue: list
+    always: list
 
 
 @dataclass
@@ -104,15 +105,15 @@ def _plays(path, outer):
 
 def _roles_in(tasks):
     for task in tasks:
-        yield from _roles_in(task.tasks + task.rescue) if isinstance(task, Block) else task.context.roles
+        yield from _roles_in(task.tasks + task.rescue + task.always) if isinstance(task, Block) else task.context.roles
 
 
 def _tasks(entries, outer):
     tasks = []
     for entry in entries:
         context, rest = outer.within(entry), entry.keys() - _INHERITED - _OWN - _WITHOUT_EFFECT
-        if "block" in rest and rest <= {"block", "rescue"}:
-            tasks.append(Block(_tasks(entry["block"], context), _tasks(entry.get("rescue", []), context)))
+        if "block" in rest and rest <= {"block", "rescue", "always"}:
+            tasks.append(Block(*(_tasks(entry.get(part, []), context) for part in ("block", "rescue", "always"))))
             continue
         if len(rest) != 1:
             raise NotSimulated(f"{sorted(rest)} in the task {entry['name']}")

@@ -16,19 +16,19 @@ import subprocess
 import sys
 import time
 import traceback
+from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
 from ansible_collections.llamafleet.llamacpp.plugins import module_utils
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base import http as downloads
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.layout import ACCOUNT
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts import routes
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._operations import gateway
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._server import client
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._system import services
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._transfer import offer
-from simulation.errors import BrokenPromise, NotSimulated
-from simulation.machines import haproxy, llama_server, origins, programs  # noqa: F401 (each registers its programs)
+from simulation.errors import BrokenPromise
+from simulation.machines import gateway as gateway_processes
+from simulation.machines import llama_server, origins, programs  # noqa: F401 (each registers its programs)
 
 for _module in pkgutil.walk_packages(module_utils.__path__, f"{module_utils.__name__}."):
     importlib.import_module(_module.name)
@@ -107,14 +107,16 @@ def _system(site):
 
 
 def _accounts(site):
-    account = SimpleNamespace(pw_name=ACCOUNT, pw_uid=0, pw_gid=0)
-
     def accounts():
-        return [account] if site.here.has_account else []
+        return [SimpleNamespace(pw_name=name, pw_uid=0, pw_gid=0, gr_gid=0) for name in site.here.accounts]
+
+    def account(name):
+        return {known.pw_name: known for known in accounts()}[name]
 
     return [
         (pwd, "getpwall", accounts),
-        (pwd, "getpwnam", lambda name: {known.pw_name: known for known in accounts()}[name]),
+        (pwd, "getpwnam", account),
+        (grp, "getgrnam", account),
         (grp, "getgrall", list),
         (os, "getgrouplist", lambda _name, group: [group]),
         *((os, name, _nothing) for name in ("setgroups", "setgid", "setuid")),
@@ -176,9 +178,10 @@ def _network(site):
         def connect(self, place):
             if isinstance(place, tuple):  # a datagram socket, which only chooses its route
                 self._own, self._peer = (site.address_of(site.here), 40000), place
-            elif place != str(routes.SOCKET):
-                raise NotSimulated(f"the socket {place}")
-            elif site.here.gateway() is None:
+                return
+            self._path = Path(place)
+            self._listener = gateway_processes.listener_at(site.here, self._path)
+            if self._listener is None:
                 raise ConnectionRefusedError
 
         def getsockname(self):
@@ -193,7 +196,7 @@ def _network(site):
                 raise PermissionError
 
         def sendall(self, command):
-            self._reply = site.here.gateway().tell(command.decode().strip()).encode()
+            self._reply = self._listener.tell(self._path.name, command.decode()).encode()
 
         def recv(self, _size):
             reply, self._reply = self._reply, b""

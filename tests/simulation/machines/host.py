@@ -31,6 +31,7 @@ class Process:
     connections = ()  # the processes that it is connected to
     memory = 0
     has_failed = False
+    is_of_gateway = is_front = False
 
     def __init__(self, host, argv, unit=None):
         self.host, self.argv, self.unit = host, argv, unit
@@ -52,7 +53,7 @@ class Host:
         self.descriptor = os.open(self.root, os.O_RDONLY)
         self.supervisor = SimulatedSystemd(self)
         self.processes = {}
-        self.has_account = False
+        self.accounts = set()
         self.has_power = self.has_ssh = True
         self.back_at = None  # when it boots after a power cut
         self.open_ports = None  # to gateways. None if there is no firewall
@@ -94,11 +95,11 @@ class Host:
             self.supervisor.boot()
 
     def admits(self, source, port):
-        is_gateway = source is not None and source.gateway() is not None
+        is_gateway = source is not None and any(process.is_of_gateway for process in source.processes.values())
         return not is_gateway or self.open_ports is None or port in self.open_ports
 
     def gateway(self):
-        return next((process for process in self.processes.values() if hasattr(process, "routes")), None)
+        return next((process for process in self.processes.values() if process.is_front), None)
 
     def listener(self, address, port):
         for process in self.processes.values():

@@ -62,7 +62,7 @@ def execute(host, argv, environment, unit=None, given="", folder="/"):
     if name in PROGRAMS:
         return PROGRAMS[name](Call(host, argv, environment, unit, folder))
     if "llamafleet" in argv[0]:
-        return _run_agent(host, argv, environment, unit, given)
+        return run_agent(host, argv, environment, unit, given)
     raise NotSimulated(f"the program {shlex.join(argv)}")
 
 
@@ -76,7 +76,7 @@ def as_a_process(argv, environment, given=""):
         sys.argv, os.environ, sys.stdin, sys.stdout = before
 
 
-def _run_agent(host, argv, environment, unit, given):
+def run_agent(host, argv, environment, unit, given):
     with as_a_process(argv, environment, given) as output:
         try:
             agent.main()
@@ -87,11 +87,6 @@ def _run_agent(host, argv, environment, unit, given):
         except KeepsRunning as running:
             return Ended(process=running.args[0])
     return Ended(output=output.getvalue())
-
-
-@program("python3")
-def _python(call):
-    return _run_agent(call.host, call.argv[2:], call.environment, call.unit, "")
 
 
 @program("sh")
@@ -123,7 +118,7 @@ def _hostname(call):
 
 @program("userdel")
 def _userdel(call):
-    call.host.has_account = False
+    call.host.accounts.remove(call.argv[1])
     return Ended()
 
 

@@ -95,7 +95,7 @@ class SimulatedSystemd(Supervisor):
             elif not self._start(unit) and required:
                 raise FleetError(f"Job for {unit.name} failed.")
 
-    def stop(self, *services, required=False):
+    def stop(self, *services, wait=True, required=False):
         self.host.moment()
         for pattern in services:
             matching = fnmatch.filter(self.units, pattern)
@@ -130,7 +130,9 @@ class SimulatedSystemd(Supervisor):
             raise FleetError(f"{service} cannot be reloaded.")
 
     def kill(self, service):
-        unit = self.units[service]
+        unit = self.units.get(service)
+        if unit is None or unit.process is None:
+            raise FleetError(f"{service} has no main process to kill.")
         self.host.end(unit.process, "watchdog")
         self._fail(unit, "signal", EXIT_CODE="killed", EXIT_STATUS="KILL")
 
@@ -244,7 +246,7 @@ class SimulatedSystemd(Supervisor):
         if unit.settings["Restart"] != ["always"]:
             raise NotSimulated(f"a failure of {unit.name}, which does not restart")
         unit.state, unit.restarts = "activating", unit.restarts + 1
-        unit.due_at = self.host.site.now + float(unit.settings["RestartSec"][0])
+        unit.due_at = self.host.site.now + float(unit.settings["RestartSec"][0].replace("ms", "e-3"))
 
     def _stop(self, unit):
         if unit.state == "active":

@@ -2,9 +2,9 @@ import pytest
 
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.errors import FleetError
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._operations.state import (
-    installed_packages,
     require_supported,
 )
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._system.packages import installed_packages
 
 STATUS = """\
 Package: g++

@@ -1,18 +1,18 @@
 import pytest
 
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.errors import FleetError
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.keys import key_tag
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway import haproxy
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.keys import NO_KEY, key_tag
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.routes import TABLE
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway.access import access_for
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway.files import work_for
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway.orders import Listing
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway.planning import plan_gateway
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway.routes import (
-    accepted_keys,
     distinct,
     route_to,
 )
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._plan.outcome import NodeOutcome
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._resolve.renames import gateway_renamed
-from unit.fleets import gateway, running_gateway
+from unit.fleets import gateway, orders, running_gateway
 from unit.states import ENDPOINT
 
 ROUTES = [route_to("orin", "orin.example", ENDPOINT, is_gateway=False)]
@@ -25,18 +25,24 @@ def plan(state=None, endpoints=(ENDPOINT,), **settings):
     return plan_gateway("gate", found, outcomes)
 
 
+def change_for(found):
+    return work_for(found, ROUTES, access_for(found.orders, found.state["access"], ROUTES)).change
+
+
 def test_a_gateway_that_is_up_to_date_has_no_work():
-    assert (plan().steps, plan().problems, work_for(running_gateway(ROUTES), ROUTES)[0]) == ([], [], {})
+    assert (plan().steps, plan().problems, change_for(running_gateway(ROUTES))) == ([], [], {})
 
 
-@pytest.mark.parametrize("change", [{"running": "older"}, {"moved": [ROUTES[0]["server"]]}])
-def test_a_reload_that_was_missed_or_a_name_that_is_back_reloads(change):
-    assert work_for(gateway(running_gateway(ROUTES).state | change), ROUTES)[0] == {"files": {}, "old_scripts": []}
+@pytest.mark.parametrize(
+    ("change", "has_code"), [({"running": "older"}, False), ({"enabled": False}, False), ({"router": None}, True)]
+)
+def test_the_routers_code_is_sent_only_to_a_gateway_that_lacks_it(change, has_code):
+    work = change_for(gateway(running_gateway(ROUTES).state | change))
+    assert (list(work), "llamafleet/_router/main.py" in work["router"]["sources"]) == (["router"], has_code)
 
 
-@pytest.mark.parametrize("change", [{"haproxy": [2, 0]}, {"haproxy": None, "haproxy_offered": [2, 0]}])
-def test_an_old_haproxy_is_refused(change):
-    assert "HAProxy 2.4" in plan(change).problems[0]
+def test_an_old_haproxy_is_refused():
+    assert "HAProxy 2.2" in plan({"haproxy": [2, 0]}).problems[0]
 
 
 @pytest.mark.parametrize(
@@ -47,15 +53,11 @@ def test_an_old_haproxy_is_refused(change):
             ["make the gateway serve HTTPS on port 8000, instead of HTTP on port 8000"],
         ),
         (
-            {"endpoints": [ENDPOINT._replace(key_tags=[key_tag("b")])]},
+            {"given": orders({"b": ""})},
             ["add a key without a name, and revoke a key without a name at the gateway"],
         ),
         (
-            {
-                "endpoints": [
-                    ENDPOINT._replace(key_tags=[*ENDPOINT.key_tags, key_tag("b")], key_names=[(key_tag("b"), "bob")])
-                ]
-            },
+            {"given": orders({"a-key": "", "b": "bob"})},
             ["add the key bob at the gateway"],
         ),
         (
@@ -81,45 +83,43 @@ def test_where_a_server_is_reached(host, is_gateway, address):
 
 def test_a_server_that_changes_its_key_is_one_route_with_both():
     rotated = route_to("orin", "orin.example", ENDPOINT._replace(key_tags=[key_tag("b")]), is_gateway=False)
-    assert accepted_keys(distinct([rotated, None, *ROUTES])) == sorted(map(key_tag, ["a-key", "b"]))
+    assert distinct([rotated, None, *ROUTES])[0]["key_tags"] == sorted(map(key_tag, ["a-key", "b"]))
     assert len(distinct([rotated, *ROUTES])) == 1
 
 
 def test_a_server_on_loopback_that_merely_has_no_key_does_not_open_the_gateway():
-    assert "would have no key" in plan(endpoints=[ENDPOINT._replace(key_tags=[])]).problems[0]
-    assert plan(endpoints=[ENDPOINT._replace(key_tags=[], anonymous=True)]).problems == []
+    keyless, anonymous = [ENDPOINT._replace(key_tags=[])], {"orin": {"default": Listing(frozenset([NO_KEY]), None)}}
+    assert "would have no key" in plan(endpoints=keyless, given=orders({})).problems[0]
+    assert plan(endpoints=keyless, given=orders({}, listings=anonymous)).problems == []
 
 
-def test_an_address_cannot_add_to_the_configuration():
-    with pytest.raises(FleetError, match="ansible_host"):
-        haproxy.render([route_to("orin", "x\n  server y", ENDPOINT, is_gateway=False)], gateway().listener, "", "a.lua")
-
-
-def test_a_new_script_is_written_before_the_configuration_that_names_it_and_the_old_one_goes():
-    running = running_gateway(ROUTES)
-    work = work_for(gateway(running.state, key_limits={"ci": {"concurrent": 1}}), ROUTES)[0]
-    script, config, _routes = work["files"]
-    assert f"lua-load {script}\n" in work["files"][config]
-    (old,) = work["old_scripts"]
-    assert old in running.state["installed"]
+def test_a_change_of_keys_writes_one_file_even_for_a_gateway_that_is_refused():
+    given = orders({"a-key": "", "b": "bob"})
+    change = change_for(gateway(running_gateway(ROUTES).state, given=given))
+    assert (list(change), list(change["files"])) == (["files"], [str(TABLE)])
+    refused = plan({"can_listen": False}, given=given)
+    assert (refused.steps, refused.key_steps) == ([], ["add the key bob at the gateway"])
 
 
 def test_a_limit_for_a_name_that_no_key_has_is_a_warning():
-    named = [ENDPOINT._replace(key_names=[(key_tag("a-key"), "team")])]
-    planned = plan(endpoints=named, key_limits={"team": {"concurrent": 1}, "taem": {"concurrent": 1}})
+    planned = plan(given=orders({"a-key": "team"}), key_limits={"team": {"concurrent": 1}, "taem": {"concurrent": 1}})
     assert [each.split(",")[0] for each in planned.warnings] == ["llama_key_limits names taem"]
-    assert planned.steps == ["change the names of the API keys at the gateway", "change the limits of the API keys"]
+    assert planned.steps == [
+        "call a key without a name team at the gateway",
+        "limit the key team to 1 request at a time",
+    ]
 
 
 @pytest.mark.parametrize("key", ["a-key", "a-revoked-key-0123456789"])
 def test_a_key_in_the_place_of_its_name_is_not_printed(key):
-    (warning,) = plan(key_limits={key: {"concurrent": 1}}).warnings
-    assert key not in warning
+    planned = plan(key_limits={key: {"concurrent": 1}})
+    (warning,) = planned.warnings
+    assert key not in str([warning, planned.steps, planned.key_steps])
 
 
 @pytest.mark.parametrize(
     ("status", "is_warned_of"),
-    [("UP, Layer7 check passed", True), ("DOWN, Layer7 invalid response", True), ("DOWN, Layer4 timeout", False)],
+    [("UP", True), ("DOWN, not ready", True), ("DOWN, no connection", False)],
 )
 def test_a_node_that_has_left_is_warned_of_while_it_answers_even_if_drained(status, is_warned_of):
     found = gateway(running_gateway(ROUTES).state | {"statuses": {ROUTES[0]["server"]: status}}, nodes=["other"])

@@ -164,7 +164,7 @@ def test_a_replica_that_the_gateway_does_not_reach_is_a_warning():
     nodes = behind_a_gateway(a="chat", b="chat")
     found = report(nodes, {"hub": gateway_to(nodes, lost="b")})
     assert (outline(found), all(health(found).values())) == ([("warning", "hub/(gateway)")], True)
-    assert found.findings[0]["cause"] == "The gateway does not reach b at b.example:8080: DOWN, Layer4 timeout."
+    assert found.findings[0]["cause"] == "The gateway does not reach b at b.example:8080: DOWN, no connection."
 
 
 def test_a_gateway_that_reaches_nothing_is_down_and_its_nodes_are_not_blamed():
