@@ -9,8 +9,8 @@ from typing import NamedTuple
 from lab import hosts
 from lab.fleet import Fleet, Node
 from lab.promises import without_ssh
-from simulation.draw import ALIASES, SMALL, history_of
-from simulation.history import KEYS, edited, nodes_of
+from simulation.draw import ALIASES, MODELS, SMALL, history_of
+from simulation.history import DEFAULT_NAME, KEYS, edited, nodes_of
 from simulation.world import world_for
 
 _SETTINGS = {"alias", "api_key", "args", "ctx_size", "engine", "instances", "model", "port", "state", "version"}
@@ -24,13 +24,16 @@ class Outcome(NamedTuple):
 
 
 def _suits_the_lab(history):
-    """Faults that strike at a counted moment, compiles and full boards are for the simulation alone."""
+    """Faults that strike at a counted moment, crashes, compiles, full boards and other models are only simulated."""
     edits = [settings for run in history.runs for _host, settings in run.edits]
+    servers = [own for settings in edits for own in (settings, *(settings.get("instances") or {}).values())]
     return (
         len(history.runs) <= 4
         and set(history.hosts) <= {"a", "b", "gate"}
         and all(value is None or name in _SETTINGS for settings in edits for name, value in settings.items())
         and all(settings.get("engine") != "source" and settings.get("ctx_size") in (None, SMALL) for settings in edits)
+        and all(own.get("model") in (None, *MODELS) for own in servers)
+        and not any(run.files or run.then_crash for run in history.runs)
         and all(run.playbook in ("site", "rollback", "uninstall") for run in history.runs)
         and all(fault.kind == "unreachable" for run in history.runs for fault in run.faults)
     )
@@ -113,7 +116,7 @@ def _servers_on(name):
 
 def _answers_of(name):
     gateway, answers = Node(f"lab-{name}", port=8000), set()
-    for model in ALIASES:
+    for model in (*ALIASES, "fourth", DEFAULT_NAME):
         for key in KEYS:
             # A request for a model with no healthy server may wait for one.
             with contextlib.suppress(OSError, http.client.HTTPException):

@@ -69,6 +69,7 @@ def recovers_by_itself(head, since):
 @pytest.fixture
 def bare(site):
     site.set()
+    (site.folder / "llamafleet.lock").unlink(missing_ok=True)
     if Node("lab-head").sh("ls /var/lib | grep llamafleet || true"):
         site.run("all", playbook="uninstall.yml", remove_models=True).succeeded()
 
