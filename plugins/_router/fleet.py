@@ -30,6 +30,7 @@ class Server:
 
     route: Route
     status: str = NO_CONNECTION
+    has_status: bool = False  # its first check has ended
     changed_at: float = field(default_factory=time.monotonic)
     downs: int = 0
     failed_checks: int = 0

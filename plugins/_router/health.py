@@ -148,7 +148,8 @@ class Health:
             server.address = address
 
     def _set(self, server: Server, status: str) -> None:
-        was_up, server.status = server.status == UP, status
+        was_up = server.status == UP
+        server.status, server.has_status = status, True
         if was_up != (status == UP):
             server.changed_at = time.monotonic()
             server.downs += was_up

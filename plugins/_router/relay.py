@@ -51,6 +51,9 @@ class Relay:
         while True:
             model = self._fleet.choose_model(client, name, kind)
             call.model, call.server = model.name, None
+            if not model.is_served and not all(server.has_status for server in model.servers):
+                await asyncio.sleep(0.02)  # its routes are new
+                continue
             sent_name = call.question.model if call.method == "POST" else model.name
             usable = await self._usable_servers(client, model, sent_name)
             with contextlib.ExitStack() as slot:

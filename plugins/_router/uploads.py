@@ -30,6 +30,10 @@ class _Hold:
     due_at: float = 0  # by when more of it must have arrived
     wants: int = 0  # while it waits to become large
 
+    @property
+    def is_stalled(self) -> bool:
+        return self.is_arriving and not self.wants and self.due_at < time.monotonic()
+
 
 class Uploads:
     def __init__(self, fleet: Fleet, bounds: Callable[[], Bounds]) -> None:
@@ -48,9 +52,8 @@ class Uploads:
         size = bounds["max_body"] if declared is None else declared
         if size > bounds["max_body"]:
             raise bodies.too_large(bounds["max_body"])
-        hold = self._holds[call] = _Hold(call, 0)
+        hold = self._holds[call] = _Hold(call, 0, due_at=time.monotonic() + GRACE_SECONDS)
         call.cleanup.callback(self.release, call)
-        self._grow_small(hold, min(size, bounds["small_body"]))
         if call.request.headers.get("Expect", "").lower() == "100-continue" and call.request.transport:
             call.request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         raw = await self._read(hold, size, bounds)
@@ -68,10 +71,7 @@ class Uploads:
                 call.question = bodies.read_json(call.body, bounds["max_nesting"])
         finally:
             self._rested_at = max(self._rested_at, 2 * time.monotonic() - began)
-        if hold.is_large:
-            hold.size = len(call.body)
-        else:
-            self._grow_small(hold, len(call.body) - hold.size)
+        hold.size = len(call.body)
 
     def release(self, call: Call) -> None:
         call.body = b""
@@ -89,6 +89,8 @@ class Uploads:
                 raise bodies.too_large(bounds["max_body"])
             if arrived > bounds["small_body"]:
                 await self._become_large(hold, size, pieces[0])
+            else:
+                self._grow_small(hold, len(piece))
         hold.is_arriving = False
         return b"".join(pieces)
 
@@ -102,7 +104,7 @@ class Uploads:
         self._small_bytes += more
         while self._small_bytes > self._bounds()["small_memory"]:
             small = [x for x in self._holds.values() if not x.is_large and (x.is_arriving or x.call.is_waiting)]
-            victim = _newest_of_the_largest_share(small or [hold])
+            victim = _newest_of_the_largest_share([x for x in small if x.is_stalled] or small or [hold])
             if victim is hold:
                 raise _too_many()
             self._turn_away(victim, _too_many())
@@ -139,7 +141,7 @@ class Uploads:
 
     def _make_room(self, hold: _Hold, start: bytes, waited: float) -> None:
         large = [other for other in self._holds.values() if other.is_large and other is not hold]
-        stalled = [x for x in large if x.is_arriving and not x.wants and x.due_at < time.monotonic()]
+        stalled = [other for other in large if other.is_stalled]
         if stalled:
             message = "This large request arrives too slowly, and others are waiting."
             self._turn_away(stalled[0], RefusalError(503, message, retry_after=10))

@@ -1,6 +1,5 @@
 """Gateways as they are read."""
 
-
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.keys import Access, key_tag
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.routes import FILES
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway.access import access_for

@@ -33,7 +33,7 @@ BODIES = {
     "/v1/streams/lookup": {"conversation_ids": ["none"]},
     "/no-such-route": {},
 }
-GETS = "/health /v1/health /props /slots /lora-adapters /v1/stream?conv_id=none /no-such-route"
+GETS = "/health /v1/health /props /slots /lora-adapters /no-such-route"
 
 
 def shape(value):

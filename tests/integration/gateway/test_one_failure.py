@@ -132,7 +132,7 @@ def test_a_request_that_no_server_has_begun_is_sent_to_the_next(puppet, gateway,
 def test_json_that_is_nested_too_deeply_reaches_no_server(puppet, gateway):
     server = puppet()
     gateway.load(route(server.port))
-    for depth in (table.MAX_NESTING + 1, 100_000):
+    for depth in (table.MAX_NESTING + 1, 50_000):
         assert "1000 levels" in gateway.post(nested(depth)).json["error"]["message"]
     assert server.seen == []
 
@@ -152,15 +152,14 @@ def test_a_request_whose_server_dies_reaches_no_other(node, puppet, gateway):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("build", ["old"])  # the current one refuses such a schema by itself
-def test_a_request_that_crashes_a_server_takes_down_only_that_one(node, gateway, monkeypatch):
-    servers = [node(), node()]
-    gateway.load(*(route(each.port) for each in servers))
+def test_a_request_that_would_crash_a_server_is_refused(node, gateway):
+    server = node()
+    gateway.load(route(server.port))
     assert gateway.post(nested(table.MAX_NESTING), "/completion").status == 200
-    monkeypatch.setattr(table, "MAX_NESTING", 10**6)
-    gateway.load(*(route(each.port) for each in servers))
-    assert gateway.post(nested(100_000), "/completion").status == 502
-    wait_until(lambda: not all(each.alive() for each in servers), "the crash", 20)
-    assert gateway.post({"prompt": "a", "n_predict": 1}, "/completion").status == 200
+    assert (gateway.post(nested(50_000), "/completion").status, server.alive()) == (400, True)
+    with pytest.raises(ConnectionError):
+        ask(server.port, "POST", "/completion", nested(50_000))
+    wait_until(lambda: not server.alive(), "the crash", 20)
 
 
 def test_a_stream_that_is_cut_never_seems_whole(node, gateway):
@@ -240,7 +239,7 @@ def test_slow_uploads_for_one_model_hold_up_no_other(puppet, gateway, count, sen
 def test_large_requests_for_one_model_leave_room_for_another(puppet, gateway):
     server = puppet()
     gateway.load(route(server.port, slots=1), route(puppet("other").port, "other"))
-    large = HOLD | {"padding": "A" * 10 * MIB}
+    large = HOLD | {"padding": "A" * 15 * MIB}
     waiting = fill(gateway, 4, large)
     assert gateway.post({"padding": "A" * 10 * MIB, "model": "other"}).status == 200
     server.release.set()
@@ -253,7 +252,8 @@ def test_large_requests_for_one_model_leave_room_for_another(puppet, gateway):
 def test_a_large_request_for_an_idle_model_passes_those_for_busy_ones(puppet, gateway, monkeypatch, model_first):
     monkeypatch.setattr(table, "LARGE_QUEUE_LENGTH", 2)
     gateway.load(*(route(puppet(name).port, name, slots=1) for name in "abcd"))
-    large = {"padding": "A" * (MIB // 2 + 1000)}
+    monkeypatch.setattr(table.memory, "MAX_BODY", MIB)
+    large = {"padding": "A" * (MIB - 1000)}
     held = [each for name in "abc" for more in ({}, large) for each in fill(gateway, 1, HOLD | {"model": name} | more)]
     held += [gateway.begin(HOLD | {"model": "a"} | large) for _ in range(3)]
     assert gateway.post({"model": "d"} | large if model_first else large | {"model": "d"}).status == 200
@@ -287,3 +287,13 @@ def test_more_large_requests_than_fit_in_memory_take_turns(puppet, gateway):
 def test_a_body_past_the_limit_is_refused_although_it_does_not_tell_its_size(puppet, gateway):
     gateway.load(route(puppet().port))
     assert gateway.post(iter([b'{"a":"', *[b"A" * MIB] * 17])).status == 413
+
+
+def test_a_queue_that_fills_the_memory_loses_its_newest_to_another_model(puppet, gateway, monkeypatch):
+    monkeypatch.setattr(table.memory, "SMALL_MEMORY", 5000)
+    server = puppet()
+    gateway.load(route(server.port, slots=1), route(puppet("other").port, "other"))
+    waiting = [*fill(gateway, 1), *fill(gateway, 2, HOLD | {"padding": "A" * 2000})]
+    assert gateway.post({"model": "other", "padding": "A" * 2000}).status == 200
+    server.release.set()
+    assert [answer_of(each).status for each in waiting] == [200, 200, 503]

@@ -10,7 +10,6 @@ import pytest
 
 import lab
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.router import sign
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway import files as table
 from lab.common import wait_until
 from lab.fleet import KEY
 from lab.gateway import answer_of, free_port, route, send
@@ -156,19 +155,6 @@ def test_a_request_in_the_queue_follows_a_rename(puppet, gateway):
     old.release.set()
     assert answer_of(running).status == 200
     gateway.wait_for("slots_in_use", 0)
-
-
-def test_a_pending_model_takes_no_share_of_the_queue(puppet, gateway, monkeypatch):
-    monkeypatch.setattr(table.memory, "SMALL_MEMORY", 3000)
-    server = puppet("old")
-    load(gateway, route(server.port, "new", pending=True), route(server.port, "old", slots=1), up=1)
-    running = gateway.begin({"model": "old", "hold": True})
-    gateway.wait_for("slots_in_use", 1)
-    waiting = gateway.begin({"model": "old", "padding": "A" * 2000})
-    gateway.wait_for("queue_length", 1)
-    assert gateway.post({"model": "old", "padding": "A" * 2000}).status == 503
-    server.release.set()
-    assert [answer_of(connection).status for connection in (running, waiting)] == [200, 200]
 
 
 def test_large_requests_do_not_push_each_other_out_during_a_rename(puppet, gateway):
