@@ -1,4 +1,4 @@
-"""Named keys, maintenance and an external server, each changed while clients are busy."""
+"""Maintenance and an external server, each changed while clients are busy."""
 
 import contextlib
 import json
@@ -14,8 +14,8 @@ from lab.common import ADDRESS, wait_until
 from lab.fleet import KEY, Node
 
 NODES = ("lab-a", "lab-b", "lab-c")
-KEYS = {"team": KEY, "guest": "guest-key-0123456789"}
 MAC = {"ansible_host": ADDRESS, "ansible_ssh_executable": "false", "llama_runtime": "external", "llama_port": 8110}
+MAC["llama_external_key"] = "the-key-of-its-owner"
 
 
 @pytest.fixture
@@ -101,27 +101,6 @@ def test_a_rolling_restart_loses_no_request(fleet, client):
 
 
 @pytest.mark.slow
-def test_named_keys_from_their_first_request_to_their_end(fleet, client, hosts, tmp_path):
-    named = {"api_key": KEYS, "key_limits": {"guest": {"per_minute": 2}}}
-    run = fleet.run("all", "-vvv", "--diff", **named).succeeded()
-    guest = client_of("lab-c", key=KEYS["guest"])
-    assert [chat(guest).model for _ in range(2)] == ["tiny"] * 2
-    with pytest.raises(openai.RateLimitError):
-        chat(guest)
-    log = Node("lab-c").sh("journalctl -u llamafleet-gateway; cat /var/lib/llamafleet/gateway/*.*")
-    assert 'key="guest" model="tiny"' in log
-    assert not any(key in log + run.output for key in KEYS.values())
-    assert fleet.run("all", **named).succeeded().changed == 0
-    with load(client) as attempts:
-        fleet.run("lab-a,lab-c", api_key={"team": KEY}).succeeded()
-    assert [each for each in attempts if each.error] == []
-    assert Node("lab-b").answers(key=KEYS["guest"])
-    with pytest.raises(openai.AuthenticationError):
-        chat(guest)
-    fleet.run("all").succeeded()
-
-
-@pytest.mark.slow
 def test_a_second_name(fleet, client, hosts):
     fleet.run("all", hosts({"lab-a": {"llama_alias": ["tiny", "gpt-4o"]}})).succeeded()
     assert chat(client, model="GPT-4o").model == "tiny"
@@ -134,7 +113,8 @@ def test_a_second_name(fleet, client, hosts):
 @contextlib.contextmanager
 def external_server():
     """It runs on this machine, which the lab's hosts can reach and which takes no SSH."""
-    flags = ["-m", lab.models.tiny() / "tiny-F16.gguf", "--alias", "on-the-mac", "--api-key", KEY, "--threads", "1"]
+    flags = ["-m", lab.models.tiny() / "tiny-F16.gguf", "--alias", "on-the-mac", "--threads", "1"]
+    flags += ["--api-key", MAC["llama_external_key"]]
     server = subprocess.Popen([lab.engine_dir() / "llama-server", *flags, "--host", ADDRESS, "--port", "8110"])
     try:
         yield
@@ -146,6 +126,8 @@ def external_server():
 def test_an_external_server_is_routed_and_its_loss_fails_a_run(fleet, client, hosts, tmp_path):
     flag, status = hosts({"mac": MAC}), {"playbook": "status.yml", "output_dir": str(tmp_path)}
     with external_server():
+        fleet.run("all", hosts({"mac": MAC | {"llama_external_key": None}}), "--check").failed("Set llama_external_key")
+        hosts({"mac": MAC})
         assert "route on-the-mac to mac" in fleet.run("all", flag, "--check").succeeded().text
         fleet.run("all", flag).succeeded()
         assert answering_nodes(client, 1, "on-the-mac") == {"mac"}

@@ -9,7 +9,7 @@ from lab.common import ADDRESS
 from lab.fleet import KEY, Node
 from lab.hosts import SSH_CONFIG
 
-CONFIG = "cat /var/lib/llamafleet/gateway/haproxy.cfg"
+CONFIG = "cat /var/lib/llamafleet/gateway/router.json"
 
 
 @pytest.fixture
@@ -38,7 +38,7 @@ def test_a_node_is_followed_by_its_name(fleet, gateway, tmp_path):
     named = {node.name: {"ansible_host": "board.example", "ansible_ssh_common_args": ssh}}
     (tmp_path / "named.json").write_text(json.dumps({"all": {"hosts": named}}))
     flag = f"--inventory={tmp_path / 'named.json'}"
-    is_up = f"""curl -s -H 'x-api-key: {KEY}' localhost:8000/metrics | grep -q 'server_status.*lab-a.*"UP"}} 1'"""
+    is_up = f"""curl -s -H 'x-api-key: {KEY}' localhost:8000/metrics | grep -q 'server_up.*lab-a.*}} 1'"""
 
     def name(*addresses):
         lines = "".join(f"{address} board.example\n" for address in addresses)
@@ -46,20 +46,18 @@ def test_a_node_is_followed_by_its_name(fleet, gateway, tmp_path):
 
     def start_the_gateway_while_it_has(*addresses):
         name(*addresses)
-        gateway.sh("systemctl restart llamafleet-gateway")
+        gateway.sh("systemctl restart 'llamafleet-router-*'")
         gateway.sh(f"sleep 3; ! {is_up}")
 
     try:
         name("::1", node.address)  # as on a network with both families. The server listens on IPv4 alone
         fleet.run("all", flag).succeeded()
         start_the_gateway_while_it_has()
-        name("::1", node.address)  # only now, as the timer may fire at any moment
+        name("::1", node.address)
         gateway.wait_for(is_up)
         start_the_gateway_while_it_has(ADDRESS)
-        gateway.sh("systemctl stop llamafleet-gateway-names.timer")
         name("::1", node.address)
-        fleet.run("all", flag).succeeded()
-        gateway.sh("systemctl start llamafleet-gateway-names.timer")
+        gateway.wait_for(is_up)
         assert fleet.run("all", flag).succeeded().changed == 0
     finally:
         name()
@@ -118,6 +116,6 @@ def test_the_gateway_stays_when_its_host_is_uninstalled_as_a_node(fleet, gateway
 def test_uninstall_takes_the_gateway_only_with_its_last_node(fleet, gateway):
     fleet.run("lab-c", playbook="uninstall.yml").succeeded()
     assert gateway.request("/health")[0] == 200
-    fleet.run("all", playbook="uninstall.yml", remove_models=True).succeeded()
+    fleet.run("all", playbook="uninstall.yml", remove_models=True, remove_only_copies=True).succeeded()
     assert gateway.sh("pgrep haproxy; find /etc /run /usr/local /var/lib -path '*llamafleet*'") == ""
     fleet.run("all").succeeded()

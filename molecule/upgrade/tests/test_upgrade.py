@@ -142,7 +142,7 @@ def require_migrated(host):
 
 @contextlib.contextmanager
 def losing_no_request():
-    """One of the clients sends bodies so large that they pass through the gateway's reader."""
+    """One of the clients sends bodies so large that they pass through the old gateway's second HAProxy."""
     client, enough = client_of(GATEWAY), threading.Event()
 
     def send_large_requests():
@@ -263,7 +263,7 @@ def update_without_a_restart(old, folder):
 
 
 def uninstall(old):
-    old.run(playbook="uninstall.yml", remove_models=True).succeeded()
+    old.run(playbook="uninstall.yml", remove_models=True, remove_only_copies=True).succeeded()
     for node in map(Node, old.hosts):
         # /usr/local covers both sbin and lib.
         assert node.sh("find /etc /opt /run /usr/local /var/cache /var/lib -path '*llamafleet*'") == ""

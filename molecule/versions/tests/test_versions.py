@@ -7,6 +7,7 @@ from lab.fleet import Fleet, Node
 
 # apt's own scripts need the distribution's Python, so the old node has its packages beforehand.
 PACKAGES = ("ca-certificates", "ccache", "cmake", "g++", "git", "haproxy", "libssl-dev", "ninja-build")
+PACKAGES += ("python3-aiohttp", "python3-prometheus-client")
 
 
 def boot(python):
