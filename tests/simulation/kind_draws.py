@@ -20,7 +20,7 @@ def _retrieval(author):
     forms = [{**_ONE_MODEL, **own}, {"instances": {"default": {}, name: own}}, on_demand]
     yield _site((node, author.random.choice(forms)))
     if author.gateways and author.chance(0.4):  # the gateway does not read the node
-        yield Run(tags=("gateway",))
+        yield Run(limit=author.gateways)
 
 
 def _free_ports(author):
