@@ -32,10 +32,10 @@ class Site:
         self.run(force=True, replace_keys=True, remove_instances=True, serial="100%").succeeded()
 
     def serves(self, models=USUAL):
-        """Require that the gateway lists exactly these models, and that each answers to its key."""
+        """Require that the gateway lists to each key exactly its models, and that each answers."""
         for model, key in models.items():
             client = client_of("lab-c", key=key)
-            assert sorted(each.id for each in client.models.list()) == sorted(models)
+            assert {each.id for each in client.models.list()} == {name for name in models if models[name] == key}
             assert chat(client, model=model).model == model
 
     def loses_no_request(self, model, key=KEY, workers=3, **how):

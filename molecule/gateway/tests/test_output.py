@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from lab.fleet import KEY, fresh_model
+from lab.fleet import fresh_model
 
 QUIET_ROWS, CHANGE_ROWS = 25, 70
 
@@ -23,9 +23,9 @@ def test_a_run_with_nothing_to_do_says_so_in_a_few_lines(fleet, tmp_path):
     assert [run.text.count(f"{node} answering") for node in ("lab-a", "lab-b", "lab-c/default")] == [1, 1, 1]
 
 
-def test_a_new_key_shows_the_plan_each_batch_and_the_result(fleet):
+def test_a_change_shows_the_plan_each_batch_and_the_result(fleet):
     settled(fleet)
-    run = fleet.run("all", api_key={"team": KEY, "alice": "alice-key-0123456789"}).succeeded()
+    run = fleet.run("all", args="--temp 0.5").succeeded()
     print(run.output)
     fleet.run("all", serial="100%").succeeded()
     assert run.height <= CHANGE_ROWS

@@ -23,11 +23,11 @@ def test_a_model_that_could_not_be_fetched_is_not_listed(site):
     site.serves()
 
 
-def test_the_old_key_works_after_a_failed_change_of_keys(site):
-    run = site.run(api_key="new-key-0123456789", replace_keys=True, args=BAD)
-    run.failed("serving again", "THE KEYS DID NOT CHANGE")
-    site.serves()
-    assert site.gateway.request("/v1/models", key="new-key-0123456789")[0] == 401
+def test_the_gateway_follows_a_change_of_keys_that_has_failed_on_the_nodes(changed_site):
+    new = "new-key-0123456789"
+    changed_site.run(api_key=new, replace_keys=True, args=BAD).failed("serving again", "THE KEYS DID NOT CHANGE")
+    changed_site.serves(dict.fromkeys(USUAL, new))
+    assert (changed_site.gateway.request("/v1/models")[0], Node("lab-a").answers()) == (401, True)
 
 
 @pytest.mark.slow

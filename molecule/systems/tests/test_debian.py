@@ -7,7 +7,7 @@ import lab
 from lab import sparse, tools
 from lab.clients import chat, client_of, load
 from lab.common import podman
-from lab.fleet import Fleet, Node
+from lab.fleet import Node
 from lab.hosts import container
 
 OLD, NEW = HOSTS = ("lab-11", "lab-13")
@@ -15,12 +15,6 @@ OLD, NEW = HOSTS = ("lab-11", "lab-13")
 
 def contexts():
     return [Node(name).value_of("--ctx-size") for name in HOSTS]
-
-
-def test_a_gateway_with_too_old_a_haproxy_is_refused(tmp_path):
-    (tmp_path / "hosts").write_text(f"[llama_nodes]\n{NEW}\n[llama_gateway]\n{OLD}\n")
-    lab.run(OLD, "apt-get update")
-    Fleet(tmp_path / "hosts").run("all", "--check").failed("HAProxy 2.4")
 
 
 def test_deploy_upgrade_failed_change_and_rollback(fleet):
@@ -35,6 +29,14 @@ def test_deploy_upgrade_failed_change_and_rollback(fleet):
     assert attempts
     assert [each for each in attempts if each.error] == []
     assert contexts() == ["512", "512"]
+
+
+def test_the_older_one_is_a_gateway_too(fleet, tmp_path):
+    (tmp_path / "more").write_text(f"[llama_gateway]\n{OLD}\n")
+    fleet.run("all", f"--inventory={tmp_path / 'more'}").succeeded()
+    assert chat(client_of(OLD)).choices
+    (tmp_path / "more").write_text("")
+    fleet.run("all", f"--inventory={tmp_path / 'more'}").succeeded()
 
 
 def test_both_serve_after_a_power_cut(fleet, tmp_path):
@@ -71,5 +73,5 @@ def test_opencode_gets_an_answer_through_the_gateway(fleet, tmp_path):
 
 def test_uninstall(fleet):
     fleet.run("all").succeeded()
-    fleet.run("all", playbook="uninstall.yml", remove_models=True).succeeded()
+    fleet.run("all", playbook="uninstall.yml", remove_models=True, remove_only_copies=True).succeeded()
     assert [lab.run(name, "find /etc /usr/local /var/lib -path '*llamafleet*'") for name in HOSTS] == ["", ""]

@@ -108,8 +108,10 @@ def a_key_for_each_use(reader, blocks):
     assert chat(client_of(FIRST, key=ci_key), model=MODEL).model == MODEL
     with pytest.raises(openai.AuthenticationError):
         chat(client_of(FIRST, key="another"), model=MODEL)
-    written = {path.name for path in (reader.clone / "output").iterdir()}
-    assert written >= {"opencode.json", "openai.env", "prometheus.yml", "grafana-dashboard.json"}
+    assert not any(Node(name).answers(key=own) for name in BOARDS for own in (key, ci_key))
+    output = reader.clone / "output"
+    assert {path.name for path in output.iterdir()} >= {"prometheus.yml", "grafana-dashboard.json"}
+    assert [ci_key in path.read_text() for path in sorted(output.rglob("openai.env"))] == [True, False]
 
 
 def lock_and_calibrate(reader, blocks):

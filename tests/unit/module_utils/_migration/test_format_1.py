@@ -15,10 +15,11 @@ from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base import f
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.errors import FleetError
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.layout import Instance
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.agents import agent_name
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.keys import NO_KEY
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.recipe import engine_name
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.routes import Route
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.router import Route
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.spec import RELEASE_FORMAT, WorkerSpec
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._migration import format_1
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._migration import format_1, gateway_1
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._releases import agents
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._releases.release import Release
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._transfer.headers import read_local
@@ -246,9 +247,11 @@ def test_a_pin_of_the_first_release_gets_the_tensors_of_its_file(stored, tmp_pat
     assert completed["name"] == pin["name"]
 
 
-@pytest.mark.parametrize(("key_tags", "anonymous"), [(["AB"], False), ([], True)])
-def test_a_route_of_the_first_release_takes_the_gateways_keys(key_tags, anonymous):
+@pytest.mark.parametrize(("key_tags", "grant"), [(["AB"], {"AB"}), ([], {NO_KEY})])
+def test_a_route_of_the_first_release_takes_the_gateways_keys(key_tags, grant, tmp_path, monkeypatch):
     old = {"node": "a", "model": "m", "address": "a", "ipv4": True, "port": 1, "tls": False, "slots": 1}
-    (route,) = format_1.read_routes({"routes": [old | {"backend": "b", "server": "s"}], "key_tags": key_tags})
-    assert (route["key_tags"], route["anonymous"]) == (key_tags, anonymous)
+    monkeypatch.setattr(gateway_1, "_ROUTES", tmp_path / "routes.json")
+    files.save(tmp_path / "routes.json", {"routes": [old | {"backend": "b", "server": "s"}], "key_tags": key_tags})
+    (route,), access = gateway_1.read_table()
+    assert (route["key_tags"], access.grant("a", route["instance"])) == (key_tags, grant)
     assert set(route) == set(Route.__annotations__)

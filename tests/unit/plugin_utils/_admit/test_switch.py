@@ -18,7 +18,13 @@ def held_by(unit, instance=None):
 
 def sketch(variables):
     release = serving(variables)["instances"]["default"]["release"]
-    return {"spec": release["spec"], "memory": release["memory"], "other_secrets": [], "key_tags": []}
+    return {
+        "spec": release["spec"],
+        "memory": release["memory"],
+        "other_secrets": [],
+        "key_tags": [],
+        "certificate": "",
+    }
 
 
 @pytest.mark.parametrize(("unit", "instance"), [(None, None), ("llamafleet@chat.service", "chat")])
@@ -50,7 +56,7 @@ def test_removing_an_instance_restarts_no_other():
 
 def test_what_was_rolled_back_is_refused_until_it_changes():
     state = serving()
-    state["instances"]["default"]["rejected"] = sketch(NEW) | {"other_secrets": ["keys"]}
+    state["instances"]["default"]["rejected"] = sketch(NEW) | {"key_tags": ["ANOTHER"]}
     assert "llama_force" in plan(NEW, state).problems[0]
     for variables in ({}, NEW | {"llama_force": True}, {"llama_parallel": 3}):
         assert plan(variables, state).problems == []

@@ -1,10 +1,9 @@
-"""llama_state, llama_restart, other names, revoked keys and external servers, as the fleet's plan sees them."""
+"""llama_state, llama_restart, other names, named keys and external servers, as the fleet's plan sees them."""
 
 import dataclasses
 
 import pytest
 
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.keys import key_tag
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.spec import serves_alike, with_gating
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._fleet.plan import plan_fleet
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._memory.gateway import gateway_memory
@@ -89,18 +88,10 @@ def test_a_second_name_is_routed_and_may_stand_for_only_one_model():
     assert (clash["a"].problems, "stands for the models other and tiny" in clash["b"].problems[0]) == ([], True)
 
 
-def test_naming_the_keys_restarts_nothing():
-    planned = plan(read("a", {"llama_api_key": {"team": nodes.MINIMAL["llama_api_key"]}}))
-    assert (planned.nodes["a"].steps, planned.gateways["gate"].routes[0]["key_names"]) == ([], ["team"])
-
-
-@pytest.mark.parametrize("listed", [["stays"], ["goes", "stays"]])
-def test_a_revoked_key_no_longer_reaches_a_node_that_was_not_read(listed):
-    both = {"llama_api_key": ["goes", "stays"]}
-    node = read("a", {"llama_api_key": "stays"}, both)
-    node.state["instances"]["default"]["release"]["other_secrets"] = ["keys"]
-    routes = plan(node, deployed=both, unread_keys={"b": list(map(key_tag, listed))}).gateways["gate"].routes
-    assert [route["key_tags"] for route in routes] == [[key_tag("stays")], sorted(map(key_tag, listed))]
+def test_a_key_that_gets_a_name_leaves_the_node():
+    node = read("a", {"llama_api_key": {"team": nodes.MINIMAL["llama_api_key"]}})
+    (order,) = plan(node).nodes["a"].instances["default"].wanted.endpoints
+    assert (order.key_tags, order.server_key) == ([], states.SERVER_KEY)
 
 
 def test_a_hidden_page_stays_hidden_when_a_gateway_comes_or_goes():
@@ -122,30 +113,22 @@ def test_a_board_that_is_the_gateway_too_leaves_it_room():
 
 
 def mac(variables=None, **probed):
-    settings = nodes.settings({"llama_runtime": "external", "llama_api_key": ["known", "new"], **(variables or {})})
+    settings = nodes.settings({"llama_runtime": "external", "llama_external_key": "its-key", **(variables or {})})
     probe = states.probe("its-own", **{"slots": 4, "key_enforced": True, "models": ["its-own"], **probed})
-    return External("mac.example", settings, {"default": ExternalServer(probe, ["known"])})
+    return External("mac.example", settings, {"default": ExternalServer(probe)})
 
 
 def test_an_external_server_is_routed_as_it_was_seen_whatever_model_its_group_names():
     planned = plan(externals={"mac": mac()})
     route, node = planned.gateways["gate"].routes[0], planned.nodes["mac"]
-    assert [route[x] for x in ("model", "slots", "key_tags", "external")] == ["its-own", 4, [key_tag("known")], True]
-    assert (node.work, "refuses some keys" in node.warnings[0]) == ({}, True)
+    assert [route[x] for x in ("model", "slots", "key_tags", "server_key")] == ["its-own", 4, [], "its-key"]
+    assert (route["external"], node.work, node.warnings) == (True, {}, [])
     assert external_status("mac", mac(), node)["instances"][0]["state"] == "answering"
 
 
 def test_an_external_server_that_is_open_or_has_another_name_is_warned_of():
     warnings = plan(externals={"mac": mac({"llama_alias": "tiny"}, key_enforced=False)}).nodes["mac"].warnings
-    assert ("without a key" in warnings[0], "calls its model its-own" in warnings[2]) == (True, True)
-
-
-@pytest.mark.parametrize("state", ["serving", "stopped"])
-def test_a_stopped_instance_keeps_no_revoked_key_alive(state):
-    old, new = {"llama_api_key": "goes"}, {"llama_api_key": "comes", "llama_replace_keys": True}
-    planned = plan(read("a", new | {"llama_state": "stopped"}, old, state), read("b", new, new), deployed=old)
-    found = [(route["key_tags"], route["keyless"]) for route in planned.gateways["gate"].routes]
-    assert found == [([], False), ([key_tag("comes")], False)]
+    assert ("without a key" in warnings[0], "calls its model its-own" in warnings[1]) == (True, True)
 
 
 def test_the_plan_says_when_an_external_server_is_the_last_to_go():

@@ -67,7 +67,7 @@ def test_an_archive_needs_no_apt():
 
 def test_the_problems_of_engine_model_and_keys_come_together():
     state = serving()
-    state["instances"]["default"]["release"]["locks_out"] = True
+    state["instances"]["default"]["release"]["key_tags"] = ["ANOTHER"]
     state["instances"]["default"]["engine_fingerprint"] = None
     variables = {"llama_engine": "existing", "llama_engine_path": "/opt/none", "llama_model": "a/b:Q8_0"}
     told = " ".join(plan(variables, state, ASKED).problems)

@@ -134,17 +134,15 @@ def test_a_model_that_leaves_the_inventory_goes():
     assert (plan.nodes["a"].problems, routed(plan)) == ([], [("a", "tiny"), ("b", "tiny")])
 
 
-@pytest.mark.parametrize(
-    ("keys", "absence", "refused"),
-    [
-        (["new"], "skipped_gateways", True),
-        (["new"], "lost_gateways", False),
-        (["3rd", "new", "old"], "skipped_gateways", False),
-    ],
-)
-def test_a_key_is_not_dropped_behind_the_back_of_a_gateway_that_may_know_no_other(keys, absence, refused):
+@pytest.mark.parametrize("absence", ["skipped_gateways", "lost_gateways"])
+def test_a_change_of_a_nodes_keys_warns_that_the_gateway_stays_as_it_is(absence):
     state = serving({"llama_api_key": ["new", "old"]}, gated=True)
-    state["instances"]["default"]["release"]["other_secrets"] = ["keys"]
-    plan = plan_fleet(Fleet({"a": node({"llama_api_key": keys}, state, gated=True)}, **{absence: ["gate"]})).nodes["a"]
-    warned = any("--tags gateway" in each for each in plan.warnings)
-    assert (bool(plan.problems), warned) == (refused, not refused)
+    read = node({"llama_api_key": ["3rd", "new", "old"]}, state, gated=True)
+    plan = plan_fleet(Fleet({"a": read}, **{absence: ["gate"]})).nodes["a"]
+    assert (plan.problems, "--tags gateway" in plan.warnings[-1]) == ([], True)
+
+
+def test_a_run_that_leaves_out_a_gateway_with_a_key_to_revoke_is_refused():
+    read = node({}, serving(gated=True), gated=True)
+    plan = plan_fleet(Fleet({"a": read}, skipped_gateways=["gate"], unrevoked={"gate": "the key bob"})).nodes["a"]
+    assert "no longer has the key bob" in plan.problems[0]

@@ -232,7 +232,7 @@ def test_an_old_gateway_has_a_row_and_is_counted_as_neither_node_nor_gateway(hos
 
 def test_an_external_server_that_is_off_or_has_another_model_is_down():
     settings = settings_of({"llama_runtime": "external", "llama_alias": "chat", "llama_api_key": "known"})
-    seen = {"default": ExternalServer(states.probe("other", models=["other"], slots=1), ["known"])}
+    seen = {"default": ExternalServer(states.probe("other", models=["other"], slots=1))}
     externals = {
         "off": External("off.example", settings, {}, trouble="Nothing listens."),
         "changed": External("changed.example", settings, seen, expected={"default": "first"}),
