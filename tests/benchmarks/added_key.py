@@ -10,7 +10,7 @@ NODES, TURNS = 6, 7
 
 def measure():
     with hosts(NODES, packages=("libgomp1",)) as fleet:
-        groups, keys = fleet.inventory.with_name("gateway.ini"), {"first": KEY}
+        groups, keys = fleet.inventories[1].with_name("gateway.ini"), {"first": KEY}
         groups.write_text(f"[llama_gateway]\n{fleet.names[0]}\n")
 
         def site():

@@ -101,7 +101,10 @@ def _awaited_models(admission: Admission) -> dict[str, str]:
         return {}
     if fleet.gateways:  # only a gateway can tell whether those nodes have their models already
         for name, models in fleet.unread_models.items():
-            awaited.update(dict.fromkeys(models, f"{name}, which this run has not read. Include it"))
+            # An external server is read over HTTP, and so may be known to have its model.
+            serving = {replica.model for replica in admission.availability.now.on(name) if name in fleet.externals}
+            lacking = [model for model in models if model not in serving]
+            awaited.update(dict.fromkeys(lacking, f"{name}, which this run has not read. Include it"))
     for name, change in admission.changes.items():
         if name not in admission.admitted:
             serving = {replica.model for replica in admission.availability.now.on(name)}
