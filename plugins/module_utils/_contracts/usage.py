@@ -49,7 +49,9 @@ def prune_rows(path: Path, today: datetime.date) -> None:
     with _opened(path) as database:
         # By the days that it holds, as a board without a battery may start with any date.
         newest = "SELECT DISTINCT day FROM usage WHERE day <= ? ORDER BY day DESC LIMIT 1 OFFSET ?"
-        database.execute(f"DELETE FROM usage WHERE day <= ({newest})", [today.isoformat(), KEPT_DAYS])
+        # Not as a subquery, in which SQLite 3.40 gives the oldest day if there are fewer than the offset.
+        if too_old := database.execute(newest, [today.isoformat(), KEPT_DAYS]).fetchone():
+            database.execute("DELETE FROM usage WHERE day <= ?", too_old)
         beyond = "SELECT day FROM usage ORDER BY day DESC LIMIT 1 OFFSET ?"
         database.execute(f"DELETE FROM usage WHERE day <= ({beyond})", [KEPT_ROWS])
 
