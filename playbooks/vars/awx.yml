@@ -84,6 +84,16 @@ _awx_job_templates:
     playbook: status.yml
     job_type: run
     survey: [*hosts]
+  - name: llamafleet usage
+    description: Report requests, tokens and errors by key, model and day.
+    playbook: usage.yml
+    job_type: run
+    survey:
+      - variable: llama_since
+        question_name: Days
+        question_description: Such as 30d, 2w, today or 2027-01-31. Leave it blank to use the inventory, or else 7 days.
+        type: text
+        required: false
   - name: llamafleet benchmark
     description: Measure each server, and find those that are slower than identical servers.
     playbook: bench.yml

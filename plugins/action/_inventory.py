@@ -39,6 +39,11 @@ class ActionModule(FleetAction):
             self._display.warning(warning)
         self._require_quoting()
         inventory.require_plain_names([*nodes, *gateways])
+        if self.playbook and self.playbook.reads_only_gateways:
+            from ..plugin_utils._reports.usage import require_gateways  # only usage.yml needs it
+
+            require_gateways(gateways, plain(self.variables["ansible_play_hosts_all"]))
+            return {"changed": False}
         if not nodes:
             raise FleetError(
                 "The inventory has no node. Put your hosts in the group jetsons or llama_nodes, or name them with a "

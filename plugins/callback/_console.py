@@ -26,10 +26,32 @@ from ansible.plugins.callback import default
 # Imports nothing of the collection, as every playbook that runs from the clone would pay for that.
 _PLAYBOOKS = Path(__file__).resolve().parents[2] / "playbooks"
 # By name, as users may keep plays of their own in that folder.
-_BRIEF = ("_find_nodes", "_switch", "bench", "bundle", "calibrate", "lock", "rollback", "site", "status", "uninstall")
-_REPORTING_FAILURES = ("bench", "status")  # a failure that they ignore becomes a row of their report
-_PRINTING = ("_plan", "_job", "_report", "_status_report", "_bench_report", "_uninstall", "_fence", "_calibrate")
-_OPENING = ("_read", "_step", "_job", "_bench", "_uninstall")  # the actions with which a play's work begins
+_BRIEF = (
+    "_find_nodes",
+    "_switch",
+    "bench",
+    "bundle",
+    "calibrate",
+    "lock",
+    "rollback",
+    "site",
+    "status",
+    "uninstall",
+    "usage",
+)
+_REPORTING_FAILURES = ("bench", "status", "usage")  # a failure that they ignore becomes a row of their report
+_PRINTING = (
+    "_plan",
+    "_job",
+    "_report",
+    "_status_report",
+    "_bench_report",
+    "_usage_report",
+    "_uninstall",
+    "_fence",
+    "_calibrate",
+)
+_OPENING = ("_read", "_step", "_job", "_bench", "_usage", "_uninstall")  # the actions with which a play's work begins
 
 
 class CallbackModule(default.CallbackModule):

@@ -13,12 +13,14 @@ class Playbook(NamedTuple):
     reads_telemetry: bool = False
     writes_lock: bool = False  # so it need not obey it
     takes_from_bundle: bool = True
+    reads_only_gateways: bool = False
 
 
 PLAYBOOKS = {
     "site": Playbook("deploy", follows_tags=True),
     "rollback": Playbook("rollback"),
     "status": Playbook("inspect", reads_telemetry=True),
+    "usage": Playbook("inspect", reads_only_gateways=True),
     "calibrate": Playbook("inspect"),
     "lock": Playbook("inspect", writes_lock=True, takes_from_bundle=False),
     "bundle": Playbook("inspect", takes_from_bundle=False),

@@ -63,7 +63,7 @@ def status_page(report: Report) -> str:
     nodes = sorted(report.hosts, key=lambda node: first.index(node["name"]) if node["name"] in first else len(first))
     instances = [(node, label(node["name"], row["name"]), row) for node in nodes for row in by_model(node)]
     speeds = [(row["model"], Bar(name, row["state"], row["tokens_per_second"] or 0)) for _node, name, row in instances]
-    return _render(
+    return render_page(
         title="Fleet status",
         time=now,
         verdict=status_text.verdict(report),
@@ -108,7 +108,7 @@ def bench_page(entries: Sequence[Entry], time: datetime, left_out: Sequence[str]
         value = figures(entry["measurement"] or {}).get(key, 0)
         return Bar(entry["name"], entry["state"], value, entry["change"].get(key))
 
-    return _render(
+    return render_page(
         title="Fleet benchmark",
         time=time,
         verdict=bench.verdict(entries),
@@ -144,7 +144,7 @@ def calibration_page(results: Sequence[Result], time: datetime) -> str:
         }
 
     faster = sum(bool(result.finding["changes"]) for result in results)
-    return _render(
+    return render_page(
         title="Calibration",
         time=time,
         verdict=f"{faster} of {len(results)} can be made faster.",
@@ -195,8 +195,9 @@ def _chart(title: str, caption: str, bars: Sequence[tuple[str | None, Bar]]) -> 
     return {"title": title, "caption": caption, "models": models, "scale": scale}
 
 
-def _render(**content: object) -> str:
+def render_page(template: str = TEMPLATE.name, **content: object) -> str:
     environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(TEMPLATE.parent),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -217,4 +218,4 @@ def _render(**content: object) -> str:
         "details": (),
         "states": {},
     }
-    return environment.from_string(TEMPLATE.read_text(encoding="utf-8")).render({**empty, **content})
+    return environment.get_template(template).render({**empty, **content})

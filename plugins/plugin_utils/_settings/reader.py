@@ -56,6 +56,7 @@ _CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "stall_timeout": values.number(5, 86400),
     "drain_timeout": values.number(0, 3000),  # the unit allows an hour for all of a stop
     "calibrate_minutes": values.number(1, 1440),
+    "since": values.since,
     "bandwidth_limit": values.bandwidth,
     "data_dir": values.data_dir,
     "serial": values.batch_sizes,

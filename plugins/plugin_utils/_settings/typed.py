@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from datetime import date
 from typing import Any, NamedTuple
 
 from ...module_utils._contracts.keys import KeyLimit
@@ -122,6 +123,7 @@ class NodeSettings:
     serial: list[str]
     undo: list[str]
     calibrate_minutes: int
+    since: int | date  # days that end with today, or the first day
     output_dir: str
     client_settings: bool
     lock: str

@@ -9,6 +9,7 @@ import ipaddress
 import json
 import re
 import shlex
+from datetime import date
 from typing import Any, Callable, Literal, cast, get_args
 
 from ...module_utils._base.layout import is_hidden
@@ -26,6 +27,8 @@ _COMMENT = re.compile(r"(?<!\s)\s+(#|;\s*[A-Za-z]).*")
 _BLANK = re.compile(r"""(["']?)(\[\s*\]|\{\s*\})?\1""")
 _TIME_PART = r"([0-9]{1,7}(?:\.[0-9]{1,2})?) ?(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)?)"
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_PERIOD = r"(?:(?:the )?last )?([0-9]{1,4})? ?(d(?:ays?)?|w(?:eeks?)?|mo(?:nths?)?)?( ago)?"
+_DAYS = {"d": 1, "w": 7, "m": 30}
 _TRUE, _FALSE = ("true", "yes", "on", "y", "1"), ("false", "no", "off", "n", "0")
 
 Guard = Literal["rollback", "output-check", "architecture", "disk"]  # those that llama_force can lift
@@ -135,6 +138,29 @@ def duration(value: Any) -> int:
     if not 0 <= seconds <= 30 * 86400:
         raise BadValueError(f"is {value!r}. Write seconds, a time of up to 30 days such as 10m or 1h30m, or never.")
     return seconds
+
+
+def since(value: Any) -> int | date:
+    """The first day, or a number of days that ends with today."""
+    written = " ".join(word(value).split())
+    named: dict[str, int | date] = {"today": 1, "yesterday": 2, "all": date.min}
+    if written in named:
+        return named[written]
+    if day := re.fullmatch(r"([0-9]{4})[-/]([0-9]{1,2})[-/]([0-9]{1,2})", written):
+        try:
+            return date(int(day[1]), int(day[2]), int(day[3]))
+        except ValueError:
+            raise BadValueError(f"is {written}, which is no day of the calendar. Write year-month-day.") from None
+    period = re.fullmatch(_PERIOD, written)
+    amount, unit, ago = period.groups("") if period else ("", "", "")
+    is_a_period = bool(unit) or 0 < len(amount) < 4  # a bare 2027 may be meant as a year
+    days = int(amount or 1) * _DAYS[unit[:1] or "d"] + bool(ago)
+    if not is_a_period or not days:
+        raise BadValueError(
+            f"is {value!r}. Use is recorded by the day: write a period such as 7d or 2w, "
+            "a first day such as 2027-01-31, today, or all."
+        )
+    return days
 
 
 def host_patterns(value: Any) -> list[str]:

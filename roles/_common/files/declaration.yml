@@ -530,6 +530,7 @@ settings:
     description: >-
       Delete the stored copies of your own files that no release uses, even if their originals are gone or replaced.
       Otherwise C(site.yml) and C(uninstall.yml) keep them, and list them.
+      With it, C(uninstall.yml) also deletes a gateway's record of use.
     type: bool
     default: false
     roles: [service]
@@ -543,6 +544,13 @@ settings:
     description: The longest that C(calibrate.yml) tries flags on one node, during which its server is stopped.
     type: int
     default: 20
+    roles: []
+  llama_since:
+    description: >-
+      The days that C(usage.yml) reports, in UTC. A period that ends with today, such as V(30d) or V(2w),
+      a first day such as V(2027-01-31), V(today), or V(all).
+    type: raw
+    default: 7d
     roles: []
   llama_output_dir:
     description: >-

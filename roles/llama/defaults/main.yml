@@ -77,6 +77,7 @@ llama_remove_models: false
 llama_remove_only_copies: false
 llama_serial:
 llama_calibrate_minutes: 20
+llama_since: 7d
 llama_output_dir:
 llama_client_settings: false
 

@@ -1,0 +1,3 @@
+---
+- name: Tell who has used the fleet
+  ansible.builtin.import_playbook: playbooks/usage.yml
