@@ -95,9 +95,23 @@
   vars:
     _llama_step: end_gateways
   tasks:
-    - name: Remove the gateway that has left llama_gateway
+    - name: Stop the gateway that has left llama_gateway
+      llamafleet.llamacpp._old_gateway:
+        step: stop
+      register: _llama_old_gateway
+
+    - name: Give its record of use and its revoked keys to the gateways that stay
+      llamafleet.llamacpp._old_gateway:
+        step: hand_over
+        gateway: "{{ item }}"
+      delegate_to: "{{ item }}"
+      loop: "{{ query('llamafleet.llamacpp._rollout', 'routing_gateways') }}"
+      when: _llama_old_gateway.has_stopped | default(false)
+
+    - name: Remove the old gateway's files
       llamafleet.llamacpp._old_gateway:
         step: remove
+      when: _llama_old_gateway.has_stopped | default(false)
 
     - name: Note the gateways, so that a later run finds one that has left
       llamafleet.llamacpp._old_gateway:

@@ -40,10 +40,12 @@ class ActionModule(FleetAction):
             preview=preview,
             staying=sorted(staying),
             keeps_gateway=gateway_stays,
+            remove_usage=settings.remove_only_copies,
             expendable=[],
         )
         is_ours = not settings.is_external or self.host in gateways
-        done = self._uninstall(request, settings) if is_ours else Removal(removed=[], kept=[], only_copies=[])
+        nothing = Removal(removed=[], kept=[], only_copies=[], kept_usage="")
+        done = self._uninstall(request, settings) if is_ours else nothing
         if done["removed"]:
             self.say("\n  - ".join(["would remove" if preview else "removed", *done["removed"]]))
         if done["kept"]:
@@ -51,6 +53,8 @@ class ActionModule(FleetAction):
         if done["only_copies"]:
             heading = "keeps THE ONLY COPY of each of these, unless llama_remove_only_copies is true"
             self.say("\n  - ".join([heading, *map(described, done["only_copies"])]))
+        if done["kept_usage"]:
+            self.say(f"keeps the record of use in {done['kept_usage']}, unless llama_remove_only_copies is true")
         if not preview:  # for the gateway that stays
             NODE_PLANS[self.host], PROGRESS[self.host] = NodePlan(self.host), Progress()
         if done["removed"] and not gateways <= in_play:

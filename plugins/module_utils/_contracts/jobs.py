@@ -251,6 +251,7 @@ class UninstallRequest(TypedDict):
     preview: bool
     staying: list[str]  # the inventory's hosts that are not being uninstalled
     keeps_gateway: bool
+    remove_usage: bool  # the record of use, even if it has rows
     expendable: list[str]  # as for a switch
 
 
@@ -258,3 +259,4 @@ class Removal(TypedDict):
     removed: list[str]
     kept: list[str]
     only_copies: list[OwnCopy]  # these are kept too
+    kept_usage: str  # the folder of the record of use, if that is kept

@@ -41,5 +41,6 @@ class InstalledGateway(TypedDict):
 class OldGatewayRequest(TypedDict, total=False):
     """An empty one only looks."""
 
-    drain_timeout: int  # asks for the removal
+    drain_timeout: int  # asks it to stop, and to remove its services
+    handed_over: bool  # asks it to remove its files. Its record of use goes too, if another gateway has that
     note: FleetNote

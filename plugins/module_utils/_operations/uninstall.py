@@ -16,11 +16,12 @@ from .._contracts import routes
 from .._contracts.jobs import JobSecrets, Removal, UninstallRequest
 from .._contracts.shape import NOTE
 from .._contracts.tuning import NO_WISH
+from .._contracts.usage import USAGE
 from .._releases import maintenance, own_copies, prune
 from .._releases.release import Release
 from .._system import services
 from .._system.process import run
-from . import gateway_change, tuning
+from . import gateway_change, tuning, usage
 
 Step = Tuple[str, Callable[[], object]]
 _NODE_UNITS = (layout.UNIT_TEMPLATE, "llamafleet-watchdog@.service", "llamafleet-watchdog@.timer", tuning.UNIT)
@@ -50,10 +51,19 @@ def uninstall(request: UninstallRequest, secrets: JobSecrets) -> Removal:
         prune.remove_around(layout.RUN, folders)
         _remove_empty_folders(folders)
         services.supervisor.read_definitions()
+    removed = [description for description, _step in steps]
+    # Decided only now, as the gateway has counted until it stopped.
+    has_usage = USAGE.parent.exists() and not request["keeps_gateway"]
+    keeps_usage = has_usage and not request["remove_usage"] and usage.must_be_kept()
+    if has_usage and not keeps_usage:
+        removed.append(f"the record of use, {USAGE.parent}")
+        if not request["preview"]:
+            usage.remove_record()
     return {
-        "removed": [description for description, _step in steps],
+        "removed": removed,
         "kept": [str(entry / "data.gguf") for entry in kept_models],
         "only_copies": only_copies,
+        "kept_usage": str(USAGE.parent) if keeps_usage else "",
     }
 
 
