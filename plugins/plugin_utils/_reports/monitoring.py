@@ -21,21 +21,45 @@ class Panel(NamedTuple):
     queries: dict[str, str]  # by legend
 
 
+def _once(query: str) -> str:
+    """Each gateway passes on the same figures of a server."""
+    return f"max by (job, node, instance, model) ({query})"
+
+
+def _answers(selector: str) -> str:
+    """1 or 0 for each server. A scrape through a gateway that is down tells nothing of the server."""
+    return _once(f'up{{{selector}}} unless on (gateway) up{{job="llamafleet-gateway",gateway!=""}} == 0')
+
+
 def _speed(work: str, selector: str, window: str) -> str:
     """Tokens for each second of work, so that an idle server has no speed rather than a low one."""
     tokens, seconds = {
         "generation": ("tokens_predicted_total", "tokens_predicted_seconds_total"),
         "prompt": ("prompt_tokens_total", "prompt_seconds_total"),
     }[work]
-    return f"rate(llamacpp:{tokens}{selector}[{window}]) / (rate(llamacpp:{seconds}{selector}[{window}]) > 0)"
+    return _once(f"rate(llamacpp:{tokens}{selector}[{window}]) / (rate(llamacpp:{seconds}{selector}[{window}]) > 0)")
 
+
+_SERVERS = 'job=~"llamafleet(-on-demand)?"'
+# A gateway knows which servers can take a request. Without one, a model on demand that is down may be only unloaded.
+_CAN_SERVE = (
+    'llamafleet_server_up or up{job="llamafleet",gateway=""} or up{job="llamafleet-on-demand",gateway=""} * 0 + 1'
+)
 
 ALERTS = [
     Alert(
-        "LlamaServerDown",
-        'up{job="llamafleet"} == 0',
+        "LlamaModelDown",
+        # During a rollout a gateway has routes to a model that has not started yet. That one is no target so far.
+        f"max by (model) ({_CAN_SERVE}) == 0 and on (model) up{{{_SERVERS}}}",
         "5m",
         "critical",
+        "No server is left for {{ $labels.model }}. Run status.yml.",
+    ),
+    Alert(
+        "LlamaServerDown",
+        _answers('job="llamafleet"') + " == 0",
+        "5m",
+        "warning",
         "{{ $labels.node }}/{{ $labels.instance }} does not answer. Run status.yml.",
     ),
     Alert(
@@ -47,10 +71,10 @@ ALERTS = [
     ),
     Alert(
         "LlamaServerNotRouted",
-        "llamafleet_server_up == 0",
+        "min by (node, model) (llamafleet_server_up) == 0",
         "5m",
         "warning",
-        "The gateway cannot use {{ $labels.node }} for {{ $labels.model }}. Run status.yml.",
+        "A gateway cannot use {{ $labels.node }} for {{ $labels.model }}. Run status.yml.",
     ),
     Alert(
         "LlamaServerRestarting",
@@ -63,14 +87,15 @@ ALERTS = [
     ),
     Alert(
         "LlamaQueueLong",
-        "sum by (model) (llamafleet_queue_length or llamacpp:requests_deferred) >= 5",
+        # Each gateway has a queue of its own.
+        f"sum by (model) (llamafleet_queue_length or {_once('llamacpp:requests_deferred')}) >= 5",
         "5m",
         "warning",
         "{{ $value }} requests are waiting for {{ $labels.model }}. Add a node, or raise llama_parallel.",
     ),
     Alert(
         "LlamaServerSlow",
-        f"({_speed('generation', '', '15m')}) < 0.5 * ({_speed('generation', '', '1d')})",
+        f"{_speed('generation', '', '15m')} < 0.5 * {_speed('generation', '', '1d')}",
         "15m",
         "warning",
         "{{ $labels.node }}/{{ $labels.instance }} generates at under half its usual speed. Check its cooling.",
@@ -78,7 +103,6 @@ ALERTS = [
 ]
 
 _OF_NODE, _OF_MODEL, _OF_KEY = 'node=~"$node",model=~"$model"', 'model=~"$model"', 'model=~"$model",key=~"$key"'
-_SERVERS = 'job=~"llamafleet(-on-demand)?"'
 _RATE = "$__rate_interval"
 
 
@@ -87,24 +111,25 @@ def _by_key(metric: str, by: str, more: str = "") -> str:
 
 
 PANELS = [
-    Panel("Servers that answer", "none", {"{{model}}": f"sum by (model) (up{{{_SERVERS},{_OF_NODE}}})"}),
+    Panel("Servers that answer", "none", {"{{model}}": f"sum by (model) ({_answers(f'{_SERVERS},{_OF_NODE}')})"}),
     Panel(
         "Waiting requests",
         "none",
         {
             "{{model}} at the gateway": f"sum by (model) (llamafleet_queue_length{{{_OF_MODEL}}})",
-            "{{model}} on {{node}}": f"llamacpp:requests_deferred{{{_OF_NODE}}}",
+            "{{model}} on {{node}}": _once(f"llamacpp:requests_deferred{{{_OF_NODE}}}"),
         },
     ),
     Panel("Generation speed", "tokens/s", {"{{model}} on {{node}}": _speed("generation", f"{{{_OF_NODE}}}", _RATE)}),
     Panel("Prompt speed", "tokens/s", {"{{model}} on {{node}}": _speed("prompt", f"{{{_OF_NODE}}}", _RATE)}),
-    Panel("Slots in use", "none", {"{{model}} on {{node}}": f"llamacpp:requests_processing{{{_OF_NODE}}}"}),
+    Panel("Slots in use", "none", {"{{model}} on {{node}}": _once(f"llamacpp:requests_processing{{{_OF_NODE}}}")}),
     Panel(
         "Share of the slots in use",
         "percentunit",
         {
+            # The gateways fill the same slots.
             "{{model}}": f"sum by (model) (llamafleet_slots_in_use{{{_OF_NODE}}})"
-            f" / sum by (model) (llamafleet_slots{{{_OF_NODE}}})"
+            f" / max by (model) (sum by (model, gateway) (llamafleet_slots{{{_OF_NODE}}}))"
         },
     ),
     Panel("Requests by key", "reqps", {"{{key}}: {{model}}": _by_key("requests_total", "key, model")}),
