@@ -9,7 +9,7 @@ from ..plugin_utils._ansible.output import file_with_key
 from ..plugin_utils._ansible.run import GATEWAY_PLANS, GATEWAY_PROGRESS, GATEWAYS, NODE_PLANS, PROGRESS, outcomes
 from ..plugin_utils._ansible.variables import plain
 from ..plugin_utils._plan.outcome import Failure, NodeOutcome
-from ..plugin_utils._reports.clients import Server, answering, as_probed, gateway_of, invitation, routes_of
+from ..plugin_utils._reports.clients import KeyFiles, Server, answering, as_probed, gateway_of, invitation, routes_of
 from ..plugin_utils._reports.deploy import HEADINGS, is_quiet, rows_of, still_serving, table, undo_advice
 from ..plugin_utils._settings.typed import Values
 
@@ -67,16 +67,16 @@ class ActionModule(FleetAction):
         routes = routes_of([*servers, *unchanged], gateways)
         if not halted:
             self._display.display("")
-        env_file = None
-        if servers and self.read_settings()[0].client_settings:
+        key_files = KeyFiles()
+        if (servers or gateways) and self.read_settings()[0].client_settings:
             from ..plugin_utils._ansible.client_settings import save_client_settings
 
-            env_file = save_client_settings(self, hosts, servers, gateways, routes[0], read)
+            key_files = save_client_settings(self, hosts, servers, gateways, routes[0], read)
         if halted:
             return {}
         setting = self.variables["hostvars"].raw_get(routes[0].server.node).get("llama_api_key")
         key_file = file_with_key(routes[0], self.inventory_dir, setting)
-        self._display.display(invitation(routes, env_file, key_file))
+        self._display.display(invitation(routes, key_files._replace(key_file=key_file or "")))
         return {route.server.model: route.entry.url for route in routes}
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -40,13 +41,18 @@ client = openai.OpenAI()
 model = client.models.list().data[0].id
 print(client.chat.completions.create(model=model, messages=[{"role": "user", "content": "a"}], max_tokens=4).model)
 """
+ASK_ANTHROPIC = """
+import anthropic, sys
+messages = [{"role": "user", "content": "a"}]
+print(anthropic.Anthropic().messages.create(model=sys.argv[1], messages=messages, max_tokens=4).usage.output_tokens)
+"""
 
 
 @pytest.fixture
 def start_node(start_server, tmp_path):
     """Start a server, and return its host's variables as they are when a run reaches the report."""
 
-    def start(alias, key, *flags, certificate=None):
+    def start(alias, key, *flags, certificate=None, name=None):
         (tmp_path / "key").write_text(key)
         model = models.tiny() / "tiny-F16.gguf"
         running = start_server("-m", model, "-c", 512, "-a", alias, "--api-key-file", tmp_path / "key", *flags)
@@ -56,7 +62,7 @@ def start_node(start_server, tmp_path):
         return {
             "ansible_host": "127.0.0.1",
             "llama_model": str(model),
-            "llama_api_key": key,
+            "llama_api_key": {name: key} if name else key,
             "llama_client_settings": True,
             "read": [endpoint, probe(server, tokens=2)],
         }
@@ -123,3 +129,20 @@ def test_real_clients_use_the_files(start_node, tmp_path):
     output = report(tmp_path, hosts, "--limit", "two")
     assert {path: path.stat().st_mtime_ns for path in folder.iterdir()} == written
     assert "llama_api_key of two" in line(output, "Key:")  # the env file holds the other node's
+
+
+def test_a_person_uses_their_folder_somewhere_else(start_node, tmp_path):
+    hosts = {"one": start_node(ALIAS, KEY, name="alice"), "two": start_node("other", "s3cret-2", name="bob")}
+    output, folder = report(tmp_path, hosts), tmp_path / "output"
+    assert line(output, "Key:").endswith("named-keys/NAME/openai.env  # NAME is one of: alice")
+    assert not (folder / "openai.env").exists()
+
+    handed = shutil.copytree(folder / "named-keys/alice", tmp_path / "laptop")
+    assert "s3cret-2" not in "".join(path.read_text() for path in handed.iterdir())
+    assert shell(f". {handed}/openai.env\n{shlex.join([sys.executable, '-c', ASK])}") == ALIAS
+    assert int(shell(f". {handed}/anthropic.env\n{shlex.join([sys.executable, '-c', ASK_ANTHROPIC, ALIAS])}")) > 0
+    with prometheus.running(folder / "prometheus.yml") as url:
+        assert set(prometheus.health(url).values()) == {"up"}
+
+    report(tmp_path, {"one": hosts["one"]})
+    assert [path.name for path in (folder / "named-keys").iterdir() if path.is_dir()] == ["alice"]

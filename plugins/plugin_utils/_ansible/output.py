@@ -7,7 +7,8 @@ from pathlib import Path
 
 from ...module_utils._base import files
 from ...module_utils._base.errors import FleetError
-from .._reports.clients import Route, accepts
+from ...module_utils._contracts.keys import key_tag
+from .._reports.clients import Route
 from . import key_file
 
 _QUOTED = re.compile(r"""['"]([^'"\s]+)""")  # a lookup's options follow its path after a space
@@ -33,7 +34,7 @@ def file_with_key(route: Route, inventory_dir: Path, setting: object) -> str | N
         try:
             path = (inventory_dir / Path(name).expanduser()).absolute()
             is_small = path.is_file() and path.stat().st_size <= _LONGEST_KEY_FILE
-            if is_small and accepts(route, path.read_text().rstrip("\n")):
+            if is_small and route.takes(key_tag(path.read_text().rstrip("\n"))):
                 return str(path)
         except (OSError, ValueError, RuntimeError):  # the text is no path, or the file is not text
             continue

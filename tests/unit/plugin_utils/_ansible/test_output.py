@@ -2,7 +2,8 @@ import pytest
 
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.keys import key_tag
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._ansible.output import file_with_key
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._reports.clients import GatewayEntry, Route, Server
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._reports.clients import Route, Server
+from unit.entries import entry
 
 SERVER = Server("orin", "default", "tiny", "http://orin:8080/v1", True, False, key_tags=[key_tag("right")])
 ROUTE = Route(SERVER, SERVER, 512, "completion")
@@ -32,10 +33,11 @@ def test_the_file_of_a_key_is_named_only_if_the_key_works(tmp_path, name, settin
     assert file_with_key(ROUTE, tmp_path, setting) == path
 
 
-def test_the_gateway_must_accept_it_too(tmp_path):
-    write(tmp_path, ".credentials/api_key", "right\n")
-    gateway = GatewayEntry("orin", "http://orin:8000/v1", True, ["tiny"], [key_tag("older")])
-    assert file_with_key(ROUTE._replace(entry=gateway), tmp_path, None) is None
+@pytest.mark.parametrize(("at_gateway", "is_named"), [("older", False), ("alices", True)])
+def test_behind_a_gateway_only_that_must_accept_it(tmp_path, at_gateway, is_named):
+    path = write(tmp_path, ".credentials/api_key", "alices\n")
+    route = ROUTE._replace(entry=entry([(SERVER, [at_gateway, "right"])]))
+    assert file_with_key(route, tmp_path, None) == (path if is_named else None)
 
 
 def test_text_that_is_no_path_is_passed_over(tmp_path):
