@@ -21,6 +21,11 @@ PYTHONS = CACHE / "pythons"
 ENVIRONMENTS = CACHE / "environments"
 AWX_WHEEL = "ansible==13.8.0"  # the last series that holds awx.awx
 OPENCODE = "1.19.6"
+CODING_AGENTS = {  # their makers' npm packages, by the name of their command
+    "claude": "@anthropic-ai/claude-code@2.1.358",
+    "codex": "@openai/codex@0.177.4",
+    "cn": "@continuedev/cli@1.5.47",
+}
 
 
 def _made_in_place(prefix, make):
@@ -93,6 +98,15 @@ def opencode():
         archive.unlink()
 
     return cached(f"downloads/opencode-{OPENCODE}", make) / "package/bin"
+
+
+def coding_agent(command):
+    package = CODING_AGENTS[command]
+
+    def install(folder):
+        sh("npm", "install", f"--prefix={folder}", "--no-audit", "--no-fund", package)
+
+    return cached(f"downloads/{command}-{package.rpartition('@')[2]}", install) / "node_modules/.bin" / command
 
 
 def mitogen():
