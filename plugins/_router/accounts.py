@@ -12,6 +12,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any, Iterator, NamedTuple
 
+import aiohttp
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
@@ -119,8 +120,17 @@ class Accounts:
             families.append(family)
         if not client.sees_all:
             return bytes(generate_latest(_Families(families)))
-        of_haproxy = await self._ask_haproxy("GET /metrics HTTP/1.0\r\n\r\n")
-        return of_haproxy.partition(b"\r\n\r\n")[2] + generate_latest(_Families([*families, *self._readings()]))
+        return await self._haproxy_metrics() + bytes(generate_latest(_Families([*families, *self._readings()])))
+
+    async def _haproxy_metrics(self) -> bytes:
+        """It sends them in chunks, even to HTTP/1.0."""
+        connector, timeout = aiohttp.UnixConnector(self._haproxy), aiohttp.ClientTimeout(HAPROXY_SECONDS)
+        try:
+            async with aiohttp.ClientSession(connector=connector, timeout=timeout) as session:
+                reply = await session.get("http://haproxy/metrics", raise_for_status=True)
+                return await reply.read()
+        except (aiohttp.ClientError, OSError, asyncio.TimeoutError):
+            return b""
 
     def _readings(self) -> Iterator[Any]:
         waiting = GaugeMetricFamily("llamafleet_queue_length", "Requests that wait for a slot.", labels=["model"])

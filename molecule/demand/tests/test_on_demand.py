@@ -181,7 +181,8 @@ def test_looking_wakes_nothing_and_a_rollback_brings_the_four_back(site, node):
     assert node.request("/models/unload", {"model": "vectors"})[0] == 200
     resting = {"small": "sleeping", "eyes": "sleeping"}
     config = site.folder / "output/prometheus.yml"
-    config.write_text(config.read_text().replace("lab-a:8080", f"{node.address}:8080"))  # only hosts know the name
+    gateway = f"{Node('lab-gate').address}:8000"
+    config.write_text(config.read_text().replace("lab-gate:8000", gateway))  # only hosts know the name
     with prometheus.running(config) as url:
         wait_until(lambda: loaded(node) == resting, "the models to fall asleep while they are scraped")
         lines = node.sh(f"journalctl -qu {node.unit} | grep -ci 'load' || true")

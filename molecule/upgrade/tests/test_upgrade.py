@@ -167,10 +167,11 @@ def losing_no_request():
 def told_to_clients(folder):
     (provider,) = json.loads((folder / "opencode.json").read_text())["provider"].values()
     jobs = yaml.safe_load((folder / "prometheus.yml").read_text())["scrape_configs"]
+    labels = [group["labels"] for job in jobs for group in job["static_configs"]]
     return {
         "url": provider["options"]["baseURL"],
         "contexts": {name: model["limit"]["context"] for name, model in provider["models"].items()},
-        "targets": sorted(target for job in jobs for group in job["static_configs"] for target in group["targets"]),
+        "targets": sorted((own["node"], own["instance"]) for own in labels),
         "environment": (folder / "openai.env").read_text(),
     }
 

@@ -559,7 +559,7 @@ settings:
     type: str
     roles: [service]
   llama_client_settings:
-    description: Write configuration files for OpenCode, the OpenAI SDKs, Prometheus and Grafana to O(llama_output_dir).
+    description: Write settings for clients, a folder for each named key, and files for Prometheus and Grafana to O(llama_output_dir).
     type: bool
     default: false
     roles: [service]
