@@ -16,18 +16,10 @@
       run_once: true
       tags: [never, prerequisites, build, model, runtime, tuning, service, gateway]
 
-    - name: Plan, and change the keys
+    - name: Read the hosts and plan, or go on to the report if none has work
+      ansible.builtin.import_role:
+        name: llamafleet.llamacpp._site
       tags: [always]
-      block:
-        - name: Read the hosts and plan, or go on to the report if none has work
-          ansible.builtin.import_role:
-            name: llamafleet.llamacpp._site
-      always:
-        - name: Give the gateway its keys before any node changes, even if it is refused
-          llamafleet.llamacpp._gateway:
-            step: set_keys
-          become: true
-          when: "'llama_gateway' in group_names"
 
     - name: Prepare
       tags: [always]

@@ -20,6 +20,10 @@ class Client(NamedTuple):
     is_monitoring: bool = False
 
     @property
+    def is_named(self) -> bool:
+        return self.tag != NO_KEY and not self.sees_all
+
+    @property
     def sees_all(self) -> bool:
         return self.is_administrator or self.is_monitoring
 

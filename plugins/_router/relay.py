@@ -190,6 +190,10 @@ class Relay:
             theirs = await self.upstream.session.ws_connect(url_of(server, _target_of(call)), **options)
         except aiohttp.WSServerHandshakeError as error:
             raise RefusalError(error.status, "The server has refused the WebSocket.") from None
+        except _NOT_BEGUN:
+            raise
+        except aiohttp.ClientError:
+            raise server_failed() from None
         ours = call.response = web.WebSocketResponse(compress=False)
         directions = []
         try:

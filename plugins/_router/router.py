@@ -15,10 +15,11 @@ from .accounts import Accounts
 from .call import Call
 from .catalog import Catalog
 from .errors import RefusalError, no_server, server_failed, wrong_key
-from .fleet import Client, Fleet, Server
+from .fleet import Client, Fleet, Model, Server
 from .limits import Limits
 from .relay import Relay
 
+LONGEST_TURN = 16  # answers in one request of a key with a name
 _NO_NODE_PAGE = (
     b'<!doctype html><meta name="viewport" content="width=device-width"><meta http-equiv="refresh" content="10">'
     b"<title>No node is healthy</title><p>No node of this fleet is healthy. This page tries again every 10 seconds.</p>"
@@ -53,6 +54,8 @@ class Router:
         for call in self.calls:
             if call.server and health.is_lost(call.server):
                 call.end(server_failed())
+            elif call.verdict or (call.has_lost_client and not call.outlives_client):
+                call.end()  # before Python 3.12, wait_for can swallow a cancellation
         self._relay.streams.expire()
         self._relay.queues.review()  # the time for which a server was left out may be over
 
@@ -160,6 +163,8 @@ class Router:
             call.reply_json(streams.look_up(client.tag, call.question.fields.get("conversation_ids")))
         elif call.path == paths.CONTROL:
             await self._control(call, client)
+        elif call.path == "/models/sse" and client.is_named:  # a server's events tell what other keys use
+            await self._send_no_events(call)
         elif name or call.path not in ("/props", "/models/sse") or len(self.fleet.meant_models(client)) == 1:
             return False
         elif call.path == "/props":
@@ -192,12 +197,20 @@ class Router:
             await asyncio.sleep(5)
 
     async def _to_model(self, call: Call, client: Client, name: str | None) -> None:
-        call.model = self.fleet.choose_model(client, name, paths.KINDS.get(call.path)).name
-        if call.method == "POST" or call.path == paths.REALTIME:
-            weight = call.question.answers
+        model = self.fleet.choose_model(client, name, paths.KINDS.get(call.path))
+        call.model, weight = model.name, call.question.answers
+        if weight > LONGEST_TURN and client.is_named:
+            raise RefusalError(400, f"Ask for at most {LONGEST_TURN} answers at once, so that other keys get a turn.")
+        if call.method == "POST" or call.path == paths.REALTIME or _may_load(call, model):
             self._limits.admit(client.name, self.fleet.access.limits.get(client.name, {}), weight, time.monotonic())
             call.cleanup.callback(self._limits.release, client.name, weight)
         await self._relay.to_model(call, client, name)
+
+
+def _may_load(call: Call, model: Model) -> bool:
+    """llama.cpp's router loads a model for any request that does not forbid it."""
+    is_forbidden = set(call.request.query.getall("autoload", ())) == {"false"}
+    return not is_forbidden and any(server.route["on_demand"] for server in model.servers)
 
 
 def _require_safe(call: Call, client: Client) -> None:

@@ -38,6 +38,7 @@ from ..plugin_utils._ansible.run import (
 from ..plugin_utils._ansible.scratch import Topic
 from ..plugin_utils._ansible.variables import plain
 from ..plugin_utils._gateway.host import Gateway
+from ..plugin_utils._gateway.orders import strictest
 from ..plugin_utils._gateway.routes import route_to
 from ..plugin_utils._plan.endpoints import key_tags_of, listed_service
 from ..plugin_utils._plan.hosts import External, Node, read_request
@@ -214,16 +215,16 @@ class ActionModule(FleetAction):
 
     def _limits_of_nodes(self, reader: Reader) -> dict[str, KeyLimit]:
         """People write the limits beside the keys, in a group that a gateway on its own host is not in."""
-        hostvars = self.variables["hostvars"]
-        groups = [members for members in self.variables["groups"].values() if members and self.host not in members]
-        firsts = {members[0] for members in groups}.intersection(self.members())  # evaluating all of them is slow
-        try:
-            written = [plain(hostvars[node].get("llama_key_limits")) for node in sorted(firsts)]
-        except AnsibleError:
-            reader.mistakes.append(Mistake("llama_key_limits", "llama_key_limits cannot be evaluated."))
-            return {}
-        found = [reader.gateway({"llama_key_limits": each}).key_limits for each in written if each]
-        return {name: limit for limits in found for name, limit in limits.items()}
+        written = []
+        for templar in map(self.templar_of, self.members()):
+            try:
+                limits = plain(templar.template(templar.available_variables.get("llama_key_limits")))
+            except AnsibleError:
+                reader.mistakes.append(Mistake("llama_key_limits", "llama_key_limits cannot be evaluated."))
+                return {}
+            if limits and limits not in written:
+                written.append(limits)
+        return strictest(reader.gateway({"llama_key_limits": limits}).key_limits for limits in written)
 
     def _listed_routes(self, nodes: list[str]) -> tuple[list[Route], dict[str, list[str]]]:
         """The inventory's routes to these nodes, and for each the keys to try."""

@@ -9,7 +9,7 @@ description:
   - Private to the playbooks of this collection.
   - The name of a step, such as V(switch), gives a list of hosts for each such step that can go ahead.
   - V(routing_gateways) gives the gateways that have the new routes, and V(failed) the hosts that fail at the end.
-  - V(left_out_gateways) gives the gateways that a run of site.yml has not read.
+  - V(left_out_gateways) gives the gateways that a run of site.yml has not read, and those that have left their group.
 author:
   - The llamafleet maintainers (!UNKNOWN)
 """
@@ -19,7 +19,7 @@ from typing import cast
 
 from ansible.plugins.lookup import LookupBase
 
-from ..plugin_utils._ansible.run import VISITS, current_run, failures
+from ..plugin_utils._ansible.run import NODES, VISITS, current_run, failures
 from ..plugin_utils._schedule.steps import Action
 from ..plugin_utils._settings.typed import Values
 
@@ -27,7 +27,7 @@ from ..plugin_utils._settings.typed import Values
 class LookupModule(LookupBase):
     def run(self, terms: list[str], variables: Values, **kwargs: object) -> list[list[str]] | list[str]:
         if terms[0] == "left_out_gateways":
-            return [host for host in variables["groups"].get("llama_gateway", []) if _is_left_out(host, variables)]
+            return _left_out_gateways(variables)
         run = current_run()
         if terms[0] == "routing_gateways":
             return run.routing_gateways()
@@ -35,6 +35,15 @@ class LookupModule(LookupBase):
             hosts = dict.fromkeys([*run.rollout.nodes, *run.rollout.gateways, *run.rollout.reshaping.endings])
             return [host for host in hosts if failures(host)]
         return run.ready_hosts(cast(Action, terms[0]))
+
+
+def _left_out_gateways(variables: Values) -> list[str]:
+    groups = variables["groups"]
+    gateways = groups.get("llama_gateway", [])
+    notes = [node.state["note"] for node in NODES.of(variables["ansible_play_hosts"]).values()]
+    noted = {entry["name"] for note in notes if note for entry in note["gateways"]}
+    former = noted.intersection(groups["all"]).difference(gateways)
+    return [*(host for host in gateways if _is_left_out(host, variables)), *sorted(former)]
 
 
 def _is_left_out(host: str, variables: Values) -> bool:

@@ -140,12 +140,17 @@ def _wish(node, settings, weights_named):
         args=settings.get("args", ""),
         context=settings.get("ctx_size"),
         workers=settings.get("workers", ""),
-        named_keys=keys_in(settings["api_key"] if isinstance(settings["api_key"], dict) else ()),
+        named_keys=named_keys_in(settings["api_key"]),
     )
 
 
 def keys_in(setting):
-    return frozenset(setting.values() if isinstance(setting, dict) else setting)
+    return named_keys_in(setting).union(key for key in setting if isinstance(setting, list) and isinstance(key, str))
+
+
+def named_keys_in(setting):
+    parts = setting if isinstance(setting, list) else [setting]
+    return frozenset(key for part in parts if isinstance(part, dict) for key in part.values())
 
 
 def named(keys):

@@ -33,6 +33,7 @@ class ChangingWorld(World):
 
     def attempt(self, run):
         """Under only the rules of this module."""
+        self.inventory = edited(self.inventory, run.edits)
         return self._run(run)
 
     def set_gateways(self, *names, keeps_hosts=True):

@@ -42,6 +42,9 @@ def test_every_playbook_runs_without_a_deprecation(monkeypatch, tmp_path, ansibl
         again = run("-vvv", f"-e=ansible_pipelining={pipelining}")
         assert (again.changed, again.sent_module("_read")) == (0, False)
     run(model="lab/tiny-vision-GGUF")
+    undefined = tmp_path / "undefined.ini"
+    undefined.write_text('[llama_nodes]\nlab-new llama_key_limits="{{ not_defined }}"\n')
+    fleet.run("lab-old", "-i", str(undefined), engine="source").failed("llama_key_limits cannot be evaluated")
     old.sh("systemctl start llamafleet-watchdog@default.service")
     for playbook in ("rollback.yml", "status.yml", "bench.yml"):
         run(playbook=playbook)

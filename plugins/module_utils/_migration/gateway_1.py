@@ -58,9 +58,13 @@ def read_statuses(statistics: str) -> dict[str, str]:
     }
 
 
+def is_left() -> bool:
+    return bool(files.load(_ROUTES, newest_format=2))
+
+
 def finish() -> None:
     """What is left of its routes makes those releases refuse this gateway."""
-    if not files.load(_ROUTES, newest_format=2):
+    if not is_left():
         return
     for path in [*HOME.glob("*.lua"), HOME / "reader.cfg"]:
         files.remove(path)

@@ -11,7 +11,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from .._base import files
+from .._base import files, layout
 from .._base.errors import FleetError
 from .._base.tls import first_certificate
 from .._base.urls import host_in_url
@@ -68,13 +68,13 @@ def read_gateway(survey: Survey, secrets: JobSecrets) -> dict[str, object]:
         or _version("Version:", "apt-cache", "show", "haproxy"),
         "memory": read_memory(Path("/"), shared_with_gpu=False)["total"],
         "installed": {str(path): files.checksum_of(path) for path in FILES},
-        "enabled": unit.enabled and router.enabled,
+        "enabled": unit.enabled and router.enabled and not _has_leftovers(version),
         "running": generation() if told or not version else None,
         "router": version if version and is_intact(version) else None,
         "invocation": unit.invocation,
         "machine": files.checksum_of(Path("/etc/machine-id")) or "",
         "listener": _listener(),
-        "statuses": _statuses(told),
+        "statuses": statuses_of(told),
         "status_seconds": told["status_seconds"] if told else {},
         "stopped_seconds": time.monotonic() - min(stopped) if stopped else None,
         "disks": disks.usage(),
@@ -91,15 +91,16 @@ def look(mask: str) -> dict[str, object]:
 
 
 def saved_table() -> tuple[list[Route], StoredAccess]:
-    table = files.load(TABLE)
-    if table:
+    """The earlier gateway's holds until a router has passed its trial."""
+    earlier = None if current_router() else gateway_1.read_table()
+    if not earlier and (table := files.load(TABLE)):
         return table["routes"], table["access"]
-    routes, access = gateway_1.read_table() or ([], Access())
+    routes, access = earlier or ([], Access())
     return routes, stored_access(access)
 
 
 def summary() -> InstalledGateway:
-    statuses, listener = _statuses(ask_router()), _listener() or Listener(host="", port=0, tls=False)
+    statuses, listener = statuses_of(ask_router()), _listener() or Listener(host="", port=0, tls=False)
     targets = [
         Target(node=route["node"], address=route["address"], may_answer=not is_gone(statuses.get(route["server"], "")))
         for route in saved_table()[0]
@@ -144,6 +145,16 @@ def current_router() -> str | None:
     return sockets.name[len(ROUTER_PREFIX) :] if sockets else None
 
 
+def router_versions() -> list[str]:
+    return [path.stem[len(ROUTER_PREFIX) :] for path in layout.UNITS.glob(router_unit("*"))]
+
+
+def _has_leftovers(current: str | None) -> bool:
+    """Of a change that was cut short after its router had taken over."""
+    others = [router_unit(version) for version in router_versions() if version != current]
+    return bool(current and gateway_1.is_left()) or any(services.supervisor.status(unit).enabled for unit in others)
+
+
 def is_intact(version: str) -> bool:
     folder = ROUTERS / version
     return (
@@ -180,7 +191,7 @@ def exchange(path: Path, text: str) -> str:
     return ""
 
 
-def _statuses(told: RouterStatus | None) -> dict[str, str]:
+def statuses_of(told: RouterStatus | None) -> dict[str, str]:
     return told["statuses"] if told else gateway_1.read_statuses(ask_haproxy("show stat -1 4 -1"))
 
 

@@ -13,7 +13,7 @@ from typing import Mapping
 from .._base import files, layout
 from .._base.errors import FleetError
 from .._contracts.jobs import JobSecrets
-from .._contracts.router import UP, RouterStatus
+from .._contracts.router import UP
 from .._contracts.routes import (
     CONFIG,
     HOME,
@@ -69,7 +69,7 @@ def _run_router(code: RouterCode) -> None:
         if supervisor.status(unit).process:  # it hangs, or is still ending after an earlier change
             supervisor.kill(unit)
         supervisor.restart(unit)
-    if fault := _fault_of(sockets, gateway.ask_router()):
+    if fault := _fault_of(sockets, gateway.statuses_of(gateway.ask_router())):
         log = supervisor.log_of_service(unit, 15)
         is_new = version != gateway.current_router()
         if is_new:
@@ -79,7 +79,7 @@ def _run_router(code: RouterCode) -> None:
     supervisor.enable(unit, required=True)
     os.sync()
     files.link(ROUTER, sockets)
-    for other in _versions():
+    for other in gateway.router_versions():
         if other != version:
             _retire(other)
 
@@ -92,8 +92,8 @@ def _install(code: RouterCode) -> None:
     services.supervisor.read_definitions(required=True)
 
 
-def _fault_of(sockets: Path, serving: RouterStatus | None) -> str | None:
-    """It must answer a request, and reach a server if the router that serves now does."""
+def _fault_of(sockets: Path, statuses_now: Mapping[str, str]) -> str | None:
+    """It must answer a request, and reach a server if the gateway does now."""
     deadline = time.monotonic() + TRIAL_SECONDS
     while True:
         told = gateway.ask_router(sockets=sockets)
@@ -102,7 +102,7 @@ def _fault_of(sockets: Path, serving: RouterStatus | None) -> str | None:
             fault = "did not start"
         elif health.split()[1:2] not in (["200"], ["503"]):
             fault = "does not answer"
-        elif serving and UP in serving["statuses"].values() and UP not in told["statuses"].values():
+        elif UP in statuses_now.values() and UP not in told["statuses"].values():
             fault = "reaches no server"
         else:
             return None
@@ -171,15 +171,11 @@ def remove_services() -> None:
         if (layout.UNITS / unit).exists():
             supervisor.disable(unit, required=True)
             (layout.UNITS / unit).unlink()
-    for version in _versions():
+    for version in gateway.router_versions():
         _remove_router(version)
     supervisor.read_definitions()
     if ROUTER_ACCOUNT in [user.pw_name for user in pwd.getpwall()]:
         run("userdel", ROUTER_ACCOUNT)
-
-
-def _versions() -> list[str]:
-    return [path.stem[len(ROUTER_PREFIX) :] for path in layout.UNITS.glob(router_unit("*"))]
 
 
 def _remove_router(version: str) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from .._gateway.access import revoked_before
 from .._gateway.old import OldGateway
 from .._plan.result import NodePlan, needs_new_routes
 from .admission import Admission, Refusals
@@ -36,15 +37,28 @@ def refuse_without_gateway(admission: Admission) -> Refusals:
 
 def refuse_for_the_gateways_keys(admission: Admission) -> Refusals:
     """A revocation that a run cannot make must not pass for done. And keys that a gateway refuses reach no node."""
-    if admission.fleet.unrevoked:
-        gateway, keys = next(iter(admission.fleet.unrevoked.items()))
-        refusal = (
-            f"The inventory no longer has {keys}, but --limit or --tags leaves out the gateway {gateway}, which still "
-            "accepts that. Include the gateway."
-        )
-        return {name: [refusal] for name in admission.admitted}
-    problems = [problem for gateway in admission.fleet.gateways.values() for problem in gateway.key_problems]
+    fleet = admission.fleet
+    if fleet.missed_revocations:
+        return {name: [fleet.missed_revocations[0]] for name in admission.admitted}
+    problems = [problem for gateway in fleet.gateways.values() for problem in gateway.key_problems]
+    if not problems:
+        return {}
     return {name: problems[:1] for name in admission.admitted if any(_changes_keys(admission.plans[name]))}
+
+
+def refuse_revoked_keys(admission: Admission) -> Refusals:
+    """A node takes some keys itself, and remembers none that it has lost."""
+    returning, refusals = admission.fleet.returning_keys, {}
+    if not returning or admission.fleet.purpose == "rollback":
+        return {}
+    for name, change in admission.admitted.items():
+        for server in change.node.settings.instances:
+            instance = admission.plans[name].instances.get(server.name)
+            if instance and instance.wanted and not server.replace_keys:
+                added = set(instance.wanted.key_tags).difference(instance.running.key_tags if instance.running else ())
+                if tags := added.intersection(returning):
+                    refusals[name] = [revoked_before(tags, returning)]
+    return refusals
 
 
 def old_gateways_of(admission: Admission) -> list[OldGateway]:

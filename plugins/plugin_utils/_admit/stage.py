@@ -117,6 +117,7 @@ _RULES = (
     _refuse_new_clashes,
     slices.refuse_in_a_slice,
     gateways.refuse_for_the_gateways_keys,
+    gateways.refuse_revoked_keys,
     gateways.refuse_without_gateway,
     gateways.refuse_to_leave_an_old_gateway,
     workers.refuse_without_workers,

@@ -79,9 +79,18 @@ class FleetAction(ActionBase):
 
     def listed(self, host: str) -> Listed:
         """Any host, as the inventory and the extra vars describe it."""
-        hostvars = self.variables["hostvars"][host]
-        given, reader = self.given(hostvars)
-        return Listed(plain(hostvars.get("ansible_host") or host), reader.node(given), reader.mistakes)
+        templar = self.templar_of(host)
+        given, reader = self.given(templar)
+        try:
+            address = plain(templar.template(templar.available_variables.get("ansible_host")))
+        except AnsibleError:
+            address = None
+        return Listed(address or host, reader.node(given), reader.mistakes)
+
+    def templar_of(self, host: str) -> Any:
+        """Unlike hostvars before Ansible 2.19, it never passes off a template that has failed as its value."""
+        hostvars = self.variables["hostvars"]
+        return self._templar.copy_with_new_env(available_variables={**hostvars.raw_get(host), "hostvars": hostvars})
 
     @property
     def playbook(self) -> Playbook | None:
@@ -107,26 +116,26 @@ class FleetAction(ActionBase):
                 progress.message = plain(str(error))
                 raise
 
-    def given(self, hostvars: Values | None = None) -> tuple[Values, Reader]:
+    def given(self, templar: Any = None) -> tuple[Values, Reader]:
         """The llama_* variables that the user has set, and a reader that knows which of them could not be evaluated."""
+        variables = templar.available_variables if templar else self.variables
+        host = plain(variables["inventory_hostname"])
         reader = Reader(
             os.environ,
             self._read_file,
-            functools.partial(self._other_hosts, (hostvars or self.variables)["inventory_hostname"]),
-            functools.partial(self._outranked_by, plain((hostvars or self.variables)["inventory_hostname"])),
+            functools.partial(self._other_hosts, host),
+            functools.partial(self._outranked_by, host),
         )
         given: Values = {}
-        for name in self.variables if hostvars is None else hostvars:
+        for name in variables:
             if name.lower().startswith(MISSPELT_PREFIXES):
                 given[plain(name)] = None  # only its name counts
             # llama_node is our own fact, where Ansible injects facts as variables.
             if not name.lower().startswith(PREFIX) or name == "llama_node":
                 continue
             try:
-                if hostvars is not None:
-                    given[plain(name)] = plain(hostvars[name])
-                elif not self._is_default(name):
-                    given[plain(name)] = plain(self._templar.template(self.variables[name]))
+                if not _is_default(name, variables[name]):
+                    given[plain(name)] = plain((templar or self._templar).template(variables[name]))
             except AnsibleError as error:
                 reader.mistakes.append(Mistake(plain(name), _not_evaluated(name, error)))
         return given, reader
@@ -231,10 +240,6 @@ class FleetAction(ActionBase):
 
         return outranked_by(name, host, self._task.get_variable_manager())
 
-    def _is_default(self, name: str) -> bool:
-        default = DEFAULTS.get(name)
-        return isinstance(default, str) and "{{" in default and self.variables[name] == default
-
     def _read_file(self, name: str) -> str:
         try:
             beside_inventory = self.inventory_dir / Path(name).expanduser()
@@ -242,6 +247,11 @@ class FleetAction(ActionBase):
             return Path(self._loader.get_real_file(path)).read_text()  # decrypts a vaulted file
         except (AnsibleError, OSError, ValueError) as error:
             raise FleetError("unreadable") from error
+
+
+def _is_default(name: str, written: object) -> bool:
+    default = DEFAULTS.get(name)
+    return isinstance(default, str) and "{{" in default and written == default
 
 
 def _not_evaluated(name: str, error: AnsibleError) -> str:

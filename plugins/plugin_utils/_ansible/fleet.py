@@ -50,7 +50,7 @@ def fleet_of(action: FleetAction) -> Fleet:
         earlier_outcomes=outcomes(members, settled=True),
     )
     fleet = with_shape(action, fleet)
-    if not gateways and not skipped:
+    if not gateways and not skipped and not fleet.shape.old_gateways:
         return fleet
     from .keys import with_orders  # many fleets have no gateway
 

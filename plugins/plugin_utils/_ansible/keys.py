@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ...module_utils._contracts.routes import GatewayState
@@ -18,27 +18,39 @@ from .run import LEFT_OUT, NODES
 
 
 def with_orders(action: FleetAction, fleet: Fleet) -> Fleet:
-    left_out = LEFT_OUT.of(fleet.skipped_gateways)
-    states = [*(gateway.state for gateway in fleet.gateways.values()), *left_out.values()]
+    outside = LEFT_OUT.of([*fleet.skipped_gateways, *(old.host for old in fleet.shape.old_gateways)])
+    states = [*(gateway.state for gateway in fleet.gateways.values()), *outside.values()]
     if not states:
         return fleet
     orders = _orders(action, fleet, states)
     problems = {name: _problems(gateway, orders) for name, gateway in fleet.gateways.items()}
     is_mistaken = any(has_key_mistake(gateway.mistakes) for gateway in fleet.gateways.values())
     holds_keys = orders.holds_keys or is_mistaken or any(problems.values())
+    missed = [] if holds_keys else list(_missed_revocations(fleet, outside, orders))
     gateways = {
         name: replace(
             gateway,
             orders=orders._replace(limits=gateway.settings.key_limits, holds_keys=holds_keys or gateway.is_slice),
-            key_problems=problems[name],
+            key_problems=[*problems[name], *missed],
         )
         for name, gateway in fleet.gateways.items()
     }
-    unrevoked = {}
-    for name, state in left_out.items():
-        if not holds_keys and (gone := state["access"].names.keys() - orders.names.keys()):
-            unrevoked[name] = keys_in_words(gone, state["access"].names)
-    return replace(fleet, gateways=gateways, unrevoked=unrevoked)
+    returning = {tag: name for tag, name in orders.names.items() if tag in orders.revoked}
+    return replace(fleet, gateways=gateways, missed_revocations=missed, returning_keys=returning)
+
+
+def _missed_revocations(fleet: Fleet, outside: Mapping[str, GatewayState], orders: Orders) -> Iterator[str]:
+    """A left-out gateway that cannot be read is taken to have the keys of those in the run."""
+    if fleet.purpose != "deploy":
+        return
+    in_run = {tag: name for gateway in fleet.gateways.values() for tag, name in gateway.state["access"].names.items()}
+    for gateway in fleet.skipped_gateways:
+        names = outside[gateway]["access"].names if gateway in outside else in_run
+        if gone := names.keys() - orders.names.keys():
+            yield (
+                f"The inventory no longer has {keys_in_words(gone, names)}, but --limit or --tags leaves out the "
+                f"gateway {gateway}, which still accepts that. Include the gateway."
+            )
 
 
 def _orders(action: FleetAction, fleet: Fleet, states: Sequence[GatewayState]) -> Orders:

@@ -16,22 +16,32 @@ NAMES_SHOWN = 10
 def key_problems(orders: Orders, before: Access) -> Iterator[str]:
     """What llama_replace_keys would allow."""
     if returning := orders.revoked & orders.names.keys():
-        yield (
-            f"llama_api_key has {keys_in_words(returning, orders.names)}, which a gateway has revoked. Is this "
-            "inventory out of date? Remove or replace that, or set llama_replace_keys=true to take it again."
-        )
+        yield revoked_before(returning, orders.names)
     elif replaces_a_key(orders.generated, before.names, orders.names):
         yield GENERATED_REPLACES
-    elif before.names and orders.names and before.names.keys().isdisjoint(orders.names):
+    elif before.names and before.names.keys().isdisjoint(orders.names) and (orders.names or not _is_open(orders)):
         yield (
             "llama_api_key has no key that the gateway accepts now, so every client would be locked out. "
             "Use the current key, list it beside the new one, or set llama_replace_keys=true."
         )
 
 
+def revoked_before(tags: Collection[str], names: Mapping[str, str]) -> str:
+    return (
+        f"llama_api_key has {keys_in_words(tags, names)}, which a gateway has revoked. Is this "
+        "inventory out of date? Remove or replace that, or set llama_replace_keys=true to take it again."
+    )
+
+
+def _is_open(orders: Orders) -> bool:
+    return any(NO_KEY in (listing.tags or ()) for own in orders.listings.values() for listing in own.values())
+
+
 def access_for(orders: Orders, before: Access, routes: Sequence[Route]) -> Access:
     holds = orders.holds_keys and bool(before.grants)
     names = before.names if holds else orders.names
+    if orders.holds_keys and not holds:  # a new gateway has none to hold
+        names = {tag: name for tag, name in names.items() if tag not in orders.revoked}
     found: dict[str, dict[str, frozenset[str]]] = defaultdict(dict)
     for route in routes:
         old = before.grants.get(route["node"], {}).get(route["instance"])
@@ -60,7 +70,9 @@ def _tags_for(route: Route, orders: Orders, old: frozenset[str] | None, names: C
         return old
     if listing is None:
         return frozenset([NO_KEY] if route["anonymous"] else names if route["keyless"] else route["key_tags"])
-    tags = frozenset(names) if listing.tags is None else listing.tags
+    if listing.tags is None:  # it opens to all only once its server has dropped its keys
+        return frozenset(names) if route["keyless"] else old or frozenset()
+    tags = listing.tags
     # A key that moves to another instance with its model keeps this one, until this one has changed.
     is_left_over = listing.models is not None and route["model"] not in listing.models
     return tags | old if is_left_over and old else tags

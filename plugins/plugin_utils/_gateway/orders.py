@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Final, NamedTuple
 
 from ...module_utils._contracts.keys import NO_KEY, KeyLimit
 from .._plan.endpoints import key_names_of
 from .._settings.typed import Mistake, NodeSettings
 
 _OF_KEYS = ("llama_api_key", "llama_instances", "llama_allow_anonymous", "llama_key_limits")
+_KINDS_OF_LIMIT: Final = ("concurrent", "per_minute")
 
 
 class Listing(NamedTuple):
@@ -51,3 +52,15 @@ def orders_of(nodes: Mapping[str, tuple[NodeSettings, Sequence[Mistake]]], gener
 
 def has_key_mistake(mistakes: Sequence[Mistake]) -> bool:
     return any(mistake.setting in _OF_KEYS for mistake in mistakes)
+
+
+def strictest(written: Iterable[Mapping[str, KeyLimit]]) -> dict[str, KeyLimit]:
+    """A gateway has one limit for a key, though nodes may each give it one."""
+    found: dict[str, KeyLimit] = {}
+    for limits in written:
+        for name, limit in limits.items():
+            lowest = found.setdefault(name, KeyLimit())
+            for kind in _KINDS_OF_LIMIT:
+                if kind in limit:
+                    lowest[kind] = min(limit[kind], lowest.get(kind, limit[kind]))
+    return found

@@ -26,9 +26,8 @@ class Fleet:
     lost_nodes: Sequence[str] = ()  # they are in the run, but could not be read
     lost_gateways: Sequence[str] = ()  # likewise
     skipped_gateways: Sequence[str] = ()  # --limit or --tags leaves them out
-    unrevoked: Mapping[str, str] = field(
-        default_factory=dict
-    )  # by such a gateway, the keys that it must lose, in words
+    missed_revocations: Sequence[str] = ()  # at such gateways, in words
+    returning_keys: Mapping[str, str] = field(default_factory=dict)  # revoked, but listed again: their names by tag
     later_gateways: Sequence[str] = ()  # a later play of the user's may update them
     unread_models: Mapping[str, Sequence[str]] = field(default_factory=dict)  # as listed for the other nodes
     unread_workers: Collection[str] = ()  # the nodes that those list as their workers

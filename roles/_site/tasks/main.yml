@@ -2,7 +2,7 @@
 - name: Read the hosts
   ansible.builtin.import_tasks: ../../llama/tasks/read.yml
 
-- name: Look at the keys of the gateways that are left out, so that no revocation passes for done
+- name: Look at the keys of the gateways that are outside the run, so that every revocation holds
   llamafleet.llamacpp._gateway:
     step: look
     gateway: "{{ item }}"
@@ -23,5 +23,13 @@
   ansible.builtin.meta: end_play
   when: _site_fleet.is_quiet
 
-- name: Plan the changes
-  ansible.builtin.import_tasks: ../../llama/tasks/plan.yml
+- name: Plan, and change the keys
+  block:
+    - name: Plan the changes
+      ansible.builtin.import_tasks: ../../llama/tasks/plan.yml
+  always:
+    - name: Give the gateway its keys before any node changes, even if it is refused
+      llamafleet.llamacpp._gateway:
+        step: set_keys
+      become: true
+      when: "'llama_gateway' in group_names"

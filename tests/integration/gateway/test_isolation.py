@@ -162,3 +162,9 @@ def test_a_browser_is_told_that_no_node_is_healthy(puppet, gateway):
     server.signed = False
     page = gateway.load(route(server.port), up=0).ask("GET", "/", key=None)
     assert (page.status, page.headers.get_content_type(), "No node" in page.text) == (503, "text/html", True)
+
+
+def test_a_key_with_a_name_cannot_hold_a_server_with_one_long_list_of_prompts(puppet, gateway):
+    gateway.load(route(puppet().port, keys=KEYS))
+    asked = [(BOB, 16), (BOB, 17), (KEY, 17)]
+    assert [gateway.post({"prompt": ["a"] * count}, key=key).status for key, count in asked] == [200, 400, 200]

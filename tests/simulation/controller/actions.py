@@ -24,8 +24,15 @@ class _ModuleEnded(BaseException):
     pass
 
 
-def templar(variables):
-    return SimpleNamespace(template=lambda value: render(value, variables))
+class Templar:
+    def __init__(self, available_variables):
+        self.available_variables = available_variables
+
+    def template(self, value):
+        return render(value, self.available_variables)
+
+    def copy_with_new_env(self, available_variables):
+        return Templar(available_variables)
 
 
 @contextlib.contextmanager
@@ -104,7 +111,7 @@ def run_action(run, task, arguments, target, variables):
         Path(local).write_bytes(content)
 
     action = object.__new__(_action(task.action.removeprefix(COLLECTION)))
-    action._run, action._target, action._loader, action._templar = run, target, None, templar(variables)
+    action._run, action._target, action._loader, action._templar = run, target, None, Templar(variables)
     action._task = SimpleNamespace(
         action=task.action,
         args=arguments,

@@ -219,7 +219,7 @@ class PlaybookRun:
 
     def _with_lookups(self, variables):
         def query(name, *terms):
-            lookup = _lookup(name.removeprefix(COLLECTION))(templar=actions.templar(variables))
+            lookup = _lookup(name.removeprefix(COLLECTION))(templar=actions.Templar(variables))
             return lookup.run(list(terms), variables)
 
         variables["query"] = query

@@ -7,11 +7,16 @@ from types import SimpleNamespace
 import pytest
 from ansible import constants
 from ansible.errors import AnsibleConnectionFailure
+from ansible.template import Templar
 
 from ansible_collections.llamafleet.llamacpp.plugins.action import _inventory, _usage, _usage_report
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.errors import FleetError
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.usage_exchange import packed
 from unit.uses import row
+
+
+class HostVars(dict):
+    raw_get = dict.get
 
 
 @pytest.fixture
@@ -23,7 +28,7 @@ def action_of(tmp_path, monkeypatch):
         hosts = [*nodes, *gateways]
         action = object.__new__(module.ActionModule)
         action.host, action._loader, action._task = host, None, SimpleNamespace(check_mode=check)
-        action._templar = SimpleNamespace(template=lambda value: value)
+        action._templar = Templar()
         action._display = SimpleNamespace(display=print, warning=print)
         action.variables = {
             "inventory_hostname": host,
@@ -31,7 +36,9 @@ def action_of(tmp_path, monkeypatch):
             "ansible_inventory_sources": [],
             "ansible_play_hosts_all": ["a", "b"],
             "groups": {"all": hosts, "llama_nodes": nodes, "llama_gateway": list(gateways)},
-            "hostvars": {name: of_node if name in nodes else {} for name in hosts},
+            "hostvars": HostVars(
+                {name: {"inventory_hostname": name, **(of_node if name in nodes else {})} for name in hosts}
+            ),
             **variables,
         }
         return action

@@ -140,9 +140,3 @@ def test_a_change_of_a_nodes_keys_warns_that_the_gateway_stays_as_it_is(absence)
     read = node({"llama_api_key": ["3rd", "new", "old"]}, state, gated=True)
     plan = plan_fleet(Fleet({"a": read}, **{absence: ["gate"]})).nodes["a"]
     assert (plan.problems, "--tags gateway" in plan.warnings[-1]) == ([], True)
-
-
-def test_a_run_that_leaves_out_a_gateway_with_a_key_to_revoke_is_refused():
-    read = node({}, serving(gated=True), gated=True)
-    plan = plan_fleet(Fleet({"a": read}, skipped_gateways=["gate"], unrevoked={"gate": "the key bob"})).nodes["a"]
-    assert "no longer has the key bob" in plan.problems[0]

@@ -15,7 +15,7 @@ from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway.acces
     key_problems,
 )
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway.files import table_text
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway.orders import orders_of
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway.orders import Listing, Orders, orders_of
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway.routes import route_to
 from unit import nodes
 from unit.states import ENDPOINT
@@ -89,3 +89,23 @@ def test_300_nodes_and_1000_keys_fit_in_a_megabyte_even_if_each_node_has_other_k
     text = table_text([route_to(node, node, endpoint, False) for node in grants], access, 2**30)
     assert len(text) < 10**6
     assert read_access(json.loads(text)["access"]) == access == read_access(stored_access(access))
+
+
+def test_a_new_gateway_takes_no_revoked_key_while_a_mistake_holds_the_keys():
+    given = orders({"chat": TEAM, "code": TEAM}, holds_keys=True, revoked=frozenset([BOB]))
+    assert access_for(given, Access(), BOTH).grants == {"orin": {"chat": {ALICE}, "code": {ALICE}}}
+
+
+def test_a_server_on_loopback_opens_to_all_keys_only_once_it_has_dropped_its_own():
+    before = access_for(orders({"chat": TEAM, "code": {"alice": "a-key"}}), Access(), BOTH)
+    given = orders({"chat": TEAM})
+    given.listings["orin"]["code"] = Listing(None, ["code"])
+    with_keys, keyless = ([{**route, "keyless": is_keyless} for route in BOTH] for is_keyless in (False, True))
+    assert access_for(given, before, with_keys).grant("orin", "code") == {ALICE}
+    assert access_for(given, before, keyless).grant("orin", "code") == {ALICE, BOB}
+
+
+@pytest.mark.parametrize(("tags", "is_refused"), [(None, True), (frozenset([NO_KEY]), False)])
+def test_an_inventory_with_no_key_locks_nobody_out_unasked(tags, is_refused):
+    given = Orders({"orin": {"chat": Listing(tags, ["chat"])}})
+    assert ["locked out" in problem for problem in key_problems(given, BEFORE)] == [True] * is_refused
