@@ -4,7 +4,7 @@
 # So the entry point has another name, and the planner validates the settings instead.
 argument_specs:
   settings:
-    short_description: Put HAProxy in front of the fleet, as one OpenAI-compatible URL
+    short_description: Put a gateway in front of the fleet, as one OpenAI-compatible URL
     description:
       - Runs on the hosts of the group C(llama_gateway). It sends each request to a node that serves the
         requested model.
@@ -13,7 +13,8 @@ argument_specs:
     author: The llamafleet maintainers
     options:
       llama_replace_keys:
-        description: Allow replacing all API keys at once. Existing clients lose access.
+        description: Allow replacing all API keys at once, replacing a key by a generated one, and taking
+          a revoked key again. Existing clients may lose access.
         type: bool
         default: false
       llama_tls_cert:

@@ -137,15 +137,21 @@ argument_specs:
         default: 8080
       llama_api_key:
         description: 'The API keys that clients must send: one key, a list of keys, text with one key
-          on each line, or a mapping from names to keys. The gateway''s metrics, log and limits use those
-          names. Required unless O(llama_host) is a loopback address or O(llama_allow_anonymous=true).'
+          on each line, or a mapping from names to keys. A list may hold such a mapping beside keys without
+          a name. Behind a gateway, a key with a name works only at the gateway, whose metrics, log and
+          limits use that name. Required unless O(llama_host) is a loopback address or O(llama_allow_anonymous=true).'
         type: raw
+      llama_external_key:
+        description: The key of a server with O(llama_runtime=external). It is the only key that such
+          a server is sent.
+        type: str
       llama_allow_anonymous:
         description: Allow a server to run without an API key. Anyone who can reach it can then use it.
         type: bool
         default: false
       llama_replace_keys:
-        description: Allow replacing all API keys at once. Existing clients lose access.
+        description: Allow replacing all API keys at once, replacing a key by a generated one, and taking
+          a revoked key again. Existing clients may lose access.
         type: bool
         default: false
       llama_tls_cert:
@@ -309,7 +315,8 @@ argument_specs:
         default: false
       llama_remove_only_copies:
         description: Delete the stored copies of your own files that no release uses, even if their originals
-          are gone or replaced. Otherwise C(site.yml) and C(uninstall.yml) keep them, and list them.
+          are gone or replaced. Otherwise C(site.yml) and C(uninstall.yml) keep them, and list them. With
+          it, C(uninstall.yml) also deletes a gateway's record of use.
         type: bool
         default: false
       llama_serial:
@@ -321,8 +328,8 @@ argument_specs:
           or C(.output) if C(-i) names a folder, since Ansible would read the reports as inventories.
         type: str
       llama_client_settings:
-        description: Write configuration files for OpenCode, the OpenAI SDKs, Prometheus and Grafana to
-          O(llama_output_dir).
+        description: Write settings for clients, a folder for each named key, and files for Prometheus
+          and Grafana to O(llama_output_dir).
         type: bool
         default: false
       llama_lock:

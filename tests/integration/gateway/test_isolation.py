@@ -168,3 +168,10 @@ def test_a_key_with_a_name_cannot_hold_a_server_with_one_long_list_of_prompts(pu
     gateway.load(route(puppet().port, keys=KEYS))
     asked = [(BOB, 16), (BOB, 17), (KEY, 17)]
     assert [gateway.post({"prompt": ["a"] * count}, key=key).status for key, count in asked] == [200, 400, 200]
+
+
+def test_a_request_that_may_load_a_model_counts_towards_its_keys_limits(puppet, gateway):
+    gateway.load(route(puppet().port, keys=KEYS, on_demand=True), limits={"bob": {"per_minute": 1}})
+    queries = ["autoload=false", "autoload=false", "", "autoload=false&autoload=true", "autoload=false"]
+    statuses = [gateway.ask("GET", f"/props?model=tiny&{query}", key=BOB).status for query in queries]
+    assert statuses == [200, 200, 200, 429, 200]
