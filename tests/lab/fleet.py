@@ -8,6 +8,7 @@ import math
 import os
 import random
 import re
+import secrets
 import shlex
 import shutil
 import ssl
@@ -150,6 +151,11 @@ def _edited_project(folder, path, after, text):
     return folder
 
 
+def fresh_key():
+    """A gateway refuses a key that it has revoked, as it does each one that a test has added and taken away."""
+    return f"key-{secrets.token_hex(12)}"
+
+
 def fresh_model(folder, mebibytes=24, repository=None):
     """Publish a model that no node has yet, and return its name and its checksum."""
     folder.mkdir(exist_ok=True)
@@ -281,10 +287,10 @@ class Node:
         return status == 200 and reply.get("tokens_predicted") == 4
 
     @contextlib.contextmanager
-    def kept_busy(self):
+    def kept_busy(self, **fields):
         """A stream runs for as long as the block does. Yields an event that is set if the server ends it."""
         connection = http.client.HTTPConnection(self.address, self.port, timeout=60)
-        body = {"prompt": "a b c", "n_predict": -1, "ignore_eos": True, "stream": True}
+        body = {"prompt": "a b c", "n_predict": -1, "ignore_eos": True, "stream": True, **fields}
         connection.request("POST", "/completion", json.dumps(body), {"Authorization": f"Bearer {KEY}"})
         reply, enough, cut = connection.getresponse(), threading.Event(), threading.Event()
 

@@ -110,7 +110,8 @@ def _servers_on(name):
         node = Node(f"lab-{name}", instance, int(flags["--port"]))
         quant = flags["--model"].removesuffix(".gguf").rpartition("-")[2]
         keys = {key for key in KEYS if node.answers(key=key)}
-        alias = node.request("/v1/models", key=min(keys))[1]["data"][0]["id"] if keys else None
+        own_key = node.sh(f"head -1 {flags['--api-key-file']}")  # behind a gateway, it takes no key with a name
+        alias = node.request("/v1/models", key=own_key)[1]["data"][0]["id"]
         yield (name, instance), (alias, quant, node.port, keys, flags.get("--temp"))
 
 

@@ -7,11 +7,11 @@ import pytest
 
 from lab.clients import chat, client_of, load
 from lab.common import PROJECT, wait_until
-from lab.fleet import KEY, Node
+from lab.fleet import KEY, Node, fresh_key
 from lab.promises import without_ssh
 
 NODES = ("lab-a", "lab-b", "lab-c")
-BOB = "bobs-key-0123456789"
+BOB = fresh_key()
 WITH_BOB = {"api_key": [KEY, {"bob": BOB}], "key_limits": {"bob": {"per_minute": 2}}}
 ROUTER = "$(basename $(readlink /var/lib/llamafleet/gateway/router))"
 

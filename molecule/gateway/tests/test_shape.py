@@ -41,7 +41,8 @@ def test_renaming_every_host_restarts_nothing_and_loses_no_request(edited):
 @pytest.mark.slow
 def test_a_gateway_moves_from_a_host_of_its_own_and_from_a_node(fleet, edited):
     def units_of(name):
-        return Node(name).sh("ls /etc/systemd/system /var/lib/llamafleet | grep gateway; pgrep -x haproxy || true")
+        files = "ls /etc/systemd/system /var/lib/llamafleet | grep -E 'gateway|router'"
+        return Node(name).sh(f"{files}; getent passwd llamafleet-router; pgrep -x haproxy || true")
 
     inventory, run = edited
     del inventory["llama_nodes"]["hosts"]["lab-c"]

@@ -16,7 +16,7 @@ def test_a_gateway_that_has_lost_one_model_is_degraded_and_its_host_healthy(flee
     try:
         node.sh("ip rule add sport 22 blackhole")
         with gateway.cut_off(node):
-            gateway.wait_for("journalctl -u llamafleet-gateway --since=-20s | grep -q 'lab-b.* is DOWN'")
+            gateway.wait_for("journalctl -u 'llamafleet-router-*' --since=-20s | grep -q 'lab-b for lone is DOWN'")
             run = fleet.run("all", flag, playbook="status.yml", output_dir=str(tmp_path))
     finally:
         node.sh("ip rule del sport 22 blackhole")

@@ -5,7 +5,7 @@ import shlex
 import pytest
 
 from lab.common import FILES_URL
-from lab.fleet import KEY, TINY, Fleet, Node
+from lab.fleet import KEY, TINY, Fleet, Node, fresh_key
 from lab.promises import BAD, SECOND_KEY, USUAL, without_ssh
 
 ON_BOTH = {"alias": "smol", "api_key": KEY}
@@ -24,7 +24,7 @@ def test_a_model_that_could_not_be_fetched_is_not_listed(site):
 
 
 def test_the_gateway_follows_a_change_of_keys_that_has_failed_on_the_nodes(changed_site):
-    new = "new-key-0123456789"
+    new = fresh_key()
     changed_site.run(api_key=new, replace_keys=True, args=BAD).failed("serving again", "THE KEYS DID NOT CHANGE")
     changed_site.serves(dict.fromkeys(USUAL, new))
     assert (changed_site.gateway.request("/v1/models")[0], Node("lab-a").answers()) == (401, True)
@@ -148,7 +148,7 @@ def test_the_printed_command_undoes_that_run_and_no_more(changed_site):
 
 @pytest.mark.slow
 def test_after_a_limit_the_client_files_work_and_status_tells(changed_site):
-    new, env = "new-key-0123456789", changed_site.folder / "output/openai.env"
+    new, env = fresh_key(), changed_site.folder / "output/openai.env"
     keys = {"a": {"api_key": [new, KEY]}, "b": {"api_key": [new, SECOND_KEY]}}
     changed_site.run(client_settings=True).succeeded()
     changed_site.run(limit="llama_nodes", client_settings=True, **keys).succeeded()
@@ -162,7 +162,7 @@ def test_after_a_limit_the_client_files_work_and_status_tells(changed_site):
 
 @pytest.mark.slow
 def test_the_gateway_follows_nodes_that_replace_their_keys(changed_site):
-    replaced = {"api_key": "new-key-0123456789", "replace_keys": True}
+    replaced = {"api_key": fresh_key(), "replace_keys": True}
     changed_site.run(a=replaced, b=replaced).succeeded()
     changed_site.serves(dict.fromkeys(USUAL, replaced["api_key"]))
     assert changed_site.gateway.request("/v1/models")[0] == 401

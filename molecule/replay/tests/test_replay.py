@@ -33,6 +33,14 @@ def test_a_rollback_with_an_unreachable_host_behind_a_gateway_of_its_own(tmp_pat
     replays(tmp_path, is_wanted, changes=2)
 
 
+def test_a_change_of_named_keys_behind_a_gateway(tmp_path):
+    def is_wanted(history):
+        later = [settings.get("api_key") for run in history.runs[1:] for _host, settings in run.edits]
+        return bool(history.gateways) and any(isinstance(keys, dict) for keys in later)
+
+    replays(tmp_path, is_wanted, changes=1)
+
+
 def test_maintenance_and_a_power_cut_without_a_gateway(tmp_path):
     def is_wanted(history):
         return not history.gateways and uses(history, "state") and any(run.then_reboot for run in history.runs)

@@ -1,4 +1,4 @@
-"""Every job template but the bundle's, through ansible-runner, as a login whose sudo asks for a password."""
+"""Every job template but those of bundle and usage, through ansible-runner, as a login whose sudo wants a password."""
 
 import json
 import subprocess

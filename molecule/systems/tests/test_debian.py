@@ -37,6 +37,7 @@ def test_the_older_one_is_a_gateway_too(fleet, tmp_path):
     assert chat(client_of(OLD)).choices
     (tmp_path / "more").write_text("")
     fleet.run("all", f"--inventory={tmp_path / 'more'}").succeeded()
+    assert lab.run(OLD, "pgrep -x haproxy; getent passwd llamafleet-router || true") == ""
 
 
 def test_both_serve_after_a_power_cut(fleet, tmp_path):

@@ -3,6 +3,7 @@ import pytest
 import lab
 from lab import tools
 from lab.clients import chat, client_of
+from lab.common import cached, sh
 from lab.fleet import Fleet, Node
 
 # apt's own scripts need the distribution's Python, so the old node has its packages beforehand.
@@ -18,11 +19,22 @@ def boot(python):
     return interpreter
 
 
+def add_the_routers_libraries(node, python):
+    """Those of apt are only for the distribution's Python."""
+    interpreter = tools.python(python)
+    libraries = cached(
+        f"{tools.PYTHONS.name}/router-libraries-{python}",
+        lambda folder: sh(interpreter, "-m", "pip", "install", "--target", folder, "aiohttp", "prometheus-client"),
+    )
+    node.sh(f"mount --bind {libraries} {interpreter.parents[1]}/lib/python{python}/site-packages")
+
+
 @pytest.mark.parametrize(("ansible", "python"), [("2.15", "3.8"), ("2.16", "3.8"), ("2.19", "3.8"), ("newest", "3.13")])
 def test_every_playbook_runs_without_a_deprecation(monkeypatch, tmp_path, ansible, python):
     monkeypatch.setenv("LAB_ANSIBLE_BIN", str(tools.controller(ansible)))
     interpreter = boot(python)
     new, old = Node("lab-new"), Node("lab-old")
+    add_the_routers_libraries(old, python)
     fleet = Fleet("versions")
     fleet.inventories.append(tmp_path / "gateway.ini")
     addresses = "".join(f"{node.name} ansible_host={node.address}\n" for node in (new, old))

@@ -72,12 +72,12 @@ def commits():
 
 
 def boards_that_get_requests(reader, count=24):
-    """As the gateway's log has them."""
+    """As the gateway's log has them. Each question is new, or it would return to the board that had it."""
     log = "journalctl -o cat -u llamafleet-gateway | grep -F 'route=/v1/chat/completions status=200'"
     host, client = Node(FIRST), gateway(reader)
     before = int(host.sh(f"{log} | wc -l"))
     for number in range(count):
-        chat(client, f"question {number}", MODEL, 1)
+        chat(client, f"question {before + number}", MODEL, 1)
     host.wait_for(f"test $({log} | wc -l) -ge {before + count}")
     return sorted(set(re.findall(r" node=(\S+)", host.sh(f"{log} | tail -n {count}"))))
 
@@ -216,7 +216,7 @@ def replace_a_board(reader, blocks):
     earlier = len(lab.control.requests())
     follow_under_load(reader, blocks)
     assert {request.service for request in lab.control.requests()[earlier:]} <= {"apt"}
-    assert chat(client_of(SECOND, 8080, first_key(reader)), model=MODEL).model == MODEL
+    assert Node(SECOND).request("/props", key=first_key(reader))[0] == 401  # it has a name by now
     assert boards_that_get_requests(reader) == [FIRST, RENAMED]
 
 
