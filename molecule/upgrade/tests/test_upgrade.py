@@ -13,9 +13,9 @@ import yaml
 
 import lab
 from lab import released
-from lab.clients import chat, client_of, load
+from lab.clients import chat, client_of, load, loses_no_request
 from lab.common import wait_until
-from lab.fleet import TINY, Fleet, Node, project_with_other_jobs
+from lab.fleet import KEY, TINY, Fleet, Node, project_with_other_jobs
 
 GATEWAY, OTHER, WORKER = "lab-up-a", "lab-up-b", "lab-up-w"
 SMALL = "lab/tiny-GGUF:Q8_0"
@@ -23,6 +23,8 @@ PREVIOUS_CONTEXT, CONTEXT = 512, 1024
 INSTANCES = "/var/lib/llamafleet/instances"
 UNLOADABLE = "--override-kv llama.block_count=int:99"
 MAX_LARGE_REQUESTS = 2000
+BOB, LEAVER = "bobs-key-0123456789", "leavers-key-0123456789"
+QUEUE_SECONDS = 600
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -243,6 +245,42 @@ def migrate(old):
     old.require_nothing_fetched()
 
 
+def metric(series, port=8000):
+    lines = lab.run(GATEWAY, f"curl -s -H 'Authorization: Bearer {BOB}' localhost:{port}/metrics || true").splitlines()
+    return sum(float(line.split()[-1]) for line in lines if line.startswith(f"{series} "))
+
+
+def migrate_with_a_queue(old):
+    """Two streams fill `second`, so a small and a large request wait in the old gateway when the router takes over."""
+    gateway, bob = Node(GATEWAY, port=8000), client_of(GATEWAY, key=BOB).with_options(timeout=QUEUE_SECONDS)
+    with ThreadPoolExecutor(2) as pool, contextlib.ExitStack() as streams:
+        cuts = [streams.enter_context(gateway.kept_busy(model="second")) for _slot in range(2)]
+        queued = [pool.submit(chat, bob, model="second", extra_body={"padding": "A" * size}) for size in (1, 2**20)]
+        wait_until(lambda: metric('llamafleet_queue_length{model="second"}') == 2, "the old gateway's queue")
+        running = old.start()
+
+        def has_handed_over():
+            """The router knows nothing of the streams, so it passes both requests on at once."""
+            return running.process.poll() is not None or metric("llamacpp:requests_deferred", 8081) >= 2
+
+        try:
+            wait_until(has_handed_over, "the router to take the queue", QUEUE_SECONDS)
+            were_cut = [cut.wait(2) for cut in cuts]
+            streams.close()
+            running.finish().succeeded()
+        finally:
+            running.process.kill()
+    assert (were_cut, [request.result().model for request in queued]) == ([False] * 2, ["second"] * 2)
+    assert metric('llamafleet_requests_total{key="bob",model="second",status="200"}') == 2
+
+
+def require_keys_only_at_the_gateway(old):
+    for key in (KEY, BOB):
+        assert [chat(client_of(GATEWAY, key=key), model=model).model for model in old.models] == old.models
+        assert {server.request("/props", key=key)[0] for server in old.servers} == {401}
+    assert {each.request("/props", key=LEAVER)[0] for each in [Node(GATEWAY, port=8000), *old.servers]} == {401}
+
+
 def roll_back(old):
     with losing_no_request():
         old.run(playbook="rollback.yml").succeeded()
@@ -268,7 +306,7 @@ def uninstall(old):
     for node in map(Node, old.hosts):
         # /usr/local covers both sbin and lib.
         assert node.sh("find /etc /opt /run /usr/local /var/cache /var/lib -path '*llamafleet*'") == ""
-        assert node.sh("getent passwd llamafleet; getent group llamafleet; pgrep -lx 'llama-server|haproxy'; :") == ""
+        assert node.sh("grep ^llamafleet /etc/passwd /etc/group; pgrep -lx 'llama-server|haproxy'; :") == ""
         assert node.sh("systemctl list-units --all --plain --no-legend 'llamafleet*'") == ""
 
 
@@ -319,6 +357,30 @@ def test_the_second_release_survives_a_failed_trial_and_a_power_cut(tmp_path):
     cut_the_power_between_two_instances(old)
     migrate(old)
     uninstall(old)
+
+
+@pytest.mark.slow
+def test_named_keys_streams_and_a_queue_pass_from_the_old_gateway_to_the_router(tmp_path):
+    old, staying = OldFleet("0.2.0", tmp_path), {"alice": KEY, "bob": BOB}
+    everybody = old.settings["llama_api_key"] = {**staying, "leaver": LEAVER}
+    old.instances[GATEWAY]["second"]["llama_args"] = "--context-shift"  # so that its streams never end
+    old.deploy()
+    assert chat(client_of(GATEWAY, key=LEAVER)).model == "tiny"
+
+    old.settings["llama_api_key"] = staying
+    with losing_no_request(), loses_no_request(client_of(GATEWAY, key=BOB), "tiny"):
+        migrate_with_a_queue(old)
+    for host in old.hosts:
+        require_migrated(host)
+    require_keys_only_at_the_gateway(old)
+    assert old.run().succeeded().changed == 0
+
+    old.settings["llama_api_key"] = everybody
+    old.run().failed("the key leaver, which a gateway has revoked")
+    with losing_no_request():
+        old.run(playbook="rollback.yml").succeeded()
+    require_keys_only_at_the_gateway(old)
+    uninstall(old)  # with no reboot since the update, so the old gateway's second HAProxy still runs
 
 
 @pytest.mark.slow
