@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import json
 import logging
+import math
 import socket
 import time
 from collections import defaultdict
@@ -21,7 +22,7 @@ from .upstream import CONNECT_SECONDS, Reply, Upstream
 # A node withdraws its sign three seconds before it stops, and shows it 1.2 seconds before the next node may.
 CHECK_SECONDS = 1
 FAILED_CHECKS = 2
-LOOK_UP_SECONDS = 5
+LOOK_UP_SECONDS, QUICK_LOOK_UP_SECONDS = 5, 0.2
 LOST_SECONDS = {NO_CONNECTION: 10, NO_ANSWER: 20}  # after these, its requests are ended
 ERRORS_IN_A_ROW, TRIAL_SECONDS, OUT_SECONDS = 3, 5, 30
 _TRIALS: dict[str, tuple[str, dict[str, object]]] = {
@@ -135,17 +136,22 @@ class Health:
         """Only while it is down: a board may come back with another address, and a name server may fail."""
         route, now = servers[0].route, time.monotonic()
         is_lost = not any(server.status == UP for server in servers)
-        address = next((server.address for server in servers if server.address), "")
+        _give_address(servers, next((server.address for server in servers if server.address), ""))
         is_new = any(server.looked_up_at is None for server in servers)
-        if is_new or (is_lost and now - (servers[0].looked_up_at or 0) >= LOOK_UP_SECONDS):
-            for server in servers:
-                server.looked_up_at = now
-            found = asyncio.get_running_loop().run_in_executor(
-                self._names, _address_of, route["address"], route["ipv4"]
-            )
-            address = await found or address
+        if not is_new and not (is_lost and now - (servers[0].looked_up_at or 0) >= LOOK_UP_SECONDS):
+            return
         for server in servers:
-            server.address = address
+            server.looked_up_at = math.inf  # one at a time
+
+        def take(answer: asyncio.Future[str]) -> None:
+            _give_address(servers, answer.result())
+            for server in servers:
+                server.looked_up_at = time.monotonic()
+
+        found = asyncio.get_running_loop().run_in_executor(self._names, _address_of, route["address"], route["ipv4"])
+        found.add_done_callback(take)
+        # A slow name server must not hold up the check of an address that is known.
+        await asyncio.wait([found], timeout=QUICK_LOOK_UP_SECONDS if servers[0].address else None)
 
     def _set(self, server: Server, status: str) -> None:
         was_up = server.status == UP
@@ -170,6 +176,11 @@ def _readiness(server: Server, page: Reply) -> str:
 
 def _awaits_its_key(server: Server) -> bool:
     return bool(server.route["server_key"]) and not server.takes_own_key
+
+
+def _give_address(servers: list[Server], address: str) -> None:
+    for server in servers:
+        server.address = address or server.address
 
 
 def _address_of(name: str, only_ipv4: bool) -> str:

@@ -66,15 +66,15 @@ def test_pin_names(expected, variables):
 @pytest.mark.parametrize(
     ("expected", "tls", "is_gateway"),
     [
-        ("model-be726b616020/orin-01-a008ff01", False, False),
-        ("model-be726b616020/orin-01-7baa9790", True, False),
-        ("model-be726b616020/orin-01-8c45339b", False, True),
+        ("orin-01-a008ff01", False, False),
+        ("orin-01-7baa9790", True, False),
+        ("orin-01-8c45339b", False, True),
     ],
 )
-def test_names_in_haproxy(expected, tls, is_gateway):
+def test_names_of_servers_in_the_metrics(expected, tls, is_gateway):
     server = states.ENDPOINT._replace(tls=tls)
     route = route_to("orin.01", "192.0.2.1", server, is_gateway)
-    assert f"{route['backend']}/{route['server']}" == expected
+    assert route["server"] == expected
 
 
 @pytest.mark.parametrize(

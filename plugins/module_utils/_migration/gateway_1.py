@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import csv
 from collections import defaultdict
+from pathlib import Path
 from typing import Any, Mapping, cast
 
 from .._base import files, layout
@@ -15,6 +16,13 @@ from .._contracts.router import NO_CONNECTION, NOT_READY, UNKNOWN_INSTANCE, UP, 
 from .._contracts.routes import HOME
 
 READER_UNIT = "llamafleet-gateway-reader.service"
+READER_FOLDER = Path("/run/llamafleet-gateway-reader")
+# Without the unit's file, systemd no longer cleans up after it.
+END_THE_READER = [
+    "/bin/sh",
+    "-c",
+    f"sleep 2h; systemctl stop {READER_UNIT}; systemctl reset-failed {READER_UNIT}; rm -rf {READER_FOLDER}",
+]
 TIMERS = ("llamafleet-gateway-names.timer", "llamafleet-gateway-names.service")
 UNITS = (READER_UNIT, *TIMERS)
 _ROUTES = HOME / "routes.json"

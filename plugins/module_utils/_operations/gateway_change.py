@@ -153,9 +153,8 @@ def _end_the_earlier_gateway() -> None:
     if units:
         services.supervisor.stop(*gateway_1.TIMERS)
         if services.supervisor.is_active(gateway_1.READER_UNIT):
-            ending = JobOptions(cleanup=["/bin/systemctl", "stop", gateway_1.READER_UNIT])
             with contextlib.suppress(FleetError):  # a run that was cut short has started it
-                services.supervisor.run_job("llamafleet-job-reader.service", ["/bin/sleep", "2h"], ending)
+                services.supervisor.run_job("llamafleet-job-reader.service", gateway_1.END_THE_READER, JobOptions())
         for unit in units:
             (layout.UNITS / unit).unlink()
         services.supervisor.read_definitions()
@@ -167,6 +166,8 @@ def remove_services() -> None:
     supervisor = services.supervisor
     gateway.ask_router("save")
     supervisor.stop("llamafleet-job-reader*", "llamafleet-gateway*")
+    supervisor.forget_failure(gateway_1.READER_UNIT)
+    files.remove(gateway_1.READER_FOLDER)
     for unit in (UNIT, *gateway_1.UNITS):
         if (layout.UNITS / unit).exists():
             supervisor.disable(unit, required=True)

@@ -15,6 +15,9 @@ NAMES_SHOWN = 10
 
 def key_problems(orders: Orders, before: Access) -> Iterator[str]:
     """What llama_replace_keys would allow."""
+    new = orders.names.keys() - before.names.keys()
+    if new and new <= orders.replacing:
+        return
     if returning := orders.revoked & orders.names.keys():
         yield revoked_before(returning, orders.names)
     elif replaces_a_key(orders.generated, before.names, orders.names):
@@ -48,8 +51,9 @@ def access_for(orders: Orders, before: Access, routes: Sequence[Route]) -> Acces
         own = found[route["node"]]
         tags = old if holds and old is not None else _tags_for(route, orders, old, names)
         own[route["instance"]] = tags | own[route["instance"]] if route["instance"] in own else tags
-    # A rollback may bring a removed instance back.
-    for node in before.grants.keys() & {*orders.listings, *orders.mistaken}:
+    # A rollback may bring a removed instance back, but not a node that was uninstalled.
+    without_instances = [node for node, listings in orders.listings.items() if not listings]
+    for node in before.grants.keys() & {*found, *without_instances, *orders.mistaken}:
         for instance, tags in before.grants[node].items():
             if not instance.startswith(UNKNOWN_INSTANCE):
                 found[node].setdefault(instance, tags)

@@ -25,6 +25,7 @@ class Orders(NamedTuple):
     names: Mapping[str, str] = {}  # by tag
     mistaken: Collection[str] = ()  # the nodes whose keys cannot be read
     generated: str = ""  # the tag of the key that this controller has made
+    replacing: frozenset[str] = frozenset()  # the tags that only instances with llama_replace_keys have
     limits: Mapping[str, KeyLimit] = {}
     revoked: frozenset[str] = frozenset()  # at any gateway
     monitoring_key: str = ""
@@ -34,6 +35,7 @@ class Orders(NamedTuple):
 def orders_of(nodes: Mapping[str, tuple[NodeSettings, Sequence[Mistake]]], generated: str) -> Orders:
     listings: dict[str, dict[str, Listing]] = {}
     names: dict[str, str] = {}
+    guarded: set[str] = set()
     mistaken, key_sets = [], dict[frozenset[str], frozenset[str]]()
     for node, (settings, mistakes) in nodes.items():
         lacks_keys = any(not server.api_key and not server.allow_anonymous for server in settings.instances)
@@ -44,10 +46,12 @@ def orders_of(nodes: Mapping[str, tuple[NodeSettings, Sequence[Mistake]]], gener
         for server in settings.instances:
             own = key_names_of(server)
             names.update({tag: name or names.get(tag, "") for tag, name in own.items()})
+            if not server.replace_keys:
+                guarded.update(own)
             tags = frozenset(own or [NO_KEY] * server.allow_anonymous)
             models = [model.alias for model in server.served if model.alias] or None
             listings[node][server.name] = Listing(key_sets.setdefault(tags, tags) or None, models)
-    return Orders(listings, names, mistaken, generated)
+    return Orders(listings, names, mistaken, generated, frozenset(names.keys() - guarded))
 
 
 def has_key_mistake(mistakes: Sequence[Mistake]) -> bool:
