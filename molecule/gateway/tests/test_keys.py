@@ -70,4 +70,5 @@ def test_the_router_is_unprivileged_and_returns_if_it_dies_or_hangs(gateway, sig
     assert gateway.sh(f"grep CapBnd /proc/{process}/status").split()[1].strip("0") == ""
     gateway.sh(f"kill -{signal} {process}")
     wait_until(lambda: gateway.sh(f"kill -0 {process} || echo gone") == "gone", "the router to end", 60)
+    wait_until(lambda: gateway.request("/v1/models")[0] == 200, "the router to return", 30)
     assert chat(client_of("lab-c")).model == "tiny"

@@ -36,7 +36,6 @@ defaults
   timeout connect 5s
   timeout client 1h
   timeout server 1h
-  retries 10  # of a connection, a second apart, while the router restarts
 {errors}
 
 frontend fleet
