@@ -31,6 +31,7 @@ BODIES = {
     "/detokenize": {"tokens": [70, 71]},
     "/v1/chat/completions/control": {"id": "none", "action": "reasoning_end"},
     "/v1/streams/lookup": {"conversation_ids": ["none"]},
+    "/v1/chat/completions": {"messages": "no list"},
     "/no-such-route": {},
 }
 GETS = "/health /v1/health /props /slots /lora-adapters /no-such-route"
