@@ -88,14 +88,15 @@ ansible_facts:
         gpus:
           description: >-
             The usable GPUs, each with C(vendor), C(name), C(compute_capability), C(gfx_target), C(memory),
-            C(integrated) and C(carve_out), the bytes that the BIOS has set aside for an APU.
+            C(integrated) and C(render_node). An APU has C(carve_out), the bytes that the BIOS has set aside for it,
+            and C(gtt), the bytes of the main memory that it can address beyond those.
           type: list
           elements: dict
         gpu_problem:
           description: Why an NVIDIA GPU that is there cannot be used.
           type: str
         cuda:
-          description: The path of C(nvcc), and the toolkit's C(version).
+          description: The path of C(nvcc), the toolkit's C(version), and on a Spark the C(driver)'s version of CUDA.
           type: dict
         rocm:
           description: The version of ROCm.

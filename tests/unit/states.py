@@ -77,6 +77,7 @@ def bare(board="cpu", instances=("default",), **changes):
         "crashes": [],
         "probation": None,
         "trouble": NO_RELEASE,
+        "engine_backends": None,
     }
     return {
         "hardware": boards.hardware(board),

@@ -26,6 +26,7 @@ _NEWER_ENGINE: tuple[tuple[Trait, str], ...] = (
     ("archive", "If you have set llama_archive_url, name a newer archive there, with its llama_archive_sha256"),
     ("existing", "To keep llama_engine=existing, update the build at llama_engine_path instead"),
 )
+_FRAME = r"(?:\.so[.\d]*\(|#\d+ +0x\w+ in )\S*"  # up to a function's name, in glibc's backtrace or gdb's
 _LESS_MEMORY = "Lower llama_ctx_size or llama_parallel, choose a smaller quant, or stop other programs"
 
 # The first match wins, so a cause stands before the vaguer lines that follow it in a log.
@@ -66,6 +67,17 @@ FAILURES = [
         r"driver version is insufficient|unsupported toolchain",
         "The node has no NVIDIA driver, or an older one than the engine's CUDA needs",
         "Check `nvidia-smi`. Use an engine or a llama_image for this driver's CUDA, or build with its own toolkit",
+    ),
+    Failure(
+        "failed to initialize CUDA: system has unsupported display driver / cuda driver combination",
+        r"unsupported display driver / cuda driver|forward compatibility was attempted|(?i:cuda.*error:? 80[34]\b)",
+        "A libcuda was loaded that does not belong to the running driver, though `nvidia-smi` may work",
+        "Reboot if the driver has been upgraded",
+        (
+            ("docker", "An image for a newer CUDA brings its own, in /usr/local/cuda/compat"),
+            _OTHER_IMAGE,
+            ("env", "Take any LD_LIBRARY_PATH out of llama_env"),
+        ),
     ),
     Failure(
         "NvRmMemInitNvmap failed with Permission denied",
@@ -124,13 +136,23 @@ FAILURES = [
         "The engine does not find the GPU",
         "Check the driver in `sudo dmesg`, that the engine was built for this GPU, and that no drop-in of the unit "
         "hides devices; or set llama_backend=cpu",
-        (("nvidia", "`nvidia-smi` must list it"), ("env", "A variable in llama_env may hide it")),
+        (
+            ("nvidia", "`nvidia-smi` must list it"),
+            ("env", "A variable in llama_env may hide it"),
+            ("docker", "If the image is for another backend, run site.yml again, which can now ask the image"),
+        ),
     ),
     Failure(
         "CUDA error: out of memory, in cuMemAddressReserve",
         r"cuMemAddressReserve",
         "The GPU refused to reserve addresses for llama.cpp's memory pool",
-        "Add GGML_CUDA_NO_VMM=ON to llama_cmake_options",
+        "Use llama.cpp v1.1.0 or later, which tries a smaller range, or compile it with GGML_CUDA_NO_VMM=ON",
+        (
+            (
+                "docker",
+                "For an image, that means llama_runtime=native. Only pictures may fail, so llama_mmproj=none helps",
+            ),
+        ),
     ),
     Failure(
         "NvMapMemAllocInternalTagged: 1075072515 error 12, then cudaMalloc failed",
@@ -250,6 +272,12 @@ FAILURES = [
         "Correct --model-draft in llama_args, or remove it. A newer draft model may need a newer llama_version",
     ),
     Failure(
+        "failed to create MTP context",
+        r"failed to create (MTP|draft) context|requires a draft context",
+        "The model has no drafter of the kind that --spec-type names",
+        "Name one with --model-draft in llama_args, or add --spec-type none there",
+    ),
+    Failure(
         "failed to load lora adapter",
         r"failed to (load|apply) lora adapter",
         "The file is no adapter, or was made for another model",
@@ -349,6 +377,37 @@ FAILURES = [
         r"the current context does not (support )?logits computation",
         "The model cannot write text, and its header does not say what it is for",
         "Add --embeddings to llama_args, or --rerank for a reranker",
+    ),
+    # An abort names no cause, but its file and its backtrace tell which part to turn off.
+    Failure(
+        "ggml-cuda/fattn.cu:123: fatal error",
+        rf"(fattn|flash.attn)[\w-]*\.(cuh?|cpp|hpp):\d+: |{_FRAME}(flash_attn|fattn)",
+        "The engine aborted in its kernels for flash attention",
+        "Set llama_flash_attn=off, and remove any --cache-type-v from llama_args; or try another llama_version",
+    ),
+    Failure(
+        "tools/mtmd/clip.cpp:310: GGML_ASSERT(ok) failed",
+        rf"(clip|mtmd)[\w-]*\.cpp:\d+: |{_FRAME}(clip_image|clip_model|mtmd_)",
+        "The engine aborted in the projector",
+        "Set llama_mmproj to none or to another file; or try another llama_version",
+    ),
+    Failure(
+        "common/speculative.cpp:240: GGML_ASSERT(ok) failed",
+        rf"speculative\.cpp:\d+: |{_FRAME}common_speculative",
+        "The engine aborted while it drafted tokens",
+        "Add --spec-type none to llama_args; or try another llama_version",
+    ),
+    Failure(
+        "CUDA error: operation not permitted when stream is capturing",
+        r"when stream is capturing|previous error during capture|cudaGraph(Launch|Instantiate|ExecUpdate)\(",
+        "The engine aborted in a CUDA graph",
+        "Set GGML_CUDA_DISABLE_GRAPHS=1 in llama_env; or try another llama_version",
+    ),
+    Failure(
+        "ggml-cuda/mmq.cuh:98: fatal error",
+        rf"(mmv?q|mmv?f|vecdotq)[\w-]*\.cuh?:\d+: |{_FRAME}mul_mat_(vec_)?q",
+        "The engine aborted in the GPU's kernels for this quant",
+        "Choose another quant in llama_model, such as Q4_K_M or Q8_0; or try another llama_version",
     ),
     Failure(
         "llamafleet: ending a server that failed its probe [probe_failed]",

@@ -7,6 +7,7 @@ from typing import TypedDict
 
 JETSONS = ("orin", "thor", "xavier", "nano")
 NVIDIA_BOARDS = (*JETSONS, "spark")
+DEVICE_PREFIXES = {"cuda": "CUDA", "rocm": "ROCm", "vulkan": "Vulkan", "sycl": "SYCL"}  # by backend
 ROCM_ROOT = "/opt/rocm"
 ONEAPI_ROOT = "/opt/intel/oneapi"
 
@@ -35,6 +36,8 @@ class Gpu(TypedDict):
     memory: int | None  # bytes of its own; None if it has none or does not tell
     integrated: bool
     carve_out: int  # bytes that the BIOS gives an APU, which are missing from the main memory's total
+    gtt: int | None  # bytes of the main memory that the kernel lets an AMD APU address
+    render_node: str | None  # "renderD128", except for NVIDIA's
 
 
 class Distribution(TypedDict):
@@ -46,6 +49,7 @@ class Distribution(TypedDict):
 class Cuda(TypedDict):
     nvcc: str | None
     version: str | None  # the toolkit's, not the driver's
+    driver: str | None  # the version that the driver was made for. It is asked only on a Spark
 
 
 class Vulkan(TypedDict):

@@ -86,12 +86,13 @@ class Conversion(TypedDict):
 class _OnlyWhereSet(TypedDict, total=False):
     on_controller: bool  # of the files that are named by a path
     conversion: Conversion  # of the first file
+    draft_header: Header  # of the repository's drafter, if it is among the files
 
 
 class Resolution(_OnlyWhereSet):
     """Stored on nodes and printed in logs, so it holds no secret."""
 
-    files: list[File]  # the model's parts in order, then the projector
+    files: list[File]  # the model's parts in order, then its drafter, then the projector
     header: Header  # of the first part, but the tensors are those of all the parts
     alternatives: list[Alternative]  # the repository's other quants, smallest first
 
@@ -137,6 +138,7 @@ class _AccessOptions(TypedDict, total=False):
     convert: bool
     role: Role  # of a side file
     flag: str  # likewise
+    drafters: list[str]  # the kinds of drafter to take from the repository, the best first
 
 
 class ModelAccess(_AccessOptions):

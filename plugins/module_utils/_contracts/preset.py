@@ -43,8 +43,9 @@ def flag_problem(flag: str, text: str) -> str | None:
     )
 
 
-def too_old(setting: str) -> str:
+def too_old(setting: str, advice: str = "") -> str:
+    advice = advice or f"Set llama_version to {NEEDED_VERSION}, or name a newer engine."
     return (
         f"{setting} needs llama.cpp {NEEDED_VERSION} or later. Older builds cut answers when they change models, "
-        f"and wake whenever they are looked at. Set llama_version to {NEEDED_VERSION}, or name a newer engine."
+        f"and wake whenever they are looked at. {advice}"
     )

@@ -20,7 +20,7 @@ LOAD_FLAGS = {*LOAD_MODE, *LOAD_SWITCHES, *LOAD_SWITCHES.values()}
 PLANNED_FLAGS = {
     "--alias", "--host", "--port", "--ctx-size", "--parallel", "--device", "--n-gpu-layers", "--flash-attn",
     "--threads", "--fit", "--load-mode", "--cache-ram", "--ctx-checkpoints", "--metrics", "--no-webui",
-    "--models-max", "--sleep-idle-seconds", "--rpc",
+    "--models-max", "--sleep-idle-seconds", "--rpc", "--no-mmproj",
 }  # fmt: skip
 
 FlagValue = Union[None, bool, str, List[str], Dict[str, object]]
@@ -29,7 +29,7 @@ ServerState = Literal["serving", "drained", "stopped"]
 
 
 class SpecFile(TypedDict):
-    role: str  # its folder in the release: model, mmproj, or the name by which a flag refers to a side file
+    role: str  # its folder in the release: model, draft, mmproj, or the name by which a flag refers to a side file
     name: str
     sha256: str | None  # unknown only in a plan, until the file has been fetched
 
@@ -147,6 +147,7 @@ class PlannedMemory(TypedDict):
 class _OnlyWithFiles(TypedDict, total=False):
     pin: Pin  # a worker has none
     side_pins: dict[str, Pin]  # by their place in the release
+    must_see: list[str]  # the models whose projector the user has named. Their trial includes a picture
 
 
 class ReleaseNotes(_OnlyWithFiles):
@@ -211,6 +212,11 @@ def _model(spec: ServerSpec, model: OnDemand, folder: str) -> Model:
 
 def context_of(model: Model) -> int:
     return int(str(dict(model["flags"])["--ctx-size"])) // model["parallel"]
+
+
+def sees(model: Model) -> bool:
+    """Whether it runs with a projector."""
+    return any(file["role"] == "mmproj" for file in model["files"]) and "--no-mmproj" not in dict(model["flags"])
 
 
 def release_name(spec: Spec, secrets: Secrets) -> str:

@@ -41,6 +41,8 @@ class InstanceQuery(TypedDict):
     port: int
     docker: bool
     engine_path: str | None
+    image: str | None  # if the user names one
+    asks_backends: bool
 
 
 class ReadRequest(TypedDict):
@@ -98,6 +100,7 @@ class InstanceState(TypedDict):
     port_owner: Owner | None
     release_port_owner: Owner | None  # likewise of its release's port, if it does not answer there
     engine_fingerprint: str | None
+    engine_backends: list[str] | None  # for GPUs, if the user's own executable or image has told them
 
 
 class WorkerState(TypedDict):

@@ -321,3 +321,8 @@ class _Reader:
                     break
                 cursor, count = following, count - 1
             self._cursor = cursor
+
+
+def has_mtp_layers(header: Header) -> bool:
+    """Some files keep the key of the layers for multi-token prediction, and drop their tensors."""
+    return "nextn.eh_proj.weight" in (header["block_tensors"] or {})

@@ -20,7 +20,8 @@ _QUANT = re.compile(
     r"(?<![a-z0-9])(?:UD-)?(?:[IT]?Q\d(?:_(?:\d|[KLMNPSTX]{1,3}))*|BF16|FP?(?:16|32)|(?:MX|NV)FP4(?:_MOE)?)(?![a-z0-9])",
     re.IGNORECASE,
 )
-_DRAFT = r"(?:draft|mtp|dflash|dspark|eagle3)"
+DRAFTERS = ("mtp", "dspark", "dflash", "eagle3")  # published beside a model, in llama.cpp's order of preference
+_DRAFT = rf"(?:draft|{'|'.join(DRAFTERS)})"
 _NUMBER = r"\d{1,5}(?:[-_.]?of[-_.]?\d{1,5})?"
 _LABEL = rf"[-_.](?:part|split|chunk)[-_.]?(?P<counter>{_NUMBER}|[a-f]?[a-z]|a[a-z]{{2}})"
 _PIECES = [
@@ -137,6 +138,12 @@ def is_companion(path: str) -> bool:
     # Models are named after the matrix that they were quantised with, too: model-Q4_K_M-imatrix.gguf.
     is_matrix = "imatrix" in stem and (not quant_of(stem) or stem.startswith("imatrix") or stem.endswith(".imatrix"))
     return is_projector(path) or is_matrix or bool(re.search(rf"(?:^|/){_DRAFT}[-_./]", path.lower()))
+
+
+def drafter_kind(path: str) -> str | None:
+    """By the start of its name, or of a folder's."""
+    found = re.search(rf"(?:^|/)({'|'.join(DRAFTERS)})[-_./]", path.lower())
+    return found[1] if found else None
 
 
 def may_be_draft(path: str) -> bool:

@@ -48,7 +48,7 @@ def read_hardware(root: Path = Path("/")) -> Hardware:
         "memory": read_memory(root, shared_with_gpu=only_integrated or board["family"] in NVIDIA_BOARDS),
         "gpus": gpus,
         "gpu_problem": gpu_problem,
-        "cuda": _cuda(root, on_jetson=board["family"] in JETSONS),
+        "cuda": _cuda(root, board["family"]),
         "rocm": _rocm(root / ROCM_ROOT.lstrip("/")),
         "oneapi": _has_oneapi(root / ONEAPI_ROOT.lstrip("/")),
         "vulkan": _vulkan(root),
@@ -82,15 +82,17 @@ def _version(program: Path | None, pattern: str) -> str | None:
     return first_match(pattern, run(program, "--version")[1]) if program else None
 
 
-def _cuda(root: Path, on_jetson: bool) -> Cuda:
+def _cuda(root: Path, family: str) -> Cuda:
     versioned = sorted(matches(root / "usr/local", "cuda-*"), key=lambda path: version_tuple(path.name), reverse=True)
     toolkits = [root / "usr/local/cuda", *versioned]
-    if not on_jetson:  # Ubuntu's own toolkit is made for server GPUs, and crashes on a Jetson
+    if family not in JETSONS:  # Ubuntu's own toolkit is made for server GPUs, and crashes on a Jetson
         toolkits += [root / "opt/cuda", root / "usr"]
     nvcc = first_program(toolkit / "bin/nvcc" for toolkit in toolkits)
+    nvidia_smi = find_program(root, "nvidia-smi") if family == "spark" else None
     return {
         "nvcc": f"/{nvcc.relative_to(root)}" if nvcc else None,
         "version": _version(nvcc, r"release ([0-9]+\.[0-9]+)"),
+        "driver": _version(nvidia_smi, r"CUDA (?:UMD )?[Vv]ersion *: *([0-9.]+)"),
     }
 
 

@@ -110,6 +110,8 @@ def _nvidia_gpu(name: str, capability: str | None = None, mebibytes: int | None 
         "memory": mebibytes * MIB if mebibytes and not integrated else None,
         "integrated": integrated,
         "carve_out": 0,
+        "gtt": None,
+        "render_node": None,
     }
 
 
@@ -125,6 +127,8 @@ def _amd_gpu(root: Path, card: Path) -> Gpu:
         "memory": None if integrated else vram,
         "integrated": integrated,
         "carve_out": (vram or 0) if integrated else 0,
+        "gtt": whole_number(read_text(card / "mem_info_gtt_total")) if integrated else None,
+        "render_node": _render_node(card),
     }
 
 
@@ -147,7 +151,13 @@ def _intel_gpu(card: Path) -> Gpu:
         "memory": None,
         "integrated": card.name.startswith("0000:00:02."),  # Intel's processors all keep it at this address
         "carve_out": 0,
+        "gtt": None,
+        "render_node": _render_node(card),
     }
+
+
+def _render_node(card: Path) -> str | None:
+    return next((node.name for node in matches(card, "drm/renderD*")), None)
 
 
 def _pci_name(vendor: str, card: Path) -> str:

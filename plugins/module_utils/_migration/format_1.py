@@ -22,7 +22,7 @@ from .._base.errors import FleetError
 from .._base.layout import DataDir, Instance
 from .._contracts import agents
 from .._contracts.model import Pin, Resolution, stored_pins
-from .._contracts.spec import RELEASE_FORMAT, ReleaseManifest, WorkerTemplate
+from .._contracts.spec import LOAD_FLAGS, RELEASE_FORMAT, ReleaseManifest, WorkerTemplate
 from .._gguf.header import ENCODERS, Header, joined, read_gguf
 
 _OF_EVERY_PROCESS = ("host", "port", "data_dir", "engine", "flags", "environment", "devices", "shared_memory")
@@ -52,6 +52,7 @@ def _server_spec(old: Mapping[str, Any]) -> dict[str, Any]:
     spec["hides_page"] = old.get("hides_page", False)
     spec["sleeps"] = old.get("sleeps", False)
     spec["workers"] = old.get("workers", [])
+    spec["flags"] = _with_direct_io(old)
     speculating = old.get("speculates_if_able", [])
     if "models" in old:
         models = [{**model, "speculates_if_able": model["alias"] in speculating} for model in old["models"]]
@@ -63,6 +64,15 @@ def _server_spec(old: Mapping[str, Any]) -> dict[str, Any]:
         "speculates_if_able": old["alias"] in speculating,
     }
     return {**spec, "kind": "server", "model": model}
+
+
+def _with_direct_io(old: Mapping[str, Any]) -> list[Any]:
+    """Today's plan adds it on a board. That is no change of the user's, for a rollback to undo."""
+    flags, names = list(old["flags"]), [flag for flag, _value in old["flags"]]
+    device = str(dict(flags).get("--device"))
+    if old["shared_memory"] and "CUDA" in device and LOAD_FLAGS.isdisjoint(names) and "--fit" in names:
+        flags.insert(names.index("--fit") + 1, ["--load-mode", "dio"])
+    return flags
 
 
 def worker_name(template: WorkerTemplate, inputs: Sequence[object]) -> str:

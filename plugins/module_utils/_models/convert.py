@@ -13,6 +13,7 @@ from .._base.layout import DataDir
 from .._contracts.jobs import Converter, Report
 from .._contracts.model import DIRECT_QUANTS, Conversion, File
 from .._engines.checkout import obtain
+from .._system.process import NOBODY
 from .._transfer.download import require_space
 from .._transfer.headers import read_local
 from . import converter as tools
@@ -63,7 +64,7 @@ class Converting:
             files.remove(path)
         self._inputs.mkdir(parents=True, exist_ok=True)
         self._output.mkdir(mode=0o700)
-        os.chown(self._output, tools.NOBODY, tools.NOBODY)
+        os.chown(self._output, NOBODY, NOBODY)
         revision = file.get("converter") or tools.revision(self._converter, self._data)
         self._report(f"fetching the converter of llama.cpp {revision[:12]}")
         commit = obtain(self._converter["quantizer"], self._url, revision, self._data.cache, self._source) or revision

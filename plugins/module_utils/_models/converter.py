@@ -18,7 +18,7 @@ from .._contracts.jobs import Converter, Report
 from .._contracts.recipe import engine_details
 from .._engines.compile import QUANTIZE, compile_engine
 from .._engines.existing import quantizer_of
-from .._system.process import PATH, attempt, last_lines
+from .._system.process import NOBODY, PATH, attempt, last_lines
 from .._transfer.download import require_space
 
 TORCH = "torch==2.13.0"
@@ -31,7 +31,6 @@ PACKAGES = (
     "tqdm==4.70.2", "transformers==4.57.6", "typing-extensions==4.16.0", "urllib3==2.8.1",
 )  # fmt: skip
 TOOLS_SIZE = 3 * GIB // 2
-NOBODY = 65534  # not the servers' account, which can read their keys
 _SANDBOX = ("unshare", "--net", "setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups", "--no-new-privs")
 
 

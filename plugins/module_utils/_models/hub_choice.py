@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import posixpath
 import re
-from typing import Iterable, Mapping
+from typing import Iterable, Mapping, Sequence
 
 from .._base.errors import FleetError
 from .._contracts.model import Alternative, HubSource, describe
 from .._gguf import names
 from .hub import HubFile
 
-DEFAULT_QUANT = "Q4_K_M"
+DEFAULT_QUANTS = ("Q4_K_M", "Q8_0")  # llama.cpp's, which takes the first model if there is neither
 PROJECTOR_QUANTS = ("F16", "FP16", "BF16", "Q8_0")  # best first
 
 
@@ -22,12 +22,13 @@ def choose_model(source: HubSource, files: Mapping[str, HubFile]) -> str:
     quant = source["quant"]
     if not quant and len(models) == 1:
         return models[0]
-    matches = _with_quant(models, quant or DEFAULT_QUANT)
+    quant = quant or _default_quant(models, cut)
+    matches = _with_quant(models, quant)
     if len(matches) == 1:
         return matches[0]
-    if not matches and (wanted := _with_quant(cut, quant or DEFAULT_QUANT) or ([] if models else cut)):
+    if not matches and (wanted := _with_quant(cut, quant) or ([] if models else cut)):
         raise _in_pieces(source, wanted[0], files, "llama_model")
-    if quant and not matches and (packed := _with_quant(sorted(filter(names.is_packed, files)), quant)):
+    if source["quant"] and not matches and (packed := _with_quant(sorted(filter(names.is_packed, files)), quant)):
         raise FleetError(
             f"{source['repo']} has {quant} only as an archive, which llama.cpp cannot load: {names.listing(packed)}. "
             "Download all of its parts, unpack them, and set llama_model to the path of the result."
@@ -35,12 +36,45 @@ def choose_model(source: HubSource, files: Mapping[str, HubFile]) -> str:
     if not models:
         raise _no_match(source, files, "model", "llama_model")
     quants = sorted(set(filter(None, map(names.quant_of, models))))
-    problem = f"has no quant {quant}" if quant and not matches else "has several models that match"
+    problem = f"has no quant {quant}" if source["quant"] and not matches else "has several models that match"
     if matches or not all(map(names.quant_of, models)):
         fix = f"{source['repo']}/FILE, with one of: {names.listing(matches or models)}"
     else:
         fix = f"{source['repo']}:QUANT, with one of: {names.listing(quants)}"
     raise FleetError(f"{source['repo']} {problem}. Set llama_model to {fix}.{_also_cut(cut)}")
+
+
+def _default_quant(models: list[str], cut: list[str]) -> str:
+    """Among different models, none is taken merely for being the first."""
+    for quant in DEFAULT_QUANTS:
+        if _with_quant([*models, *cut], quant):
+            return quant
+    is_one_model = len({frozenset(_words(path)) for path in models}) == 1
+    return (is_one_model and names.quant_of(models[0])) or DEFAULT_QUANTS[0]
+
+
+def choose_draft(source: HubSource, files: Mapping[str, HubFile], kinds: Sequence[str]) -> str:
+    """A drafter of one of these kinds comes before a whole model. Some repositories hold nothing but drafters."""
+    if not source["file"]:
+        wanted = kinds if _models([*files, *_cut(files)]) else [*kinds, *names.DRAFTERS]
+        if drafter := drafter_for("", source["quant"], files, wanted):
+            return drafter
+    return choose_model(source, files)
+
+
+def drafter_for(model: str, quant: str | None, files: Mapping[str, HubFile], kinds: Sequence[str]) -> str | None:
+    """Of the first kind that the repository has: the nearest to the model by folder, by name, and then by quant."""
+    quant = quant or names.quant_of(model) or DEFAULT_QUANTS[0]
+
+    def rank(path: str) -> tuple[int, int, bool, int]:
+        own = names.quant_of(path) or ""
+        return *_nearness(path, model), own != quant, abs(_bits(own) - _bits(quant))
+
+    for kind in kinds:
+        drafters = [path for path in _ggufs(files) if names.drafter_kind(path) == kind]
+        if drafters:
+            return min(drafters, key=rank)
+    return None
 
 
 def choose_projector(source: HubSource, files: Mapping[str, HubFile]) -> str:
@@ -77,7 +111,7 @@ def projector_for(model: str, files: Mapping[str, HubFile]) -> str | None:
     """The repository's projector for this model: the nearest by folder, then by name, then the best precision."""
 
     def rank(path: str) -> tuple[int, int, int]:
-        return -len(_shared_folder(path, model)), -len(_words(path) & _words(model)), _precision_rank(path)
+        return *_nearness(path, model), _precision_rank(path)
 
     def belongs(path: str) -> bool:
         folder = posixpath.dirname(path)
@@ -198,6 +232,16 @@ def _no_match(source: HubSource, files: Mapping[str, HubFile], what: str, settin
 def _precision_rank(path: str) -> int:
     quant = names.quant_of(path)
     return PROJECTOR_QUANTS.index(quant) if quant in PROJECTOR_QUANTS else len(PROJECTOR_QUANTS)
+
+
+def _bits(quant: str) -> int:
+    found = re.search(r"[0-9]{1,2}", quant)
+    return int(found[0]) if found else 0
+
+
+def _nearness(path: str, model: str) -> tuple[int, int]:
+    """The nearest is the smallest."""
+    return -len(_shared_folder(path, model)), -len(_words(path) & _words(model))
 
 
 def _shared_folder(one: str, other: str) -> str:

@@ -29,7 +29,7 @@ from .._contracts.model import (
     source_of,
 )
 from .._gguf import names
-from .._gguf.header import GgufError, Header, joined
+from .._gguf.header import GgufError, Header, has_mtp_layers, joined
 from .._transfer.headers import read_local, read_remote
 from . import hub_choice as choice
 from . import safetensors, small_files
@@ -46,13 +46,14 @@ class _Found(NamedTuple):
     alternatives: list[Alternative]
     projector: HubSource | None = None  # the one that the repository offers for this model
     conversion: Conversion | None = None
+    drafter: HubSource | None = None  # likewise, if one is wanted
 
 
 def resolve(
     access: ModelAccess, sha256: str | None, hashed: bool = False, checksum_of_path: Callable[[str], str] | None = None
 ) -> Resolution:
     """With `hashed`, a file whose checksum its source does not tell is read to find that out."""
-    finder = _Finder(access["endpoint"], access["token"], access.get("convert", False))
+    finder = _Finder(access["endpoint"], access["token"], access.get("convert", False), access.get("drafters", []))
     with naming_the_flag(access):
         found = finder.find(access["model"], access.get("role", "model"))
         if sha256:
@@ -61,8 +62,17 @@ def resolve(
                 _read_checksum(found.files[0], access, checksum_of_path)
             _adopt_checksum(found.files[0], sha256)
         projector = found.projector if access["mmproj"] == "auto" else access["mmproj"]
-        files = found.files + (finder.find(projector, "mmproj").files if projector else [])
-        resolution: Resolution = {"files": files, "header": found.header, "alternatives": found.alternatives}
+        resolution: Resolution = {
+            "files": list(found.files),
+            "header": found.header,
+            "alternatives": found.alternatives,
+        }
+        if found.drafter:
+            drafter = finder.find(found.drafter, "draft")
+            resolution["files"] += drafter.files
+            resolution["draft_header"] = drafter.header
+        if projector:
+            resolution["files"] += finder.find(projector, "mmproj").files
         if found.conversion:
             resolution["conversion"] = found.conversion
         for file in origin_files(resolution) if hashed else []:
@@ -96,8 +106,9 @@ def locate(source: Source, file: File, endpoint: str) -> str:
 
 
 class _Finder:
-    def __init__(self, endpoint: str, token: str | None, converts: bool) -> None:
+    def __init__(self, endpoint: str, token: str | None, converts: bool, drafters: list[str]) -> None:
         self._converts = converts
+        self._drafters = drafters
         self._endpoint = endpoint
         self._token = token
         self._trees: dict[tuple[str, str], tuple[str, dict[str, HubFile]]] = {}
@@ -135,7 +146,7 @@ class _Finder:
             if role in _CONVERTIBLE and choice.wants_safetensors(source, tree) and safetensors.has_weights(tree):
                 folder = safetensors.Folder(repo, posixpath.basename(repo), tree, url, hub.token, commit)
                 return self._converted(folder, role, source["quant"])
-            chosen = choice.choose_projector(source, tree) if role == "mmproj" else choice.choose_model(source, tree)
+            chosen = self._choose(source, role, tree)
             parts = names.parts_of(chosen)
             _require_parts(source, role, [part for part in parts if part not in tree])
             with _as_piece(role, chosen, tree):
@@ -143,7 +154,18 @@ class _Finder:
         files = [_file(role, part, part, tree[part].size, tree[part].sha256, commit) for part in parts]
         offered = choice.projector_for(chosen, tree)
         projector: HubSource | None = {**source, "file": offered, "quant": None} if offered else None
-        return _Found(files, header, choice.alternatives(chosen, tree), projector)
+        found = _Found(files, header, choice.alternatives(chosen, tree), projector)
+        kinds = [kind for kind in self._drafters if not (kind == "mtp" and has_mtp_layers(header))]
+        if role == "model" and (drafter := choice.drafter_for(chosen, None, tree, kinds)):
+            return found._replace(drafter={**source, "file": drafter, "quant": None})
+        return found
+
+    def _choose(self, source: HubSource, role: Role, tree: dict[str, HubFile]) -> str:
+        if role == "mmproj":
+            return choice.choose_projector(source, tree)
+        if role == "draft":
+            return choice.choose_draft(source, tree, self._drafters)
+        return choice.choose_model(source, tree)
 
     def _at_path(self, written: str, role: Role) -> _Found:
         path = _in_home(written)

@@ -13,7 +13,7 @@ from .._base import files, layout, store
 from .._base.errors import FleetError
 from .._base.layout import ACCOUNT, DataDir, Instance
 from .._base.tls import first_certificate
-from .._contracts.hardware import Hardware
+from .._contracts.hardware import DEVICE_PREFIXES, Hardware
 from .._contracts.history import ProbationOutcome
 from .._contracts.jobs import JobSecrets
 from .._contracts.keys import SERVER_KEY_PREFIX, hidden, key_tag, masked
@@ -22,6 +22,7 @@ from .._contracts.recipe import engine_details, origin_of
 from .._contracts.spec import RELEASE_FORMAT, returning_spec, serves_alike
 from .._contracts.state import (
     NO_DOCKER,
+    DockerState,
     EngineFacts,
     InstanceQuery,
     InstanceState,
@@ -30,6 +31,7 @@ from .._contracts.state import (
     ReleaseSummary,
     WorkerState,
 )
+from .._engines import backends
 from .._engines.existing import fingerprint, quantizer_of, worker_of
 from .._hardware.detect import read_hardware
 from .._migration import format_1
@@ -55,6 +57,11 @@ def read_state(request: ReadRequest, secrets: JobSecrets) -> NodeState:
     for name, query in queries.items():
         _answer(query, instances[name])
     uses_docker = any(query["docker"] for query in queries.values())
+    has_nvidia_gpu = any(gpu["vendor"] == "nvidia" for gpu in hardware["gpus"])
+    docker_state = docker.status(has_nvidia_gpu) if uses_docker else NO_DOCKER
+    for name, query in queries.items():
+        if query["asks_backends"] and hardware["gpus"]:
+            instances[name]["engine_backends"] = _backends(query, instances[name], hardware, docker_state)
     modes = list(power_modes())
     mode = power_mode() if modes else None
     return {
@@ -65,9 +72,7 @@ def read_state(request: ReadRequest, secrets: JobSecrets) -> NodeState:
         "unsafe_folders": [str(each) for each in _folders(data) if _needs_setting_up(each, data)],
         "foreign_folders": [str(each) for each in _folders(data)[1:] if _is_someone_elses(each)],
         "installed": {path: files.checksum_of(Path(path)) for path in request["installed"]},
-        "docker": docker.status(any(gpu["vendor"] == "nvidia" for gpu in hardware["gpus"]))
-        if uses_docker
-        else NO_DOCKER,
+        "docker": docker_state,
         "engines": {
             name: untouched and (not uses_docker or _has_image(data.engines / name))
             for name, untouched in store.survey(data.engines).items()
@@ -149,6 +154,7 @@ def read_instance(instance: Instance, secrets: JobSecrets) -> InstanceState:
         "port_owner": None,
         "release_port_owner": None,
         "engine_fingerprint": None,
+        "engine_backends": None,
     }
     if release:
         examined, agent = health.examine(instance, release, unit), agents.agent_of(release)
@@ -201,6 +207,22 @@ def _answer(query: InstanceQuery, found: InstanceState) -> None:
         found["release_port_owner"] = ports.owner_of(own["host"], own["port"])
     if query["engine_path"]:
         found["engine_fingerprint"] = fingerprint(query["engine_path"])
+
+
+def _backends(query: InstanceQuery, found: InstanceState, hardware: Hardware, state: DockerState) -> list[str] | None:
+    """An engine that serves from a GPU is not asked again: that takes seconds, and memory that a full board lacks."""
+    if found["release"]:
+        spec = found["release"]["spec"]
+        engine: dict[str, object] = dict(spec["engine"])
+        is_same = (engine.get("image"), engine.get("fingerprint")) == (query["image"], found["engine_fingerprint"])
+        in_use = [name for name, prefix in DEVICE_PREFIXES.items() if prefix in " ".join(spec["devices"])]
+        if is_same and in_use:
+            return in_use
+    if query["image"]:
+        return backends.of_image(query["image"], hardware, state["nvidia_runtime"]) if state["running"] else None
+    if query["engine_path"] and found["engine_fingerprint"]:
+        return backends.of_executable(query["engine_path"], hardware)
+    return None
 
 
 def _engine_facts(engine: Path) -> EngineFacts:

@@ -15,7 +15,7 @@ from .._base.known_failures import Trait
 from .._base.layout import Instance
 from .._contracts import preset
 from .._contracts.model import SIDE_FLAGS
-from .._contracts.spec import Flag, FlagValue, Model, Secrets, ServerSpec, Spec, is_router, models_of
+from .._contracts.spec import Flag, FlagValue, Model, Secrets, ServerSpec, Spec, is_router, models_of, sees
 from .._contracts.state import lacks_rpc
 from .._engines.existing import worker_of
 from .._server.flags import Option, parse_help, spell
@@ -151,7 +151,9 @@ def _as_able(model: Model, options: dict[str, Option]) -> Model:
     # Older builds that know multi-token prediction have it for fewer architectures.
     if not model["speculates_if_able"] or (is_known and (kind != "draft-mtp" or _IS_RECENT in options)):
         return model
-    return {**model, "flags": [each for each in model["flags"] if not each[0].startswith("--spec-")]}
+    # An engine that has no name for a draft model's type uses the model all the same.
+    dropped = "--spec-type" if "--model-draft" in dict(model["flags"]) else "--spec-"
+    return {**model, "flags": [each for each in model["flags"] if not each[0].startswith(dropped)]}
 
 
 def _paths(path: Path, model: Model) -> dict[str, str]:
@@ -162,7 +164,8 @@ def _paths(path: Path, model: Model) -> dict[str, str]:
 
 def _model_files(path: Path, model: Model) -> list[Flag]:
     paths = _paths(path, model)
-    return [(f"--{role}", paths[role]) for role in ("model", "mmproj") if role in paths]
+    flags = {"model": "--model", "draft": "--model-draft", **({"mmproj": "--mmproj"} if sees(model) else {})}
+    return [(flag, paths[role]) for role, flag in flags.items() if role in paths]
 
 
 def _with_side_files(path: Path, model: Model) -> list[Flag]:

@@ -104,6 +104,7 @@ def _write_new(order: ReleaseOrder, secrets: Secrets, report: Report) -> tuple[R
     else:
         notes["pin"] = _completed(order["pin"], spec)
         notes["side_pins"] = {place: _completed(pin, spec) for place, pin in order["side_pins"].items()}
+        notes["must_see"] = order.get("must_see", [])
         spec["files"] = files_of(notes["pin"], notes["side_pins"])
     disks.remember_mount(spec["data_dir"])
     report(f"checking the command line of {called(instance.name)}")

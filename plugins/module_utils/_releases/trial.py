@@ -6,7 +6,7 @@ from typing import Callable
 
 from .._base.errors import FleetError
 from .._contracts.probe import ProbeResult, gpus_in_use
-from .._contracts.spec import Model, is_router
+from .._contracts.spec import Model, is_router, sees
 from .._server.client import ProbeError
 from .._server.probe import probe
 from .._system.process import is_running
@@ -55,7 +55,8 @@ def _generate(
         release.server(),
         model=model["alias"],
         timeout=release.server_spec["start_timeout"],
-        vision=any(file["role"] == "mmproj" for file in model["files"]),
+        vision=sees(model),
+        picture=is_new and model["alias"] in release.manifest.get("must_see", []),
         model_path=release.model_path(model),
         wait_for_port=True,
         busy_ok=not needs_sense,  # clients that were waiting for it may take every slot at once

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import contextlib
 import math
 from typing import Any, Mapping, NamedTuple
@@ -43,6 +44,12 @@ class Examiner:
     def infer(self, prompt: str, tokens: int, *, chat: bool) -> Inference:
         # No status route tells what a server is for, but it rejects the other kinds at once.
         return self._rerank() or self._embed() or self._generate(prompt, tokens, chat)
+
+    def look_at_a_picture(self) -> None:
+        """A projector can load, and abort on its first picture."""
+        picture = {"type": "image_url", "image_url": {"url": _grey_picture()}}
+        if self._chat([picture, {"type": "text", "text": "Describe it."}], {"max_tokens": 2}) is None:
+            raise ProbeError("no_room", f"At {self._server.url}, a picture exceeds the context. Raise llama_ctx_size.")
 
     def _rerank(self) -> Inference | None:
         reply = self._post("/v1/rerank", {"query": "Paris", "documents": [SENTENCE]})
@@ -119,8 +126,8 @@ class Examiner:
                 return True, answer
         return False, answer
 
-    def _chat(self, prompt: str, options: Mapping[str, object]) -> Any:
-        messages = [{"role": "user", "content": prompt}]
+    def _chat(self, content: object, options: Mapping[str, object]) -> Any:
+        messages = [{"role": "user", "content": content}]
         reply = self._write(
             "/v1/chat/completions",
             {"messages": messages, "chat_template_kwargs": {"enable_thinking": False}, **options},
@@ -179,6 +186,12 @@ class Examiner:
             f"{waited}, and shows no progress. Restart it. If it may just be slow, set a longer timeout, "
             "and run it with --metrics to show progress.",
         )
+
+
+def _grey_picture() -> str:
+    """As a data URL, in the simplest format that the server reads."""
+    portable_pixmap = b"P6 224 224 255\n" + b"\x80" * (224 * 224 * 3)
+    return f"data:image/x-portable-pixmap;base64,{base64.b64encode(portable_pixmap).decode()}"
 
 
 def _exceeds_context(reply: Reply) -> bool:

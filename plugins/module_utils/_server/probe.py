@@ -25,6 +25,7 @@ def probe(
     tokens: int = 8,
     prompt: str = DEFAULT_PROMPT,
     vision: bool | None = None,
+    picture: bool = False,  # require that it answers about one, if it is a model that sees
     model_path: str | None = None,
     wait_for_port: bool = False,
     busy_ok: bool = False,
@@ -65,10 +66,11 @@ def probe(
     asleep = busy_ok and dig(props, "is_sleeping", default=False)
     busy, inference = False, Inference()
     if not asleep:
+        examiner = Examiner(server, deadline, busy_ok, pooling)
         try:
-            inference = Examiner(server, deadline, busy_ok, pooling).infer(
-                prompt, tokens, chat=bool(props.get("chat_template"))
-            )
+            inference = examiner.infer(prompt, tokens, chat=bool(props.get("chat_template")))
+            if picture and inference.kind == "completion" and dig(props, "modalities", "vision", default=False):
+                examiner.look_at_a_picture()
         except Busy:
             busy = True
     return ProbeResult(

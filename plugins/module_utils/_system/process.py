@@ -12,6 +12,7 @@ from .._base.errors import FleetError
 from .._base.layout import ACCOUNT
 
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/snap/bin"
+NOBODY = 65534  # not the servers' account, which can read their keys
 
 
 def attempt(

@@ -234,6 +234,8 @@ def _plan_release(draft: SwitchDraft, new: NewRelease, name: str, node: Node) ->
     order = ReleaseOrder(
         instance=server.name, spec=spec, pin=sized.choices[0].pin, side_pins=sized.side_pins, memory=sized.memory
     )
+    if must_see := [model.alias for model in server.served if isinstance(model.mmproj, dict)]:
+        order["must_see"] = must_see
     draft.work.setdefault("releases", []).append(order)
     request = draft.switch()
     checks_output = "output-check" not in settings.force
@@ -275,7 +277,7 @@ def _new_boosts(sized: Sized, release: ReleaseState | None) -> Iterator[str]:
     running = {model["alias"]: dict(model["flags"]) for model in models_of(release["spec"])} if release else {}
     for alias, boosts in sized.boosts.items():
         for boost in boosts:
-            if any(running.get(alias, {}).get(flag) != value for flag, value in boost.flags.items()):
+            if any((flag, value) not in running.get(alias, {}).items() for flag, value in boost.flags.items()):
                 yield f"turn on {speed.spelt(boost.flags)} for {alias}, as {boost.why}"
 
 

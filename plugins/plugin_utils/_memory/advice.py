@@ -14,13 +14,15 @@ from .sizing import STEP, Room, Tenant, largest, memory_of
 def refusal(tenants: Sequence[Tenant], room: Room) -> str:
     """The figures of the largest instance, and each change that would make it fit."""
     short_of: Literal["main", "gpu"] = "gpu" if room.beside(tenants).cards_overflow else "main"
-    tenant = max(tenants, key=lambda each: each.memory[short_of])
+    tenant = max(tenants, key=lambda each: (each.memory[short_of], each.footprint.total))
     left = room.beside([each for each in tenants if each.server.name != tenant.server.name])
     need, load = tenant.footprint, tenant.load
     requests = f"{load.parallel} requests of " if load.parallel > 1 else ""
     weights = need.weights + need.projector
     offer = human_size(max(left.main, 0))
-    if tenant.on_card:
+    if room.beside(tenants).reach < 0:
+        offer = f"{human_size(int(max(left.reach, 0)))} to the GPU, of {offer} of main memory"
+    elif tenant.on_card:
         on_cards = " + ".join(human_size(max(left.spare_on(cards), 0)) for cards in tenant.placement.shares)
         offer = f"{on_cards} on the GPU and {offer} of main memory"
     subject = sentence(called(tenant.server.name, (other.server.name for other in tenants)))
@@ -33,6 +35,17 @@ def refusal(tenants: Sequence[Tenant], room: Room) -> str:
         f"{' beside its other instances' if any(x.server.name != tenant.server.name for x in tenants) else ''}. "
         f"Set {remedies}. To skip this check, set llama_memory_check=false."
     )
+
+
+def reach_of_apu(tenants: Sequence[Tenant], room: Room) -> Iterator[str]:
+    """Where that, and not the memory, keeps a model from the GPU."""
+    whole = [each.resized(gpu_layers="all") if each.server.gpu_layers == "auto" else each for each in tenants]
+    left = room.beside(whole)
+    if left.reach < 0 <= left.spare_main:
+        yield (
+            f"The GPU can address only {human_size(int(room.reach))}: its share from the BIOS, and the kernel's GTT. "
+            "To let it have more of the main memory, raise the kernel's ttm.pages_limit, in pages of 4 KiB, and reboot."
+        )
 
 
 def warnings(tenant: Tenant) -> Iterator[str]:
@@ -80,10 +93,10 @@ def _remedies(tenant: Tenant, room: Room) -> Iterator[str]:
     quantised = {**load.flags, "--cache-type-k": "q8_0", "--cache-type-v": "q8_0"}
     if load.flash_attn != "off" and room.holds([tenant.resized(flags=quantised)]):
         yield "--cache-type-k q8_0 --cache-type-v q8_0 in llama_args"
-    if tenant.on_card and not room.spills and tenant.server.gpu_layers != "auto":
+    if room.bounds(tenant) and tenant.server.gpu_layers != "auto":
         yield "llama_gpu_layers to auto"
     resolution = tenant.resolution
-    weights = [file for file in resolution["files"] if file["role"] == "model"]
+    weights = [file for file in resolution["files"] if file["role"] != "mmproj"]
     if weights != resolution["files"] and room.holds([tenant._replace(resolution={**resolution, "files": weights})]):
         yield "llama_mmproj to none"
     for other in reversed(resolution["alternatives"]):

@@ -18,7 +18,7 @@ from ...module_utils._base.errors import FleetError
 from ...module_utils._base.sizes import MIB
 from ...module_utils._contracts.model import Resolution
 from ...module_utils._gguf.architectures import Metadata, layers_of
-from ...module_utils._gguf.header import Header
+from ...module_utils._gguf.header import Header, has_mtp_layers
 from ...module_utils._gguf.kv_cache import CACHE_TYPES, FLOAT, Cache, CacheOptions, cache_of
 from .._settings.server_flags import Flags, kind_of
 from .placing_flags import is_off, is_on
@@ -87,9 +87,10 @@ def layer_count(header: Header) -> int:
 
 
 def footprint(resolution: Resolution, load: Load) -> Footprint:
-    flags, projector, on_gpu = load.flags, _projector(resolution), load.backend != "cpu"
-    own = _model(resolution["header"], load)
-    models = [own, _model(load.draft, _draft_load(load))] if load.draft else [own]
+    flags, projector, on_gpu = load.flags, _projector(resolution, load.flags), load.backend != "cpu"
+    models = [_model(resolution["header"], load)]
+    if load.draft:
+        models.append(_draft(load.draft, load))
     weights, context, buffers, _projectors, _prompt_cache, checkpoints, offloaded, on_each_gpu = (
         sum(column) for column in zip(*(model[:-1] for model in models))
     )
@@ -130,6 +131,18 @@ def _model(header: Header, load: Load) -> Footprint:
     return Footprint(weights, cache.total, buffers, 0, 0, checkpoints, on_gpu, on_each_gpu, cache.known)
 
 
+def _draft(header: Header, load: Load) -> Footprint:
+    own_load = _draft_load(load)
+    whole = _model(header, own_load)
+    if not (_cache_options(load).mtp and has_mtp_layers(header)):
+        return whole
+    # Its header describes the whole model, of which it runs only the layers that draft.
+    options = _cache_options(own_load)
+    cache = cache_of(header, options._replace(mtp=True)).total - whole.context
+    on_gpu = whole.on_gpu and max(whole.on_gpu - whole.context + cache, whole.on_each_gpu)
+    return whole._replace(context=cache, checkpoints=0, on_gpu=on_gpu)
+
+
 def _draft_load(load: Load) -> Load:
     """A draft model has a cache of its own for the same context."""
     shared = ("--batch-size", "--ubatch-size", "--swa-full", "--kv-offload", "--no-kv-offload")
@@ -167,7 +180,9 @@ def _is_encoder(header: Header, flags: Flags) -> bool:
     return kind_of(flags) != "completion" and not any(layer.heads or layer.state for layer in layers_of(header))
 
 
-def _projector(resolution: Resolution) -> int:
+def _projector(resolution: Resolution, flags: Flags) -> int:
+    if "--no-mmproj" in flags:
+        return 0
     size = sum(file["size"] or UNSIZED_PROJECTOR for file in resolution["files"] if file["role"] == "mmproj")
     return size + min(size, PROJECTOR_BUFFERS)
 

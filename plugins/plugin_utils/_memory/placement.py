@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from ...module_utils._base.errors import FleetError
 from ...module_utils._base.sizes import GIB
-from ...module_utils._contracts.hardware import Gpu, Hardware
+from ...module_utils._contracts.hardware import DEVICE_PREFIXES, Gpu, Hardware
 from ...module_utils._gguf.architectures import Metadata
 from ...module_utils._gguf.header import Header, block_tensors
-from .._platforms.backends import DEVICE_PREFIXES, gpus_for, used_gpus
+from .._platforms.backends import given_gpus, gpus_for
 from .._settings.server_flags import Flags
 from .placing_flags import is_on, items
 
@@ -44,14 +44,17 @@ def memory_of(gpu: Gpu) -> int:
     return gpu["carve_out"] if gpu["carve_out"] >= LARGE_CARVE_OUT else gpu["memory"] or 0
 
 
-def place(flags: Flags, environment: Mapping[str, str], hardware: Hardware, backend: str) -> Placement:
+def place(
+    flags: Flags, environment: Mapping[str, str], hardware: Hardware, backend: str, given: Sequence[str] = ()
+) -> Placement:
+    """`given` names the only GPUs that its container has."""
     named = items(flags, "--device")
     if backend == "cpu" or named == ["none"]:
         return Placement([], {}, [])
-    gpus, used = hardware["gpus"], used_gpus(hardware, backend)
+    gpus, used = hardware["gpus"], given_gpus(hardware, backend, given)
     visible = [index for index, gpu in enumerate(gpus) if any(gpu is each for each in used)]
     everything, reasons = visible, []
-    unused = [gpu for gpu in gpus_for(hardware, backend) if gpu not in used]  # the driver numbers these too
+    unused = [gpu for gpu in gpus_for(hardware, backend) if gpu not in used and not given]  # these have numbers too
     for variable in [each for each in _VISIBLE.get(backend, ()) if each in environment and everything]:
         exact = backend in ("cuda", "rocm") and not unused
         visible = _left_visible(variable, environment[variable], visible, gpus, exact)

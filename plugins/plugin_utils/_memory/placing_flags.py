@@ -32,7 +32,6 @@ _MODELLED = {
 _NOT_MODELLED = {
     "--rpc": "",
     "--shard": "ple",
-    "--hf-repo-draft": "hfd hfrd spec-draft-hf spec-draft-hf-repo",
     "--device-draft": "devd spec-draft-device",
     "--override-tensor-draft": "otd spec-draft-override-tensor",
     "--cpu-moe-draft": "cmoed spec-draft-cpu-moe",

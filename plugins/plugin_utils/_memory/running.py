@@ -31,5 +31,6 @@ def footprint_of(model: Model, resolution: Resolution, changes: Mapping[str, str
         flags=flags,
         cache_ram=number("--cache-ram"),
         checkpoints=number("--ctx-checkpoints"),
+        draft=resolution.get("draft_header"),
     )
     return footprint(resolution, load)

@@ -5,6 +5,7 @@ Only totals are used, never the memory that happens to be free, so every run rea
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from heapq import nlargest
@@ -94,6 +95,7 @@ class Room:
     cards: Mapping[int, int]
     spills: bool  # an APU goes on in the main memory when its own is full
     claims: tuple[tuple[Cards, int], ...] = ()
+    reach: float = math.inf  # what an APU can still address, of its own memory and the main one
 
     @property
     def gpu(self) -> int:
@@ -107,33 +109,41 @@ class Room:
     def lacking(self) -> int:
         """The bytes by which it is overfull."""
         beyond_cards = 0 if self.spills else max(-self.gpu, 0)
-        return max(-self.spare_main, 0) + beyond_cards
+        return max(-self.spare_main, int(max(-self.reach, 0))) + beyond_cards
 
     @property
     def cards_overflow(self) -> bool:
+        if self.reach < 0:
+            return True
         return not self.spills and any(self.spare_on(cards) < 0 for cards, _size in self.claims)
 
     def spare_on(self, cards: Cards) -> int:
         """A claim on several cards can move among them, so every wider set must have the room too."""
         sets = {cards, frozenset(self.cards), *(each for each, _size in self.claims if each >= cards)}
         return min(
-            sum(self.cards[index] for index in each) - sum(size for on, size in self.claims if on <= each)
+            sum(self.cards.get(index, 0) for index in each) - sum(size for on, size in self.claims if on <= each)
             for each in sets
         )
 
+    def bounds(self, tenant: Tenant) -> bool:
+        """Whether the tenant's GPU can be full while there is main memory left."""
+        return bool(tenant.placement.devices) if self.reach < math.inf else tenant.on_card and not self.spills
+
     def holds(self, tenants: Sequence[Tenant]) -> bool:
         left = self.beside(tenants)
-        return left.spare_main >= 0 and not (left.cards_overflow and any(tenant.on_card for tenant in tenants))
+        return left.spare_main >= 0 and not (left.cards_overflow and any(map(self.bounds, tenants)))
 
     def beside(self, tenants: Sequence[Tenant]) -> Room:
         demands = demands_of(tenants)
         claims = (*self.claims, *(claim for _main, on_cards in demands for claim in on_cards.items()))
-        return replace(self, main=self.main - sum(main for main, _on_cards in demands), claims=claims)
+        reach = self.reach - _on_gpus(tenants) if self.reach < math.inf else self.reach
+        return replace(self, main=self.main - sum(main for main, _on_cards in demands), claims=claims, reach=reach)
 
     def without(self, taken: Sequence[PlannedMemory]) -> Room:
         """For releases that run. They do not record their cards."""
         claims = (*self.claims, *((frozenset(self.cards), each["gpu"]) for each in taken if each["gpu"]))
-        return replace(self, main=self.main - sum(each["main"] for each in taken), claims=claims)
+        reach = self.reach - sum(each["gpu"] for each in taken)
+        return replace(self, main=self.main - sum(each["main"] for each in taken), claims=claims, reach=reach)
 
 
 def demands_of(tenants: Sequence[Tenant]) -> list[Demand]:
@@ -147,6 +157,13 @@ def demands_of(tenants: Sequence[Tenant]) -> list[Demand]:
     return demands
 
 
+def _on_gpus(tenants: Sequence[Tenant]) -> int:
+    total = 0
+    for name, at_once in {tenant.server.name: tenant.at_once for tenant in tenants}.items():
+        total += sum(nlargest(at_once or 1, (each.footprint.on_gpu for each in tenants if each.server.name == name)))
+    return total
+
+
 def memory_of(tenants: Sequence[Tenant]) -> PlannedMemory:
     demands = demands_of(tenants)
     return {"main": sum(main for main, _claims in demands), "gpu": sum(sum(x.values()) for _main, x in demands)}
@@ -157,7 +174,9 @@ def room_of(hardware: Hardware) -> Room:
     apu_alone = all(gpu["integrated"] for gpu in gpus)  # beside a card, an APU is not used
     sizes = {index: placement.memory_of(gpu) for index, gpu in enumerate(gpus) if apu_alone or not gpu["integrated"]}
     cards = {index: size - GPU_RESERVE for index, size in sizes.items() if size}
-    return Room(total - min(max(total // 8, 256 * MIB), 8 * GIB), cards, spills=apu_alone and bool(cards))
+    reach = next((gpu["carve_out"] + gpu["gtt"] for gpu in gpus if apu_alone and gpu["gtt"]), math.inf)
+    main = total - min(max(total // 8, 256 * MIB), 8 * GIB)
+    return Room(main, cards, spills=apu_alone and bool(cards), reach=reach)
 
 
 def beside_desktop(room: Room, hardware: Hardware) -> Room:
@@ -178,7 +197,8 @@ def tenant_of(
     `count` instances share the node, and `headers` are those of its side files, by role.
     """
     total, flags, header = _total(hardware), placing_flags.flags_of(server), resolution["header"]
-    placed = placement.place(flags, server.env, hardware, backend)
+    given = server.container_gpus if server.runtime == "docker" else []
+    placed = placement.place(flags, server.env, hardware, backend, given)
     kept, unfollowed = placement.kept_on_cpu(flags, header) if placed.devices else ((), [])
     doubts = [*placed.doubts, *unfollowed, *placing_flags.not_modelled(flags)]
     is_unified = server.unified_memory == "on" or UNIFIED_MEMORY in server.env
@@ -197,7 +217,7 @@ def tenant_of(
         cache_ram=_own(server, "--cache-ram", _cache_share(total, count)),
         checkpoints=_own(server, "--ctx-checkpoints", 2 if total < 24 * GIB else 8),
         kept_on_cpu=kept,
-        draft=headers.get(placing_flags.draft_file(flags) or ""),
+        draft=headers.get(placing_flags.draft_file(flags) or "") or resolution.get("draft_header"),
         adapters=sum(headers[path]["tensor_bytes"] for path in placing_flags.adapter_files(flags) if path in headers),
         whole_inputs=needs_whole_inputs(header, flags),
     )
@@ -286,7 +306,7 @@ def _fit_layers(tenants: list[Tenant], room: Room) -> list[Tenant]:
     def offloaded(percent: int) -> list[Tenant]:
         return [
             tenant.resized(gpu_layers=max(1, layer_count(tenant.resolution["header"]) * percent // 100))
-            if tenant.on_card and tenant.server.gpu_layers == "auto" and percent < 100
+            if room.bounds(tenant) and tenant.server.gpu_layers == "auto" and percent < 100
             else tenant
             for tenant in tenants
         ]

@@ -47,10 +47,11 @@ class Split(NamedTuple):
 
 
 def seats_of(node: str, room: Room, placement: Placement) -> list[Seat]:
-    if not placement.shares:
-        return [Seat(node, next(iter(placement.devices), CPU), room.spare_main, False)]
-    if room.spills:
-        return [Seat(node, placement.devices[0], max(room.gpu, 0) + room.spare_main, False)]
+    if not placement.devices:
+        return [Seat(node, CPU, room.spare_main, False)]
+    if room.spills or not placement.shares:
+        own = max(room.gpu, 0) if placement.shares else 0
+        return [Seat(node, placement.devices[0], int(min(own + room.spare_main, room.reach)), False)]
     # Which name a card has is not certain, so each counts as the smallest.
     cards = frozenset().union(*placement.shares)
     budget = min(room.spare_on(cards) // len(cards), *(room.cards[index] for index in cards))

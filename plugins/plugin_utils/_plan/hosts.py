@@ -99,6 +99,8 @@ def read_request(settings: NodeSettings, telemetry: bool, worker_addresses: Mapp
                 "port": server.default_port or server.port,
                 "docker": server.runtime == "docker",
                 "engine_path": server.engine_path if server.engine == "existing" else None,
+                "image": (server.runtime == "docker" and server.image) or None,
+                "asks_backends": server.backend in ("auto", "cuda"),
             }
             for server in settings.instances
         },

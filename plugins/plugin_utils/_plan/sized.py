@@ -31,7 +31,7 @@ class Choice:
 class Boost(NamedTuple):
     """Flags that the plan adds of its own accord."""
 
-    flags: Mapping[str, str]
+    flags: Mapping[str, str | None]
     why: str
 
 

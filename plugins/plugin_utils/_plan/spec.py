@@ -108,8 +108,9 @@ def _model_flags(tenant: Tenant, hardware: Hardware, page: Flags) -> Flags:
     server, size, devices = tenant.server, tenant.load, tenant.placement.devices
     # A CPU repacks most quants, and a mapped file would stay in memory beside that copy.
     loading: Flags = {} if devices else {"--load-mode": "none"}
-    if devices and hardware["memory"]["shared_with_gpu"] and (tenant.at_once or server.idle_timeout):
-        loading = {"--load-mode": "dio"}  # such a GPU cannot claim the page cache, which is emptied only at a start
+    loads_late = tenant.at_once or server.idle_timeout  # and the page cache is emptied only at a start
+    if devices and hardware["memory"]["shared_with_gpu"] and (loads_late or devices[0].startswith("CUDA")):
+        loading = {"--load-mode": "dio"}  # such a GPU cannot claim the page cache, which a load would fill
     return {
         # Given a number of slots, the server divides the context among them.
         "--ctx-size": str(size.context * server.parallel),

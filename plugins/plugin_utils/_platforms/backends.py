@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from ...module_utils._base.errors import FleetError
 from ...module_utils._contracts.hardware import (
@@ -18,7 +17,6 @@ from ...module_utils._contracts.hardware import (
 from ...module_utils._contracts.state import CONTAINER_TOOLKIT
 
 UNIFIED_MEMORY = "GGML_CUDA_ENABLE_UNIFIED_MEMORY"
-DEVICE_PREFIXES = {"cuda": "CUDA", "rocm": "ROCm", "vulkan": "Vulkan", "sycl": "SYCL"}
 _VENDORS = {"cuda": ("nvidia",), "rocm": ("amd",), "sycl": ("intel",), "vulkan": ("nvidia", "amd", "intel"), "cpu": ()}
 # Radeon 680M, 780M, 890M and 8060S, with their siblings. Other integrated GPUs gain little over their CPU.
 _STRONG_APUS = ("gfx1035", "gfx1103", "gfx1150", "gfx1151")
@@ -29,21 +27,6 @@ _NVMAP_FIXES = {
     "35.6.3": "L4T 35.6.4 (JetPack 5.1.6) fixes it",
     "36.4.7": "L4T 36.5 (JetPack 6.2.2) fixes it",
     "38.2.2": "No fix is confirmed for Thor; try L4T 38.4 (JetPack 7.1) or later",
-}
-
-_UPSTREAM_IMAGE = "ghcr.io/ggml-org/llama.cpp"
-_IMAGE_VARIANTS = {"cpu": "", "cuda": "-cuda", "vulkan": "-vulkan", "rocm": "-rocm", "sycl": "-intel"}
-_NEEDS_CUDA_13_IMAGE = ("10.3", "12.1")
-_JETSON_IMAGE = "ghcr.io/nvidia-ai-iot/llama_cpp"
-_ORIN_CUDA_12_TAG = "b8708-r36.4-tegra-aarch64-cu126-22.04"
-_THOR_TAG = "b10373-r38.2.arm64-sbsa-cp312-cu130-24.04"
-# (family, start of the L4T release) -> tag. latest-jetson-orin needs CUDA 13, so JetPack 6 would run it on the CPU.
-_JETSON_TAGS = {
-    ("orin", "36.4."): _ORIN_CUDA_12_TAG,
-    ("orin", "36.5."): _ORIN_CUDA_12_TAG,
-    ("orin", "39."): "latest-jetson-orin",
-    ("thor", "38."): _THOR_TAG,
-    ("thor", "39."): _THOR_TAG,
 }
 
 # (build, architecture) -> upstream's name for the archive, and the glibc of the system that built it.
@@ -86,6 +69,22 @@ def choose_backend(hardware: Hardware, requested: str) -> str:
     return _best_backend(hardware) if requested == "auto" else requested
 
 
+def backend_among(offered: Sequence[str], hardware: Hardware, is_by_name: bool) -> str:
+    """For an engine that someone else has built. Whoever names an image for a weak GPU wants that GPU."""
+    best = _best_backend(hardware)
+    if best in offered or (best == "cpu" and not is_by_name):
+        return best
+    usable = [backend for backend in offered if gpus_for(hardware, backend)]
+    if usable or best == "cpu":
+        return next(iter(usable), "cpu")
+    if offered or hardware["board"]["family"] in NVIDIA_BOARDS:
+        raise FleetError(
+            f"This engine was built for {' and '.join(offered) or 'the CPU'}, and cannot use the "
+            f"{used_gpus(hardware, best)[0]['name']}. Choose an engine for {best}, or set llama_backend=cpu."
+        )
+    return "cpu"
+
+
 def _best_backend(hardware: Hardware) -> str:
     if used_gpus(hardware, "cuda"):
         return "cuda"
@@ -107,6 +106,23 @@ def used_gpus(hardware: Hardware, backend: str) -> list[Gpu]:
     """The GPUs that will hold the model. An integrated one would only slow a card down."""
     gpus = gpus_for(hardware, backend)
     return [gpu for gpu in gpus if not gpu["integrated"]] or gpus
+
+
+def given_gpus(hardware: Hardware, backend: str, names: Sequence[str]) -> list[Gpu]:
+    """Those of llama_container_gpus. A UUID may be that of any card, so it counts as the smallest."""
+    gpus = gpus_for(hardware, backend)
+    if not names or not gpus:
+        return used_gpus(hardware, backend)
+    if all(name.startswith(("GPU-", "MIG-")) for name in names):
+        return sorted(gpus, key=lambda gpu: gpu["memory"] or 0)[: len(names)]
+    numbered = [gpu for gpu in gpus if gpu["vendor"] == "nvidia"] or gpus
+    known = {str(number): gpu for number, gpu in enumerate(numbered)}
+    known.update({gpu["render_node"]: gpu for gpu in gpus if gpu["render_node"]})
+    if unknown := [name for name in names if name not in known]:
+        raise FleetError(
+            f"llama_container_gpus names {unknown[0]}, and this node's GPUs for {backend} are {', '.join(known)}."
+        )
+    return [gpu for gpu in gpus if any(gpu is known[name] for name in names)]
 
 
 def hardware_warnings(hardware: Hardware) -> list[str]:
@@ -139,46 +155,25 @@ def gpu_environment(hardware: Hardware, backend: str, unified_memory: bool | Non
     return environment
 
 
-def default_image(hardware: Hardware, backend: str, version: str) -> str:
-    """NVIDIA's Jetson images carry their own version of llama.cpp."""
-    if is_jetson(hardware) and backend != "cpu":
-        return _jetson_image(hardware, backend)
-    architectures = ("x86_64",) if backend in ("rocm", "sycl") else ("x86_64", "aarch64")
-    if hardware["architecture"] not in architectures:
-        raise _no_image(f"llama.cpp publishes no {backend} image for {hardware['architecture']}")
-    if not re.fullmatch(r"v[0-9]+\.[0-9]+\.[0-9]+|b[0-9]{1,5}", version):
-        raise _no_image(f"llama.cpp publishes images for tags such as v1.1.0, and llama_version is {version}")
-    variant = _IMAGE_VARIANTS[backend]
-    if backend == "cuda" and any(gpu["compute_capability"] in _NEEDS_CUDA_13_IMAGE for gpu in hardware["gpus"]):
-        variant = "-cuda13"
-    return f"{_UPSTREAM_IMAGE}:server{variant}-{version}"
-
-
-def _jetson_image(hardware: Hardware, backend: str) -> str:
-    l4t = hardware["l4t"] or "unknown"
-    for (family, release), tag in _JETSON_TAGS.items():
-        if backend == "cuda" and family == hardware["board"]["family"] and f"{l4t}.".startswith(release):
-            return f"{_JETSON_IMAGE}:{tag}"
-    raise _no_image(f"No {backend} image is known to work on this Jetson (L4T {l4t})")
-
-
-def _no_image(reason: str) -> FleetError:
-    return FleetError(f"{reason}. Name one in llama_image, or set llama_runtime=native.")
-
-
 def _uses_nvidia_runtime(hardware: Hardware, backend: str) -> bool:
     return backend == "cuda" or any(gpu["vendor"] == "nvidia" for gpu in used_gpus(hardware, backend))
 
 
-def docker_gpu_flags(hardware: Hardware, backend: str) -> list[str]:
+def docker_gpu_flags(hardware: Hardware, backend: str, names: Sequence[str] = ()) -> list[str]:
+    """`names` are those of llama_container_gpus."""
     if backend == "cpu":
         return []
-    access = []
-    if _uses_nvidia_runtime(hardware, backend):
-        access.append("--runtime=nvidia" if is_jetson(hardware) else "--gpus=all")  # Tegra's runtime rejects --gpus
+    gpus, access = given_gpus(hardware, backend, names), []
+    others = [gpu for gpu in gpus if gpu["vendor"] != "nvidia"]
+    if backend == "cuda" or len(others) < len(gpus):
+        cards = ",".join(name for name in names if not name.startswith("renderD"))
+        chosen = f'--gpus="device={cards}"' if cards else "--gpus=all"  # the option is a CSV record
+        access.append("--runtime=nvidia" if is_jetson(hardware) else chosen)  # Tegra's runtime rejects --gpus
     if backend == "rocm":
         access.append("--device=/dev/kfd")
-    if backend == "rocm" or any(gpu["vendor"] != "nvidia" for gpu in used_gpus(hardware, backend)):
+    if names and others:
+        access += [f"--device=/dev/dri/{gpu['render_node']}" for gpu in others]
+    elif backend == "rocm" or others:
         access.append("--device=/dev/dri")
     # By number, because an image has other ids for these names, or none.
     return access + [f"--group-add={number}" for number in sorted(hardware["groups"].values())]

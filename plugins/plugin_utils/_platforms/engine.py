@@ -18,7 +18,7 @@ from ...module_utils._contracts.recipe import (
 )
 from ...module_utils._contracts.state import NodeState
 from .._settings.typed import ServerSettings
-from . import backends, versions
+from . import backends, images, versions
 from .toolchain import cuda_version, runtime_packages, toolchain
 
 _CMAKE_OPTIONS = {
@@ -52,14 +52,16 @@ class Engine:
 
 def choose_engine(server: ServerSettings, state: NodeState) -> Engine:
     hardware = state["hardware"]
-    backend = backends.choose_backend(hardware, server.backend)
+    backend = _backend(server, state)
     docker = server.runtime == "docker"
     unified_memory = {"on": True, "off": False}.get(server.unified_memory)
     environment = backends.gpu_environment(hardware, backend, unified_memory, docker)
     recipe = _recipe(server, backend, state)
     flags = []
     if docker:
-        flags = backends.docker_gpu_flags(hardware, backend)
+        flags = backends.docker_gpu_flags(hardware, backend, server.container_gpus)
+        if server.container_gpus and not backends.is_jetson(hardware):
+            environment.pop("NVIDIA_VISIBLE_DEVICES", None)  # --gpus sets it
         flags += backends.docker_unset_flags({**environment, **server.env})
         found = state["docker"]
         packages = backends.docker_packages(hardware, backend, found["installed"], found["nvidia_runtime"])
@@ -68,6 +70,17 @@ def choose_engine(server: ServerSettings, state: NodeState) -> Engine:
     else:
         packages = runtime_packages(hardware, backend)
     return Engine(backend, recipe, environment, flags, packages, state["engines"].get(engine_name(recipe), False))
+
+
+def _backend(server: ServerSettings, state: NodeState) -> str:
+    by_hardware = backends.choose_backend(state["hardware"], server.backend)
+    if server.backend != "auto":
+        return by_hardware
+    by_name = images.backends_by_name(server.image) if server.runtime == "docker" else None
+    offered = state["instances"][server.name]["engine_backends"]
+    if offered is None:
+        offered = by_name
+    return by_hardware if offered is None else backends.backend_among(offered, state["hardware"], bool(by_name))
 
 
 def under_lock(engine: Engine, origin: str, state: NodeState, renamed: bool) -> Engine:
@@ -91,7 +104,10 @@ def describe(recipe: Recipe) -> str:
 def _recipe(server: ServerSettings, backend: str, state: NodeState) -> Recipe:
     hardware = state["hardware"]
     if server.runtime == "docker":
-        return {"kind": "image", "image": server.image or _default_image(server, backend, state)}
+        image = server.image or _default_image(server, backend, state)
+        if backend == "cuda" and not _is_proven(server, state):
+            images.require_driver_for(image, hardware, bool(server.image))
+        return {"kind": "image", "image": image}
     if server.engine == "source":
         return source_recipe(server, backend, hardware)
     if server.engine == "archive":
@@ -105,13 +121,33 @@ def _recipe(server: ServerSettings, backend: str, state: NodeState) -> Recipe:
     return {"kind": "existing", "path": server.engine_path, "fingerprint": fingerprint}
 
 
+def _is_proven(server: ServerSettings, state: NodeState) -> bool:
+    """A named tag may have moved since the node pulled it. The default images all have one CUDA."""
+    found = state["instances"][server.name]
+    if server.image:
+        return "cuda" in (found["engine_backends"] or [])
+    spec = found["release"]["spec"] if found["release"] else None
+    return bool(spec and spec["engine"]["kind"] == "image" and spec["devices"])
+
+
 def _default_image(server: ServerSettings, backend: str, state: NodeState) -> str:
     """Upstream has only a long tag for v1.0.0. A node that got the short one from a mirror keeps it."""
-    image = backends.default_image(state["hardware"], backend, server.version)
+    image = images.default_image(state["hardware"], backend, server.version)
     short: Recipe = {"kind": "image", "image": image}
     if image.endswith("-v1.0.0") and engine_name(short) not in state["engines"]:
         return f"{image}-b12359-b1b770d"
     return image
+
+
+def engine_warnings(engine: Engine, server: ServerSettings, hardware: Hardware) -> Iterator[str]:
+    if server.backend == "auto" and engine.backend == "cpu" and backends.choose_backend(hardware, "auto") != "cpu":
+        yield (
+            f"{describe(engine.recipe)} was built for the CPU alone, so this node's GPU stays unused. "
+            "Choose an engine for that GPU, or set llama_backend=cpu to end this warning."
+        )
+    is_upstreams = engine.recipe["kind"] == "archive" and engine.recipe["variant"] and engine.backend == "cuda"
+    if is_upstreams and not engine.stored and (doubt := images.newer_than_driver(hardware)):
+        yield f"llama.cpp's archive {doubt}. If its trial fails, set llama_engine=source."
 
 
 def toolkit_warnings(engine: Engine, model_files: Sequence[str]) -> Iterator[str]:

@@ -29,7 +29,7 @@ def is_older(version: str, other: str) -> bool:
 
 def version_in(recipe: Recipe) -> str | None:
     if recipe["kind"] == "image":
-        found = re.search(r"/llama\.cpp:server[a-z0-9-]*?-(v[0-9.]+|b[0-9]+)(-|$)", recipe["image"])
+        found = re.search(r"/llama(?:\.cpp:server[a-z0-9-]*?-|_cpp:)(v[0-9.]+|b[0-9]+)(-|$)", recipe["image"])
         return found[1] if found else None
     return None if recipe["kind"] == "existing" else recipe.get("version")
 

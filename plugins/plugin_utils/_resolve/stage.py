@@ -12,7 +12,7 @@ from ...module_utils._contracts.state import not_mounted
 from .._plan.draft import Draft
 from .._plan.hosts import Node
 from .._platforms import backends
-from .._platforms.engine import Engine, toolkit_warnings
+from .._platforms.engine import Engine, engine_warnings, toolkit_warnings
 from .._settings.scope import NODE_ROLES
 from .._settings.typed import ServerSettings
 from . import chat, engines, files, workers
@@ -112,6 +112,7 @@ def _known_faults(server: Server, node: Node) -> list[str]:
     if not server.engine:
         return []
     warnings = list(toolkit_warnings(server.engine, _model_files(server.settings, server.pins)))
+    warnings += engine_warnings(server.engine, server.settings, node.state["hardware"])
     if "service" in node.scope.roles and server.settings.state != "stopped":
         for model in server.models:
             warnings += chat.template_warnings(model.server, model.pin["resolution"])

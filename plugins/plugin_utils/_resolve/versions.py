@@ -91,6 +91,8 @@ def _held(server: ServerSettings, node: Node) -> str | None:
             builds_it_still = server.runtime == "native" and server.engine == "source"
             if not builds_it_still or recipe["source"] != without_logins(server.source_url):
                 return None
+        if recipe["kind"] == "image" and "/llama.cpp:" not in recipe["image"]:
+            return None  # NVIDIA chose that version
         return version_in(recipe)
     if not node.state["engines"]:
         return None

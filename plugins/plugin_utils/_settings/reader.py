@@ -36,6 +36,7 @@ _CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "archive_sha256": values.checksum,
     "engine_path": values.path,
     "image": values.matching(r"\w[\w./:@-]{0,499}", "Write an image as you would for `docker pull`."),
+    "container_gpus": values.gpu_list,
     "host": values.address,
     "port": values.number(ports.FIRST_PORT, ports.LAST_PORT),
     "gateway_host": lambda value: "" if values.address(value) == "0.0.0.0" else values.address(value),
@@ -76,6 +77,7 @@ _EMPTY = {
     "key_limits": {},
     "alias": [],
     "cuda_architectures": [],
+    "container_gpus": [],
     "undo": [],
     "models": [],
     "workers": [],
@@ -121,6 +123,7 @@ _OTHER_NAMES = {
 # Settings that only some engines read, each with what it needs.
 _CONDITIONAL: dict[str, tuple[str, Callable[[ServerSettings], bool]]] = {
     "image": ("llama_runtime=docker", lambda server: server.runtime == "docker"),
+    "container_gpus": ("llama_runtime=docker", lambda server: server.runtime == "docker"),
     "external_key": ("llama_runtime=external", lambda server: server.runtime == "external"),
     "engine_path": ("llama_engine=existing", lambda server: server.engine == "existing"),
 }

@@ -9,6 +9,8 @@ from typing import Callable, NamedTuple
 from ...module_utils._base.errors import FleetError
 from ...module_utils._contracts.model import SIDE_FLAGS, Source, is_path
 from ...module_utils._contracts.spec import FlagValue
+from ...module_utils._gguf.names import DRAFTERS
+from . import drafts
 from .model_source import parse_side_file
 from .server_flags import Flags
 
@@ -18,7 +20,10 @@ _NAMES = {
     "spec-draft-model": "--model-draft",
     "jf": "--json-schema-file",
 }
+_DRAFT_REPOSITORY = ("hfd", "hfrd", "hf-repo-draft", "spec-draft-hf", "spec-draft-hf-repo")
 _VARIABLES = {
+    "LLAMA_ARG_HFD_REPO": "--hf-repo-draft",
+    "LLAMA_ARG_SPEC_DRAFT_HF_REPO": "--hf-repo-draft",
     "LLAMA_ARG_CHAT_TEMPLATE_FILE": "--chat-template-file",
     "LLAMA_ARG_MODEL_DRAFT": "--model-draft",
     "LLAMA_ARG_SPEC_DRAFT_MODEL": "--model-draft",
@@ -31,6 +36,7 @@ class SideFile(NamedTuple):
     role: str  # its folder in the release
     flag: str
     source: Source
+    drafters: list[str]  # the kinds that a draft's repository is searched for, before a whole model
 
 
 def split(flags: Flags, environment: dict[str, str], endpoint: str) -> tuple[Flags, dict[str, str], list[SideFile]]:
@@ -39,6 +45,12 @@ def split(flags: Flags, environment: dict[str, str], endpoint: str) -> tuple[Fla
     kept: Flags = {}
     files: list[SideFile] = []
     given = {_NAMES.get(name.lstrip("-"), name): value for name, value in {**named, **flags}.items()}
+    drafters = drafts.kinds_of(given)
+    if repository := _draft_repository(given):
+        given = {flag: value for flag, value in given.items() if flag.lstrip("-") not in _DRAFT_REPOSITORY}
+        file = given.get("--model-draft")  # beside a repository, it names a file there
+        given["--model-draft"] = f"{repository.partition(':')[0]}/{file}" if file else repository
+        drafters = drafters if "--spec-type" in given else list(DRAFTERS)
     for flag, value in given.items():
         if flag not in SIDE_FLAGS:
             kept[flag] = value
@@ -46,12 +58,18 @@ def split(flags: Flags, environment: dict[str, str], endpoint: str) -> tuple[Fla
         listed = []
         for number, (text, scale) in enumerate(_items(flag, value), 1):
             role = flag[2:] + (f"-{number}" if number > 1 else "")
-            files.append(SideFile(role, flag, parse_side_file(flag, text, endpoint)))
+            source = parse_side_file(flag, text, endpoint)
+            files.append(SideFile(role, flag, source, drafters if flag == "--model-draft" else []))
             listed.append(role + scale)
         kept[flag] = ",".join(listed)
     if len(files) > MAX_FILES:
         raise FleetError(f"llama_args names {len(files)} files, and the limit is {MAX_FILES}.")
     return kept, {name: value for name, value in environment.items() if name not in _VARIABLES}, files
+
+
+def _draft_repository(flags: Flags) -> str | None:
+    named = [_items("--model-draft", value) for flag, value in flags.items() if flag.lstrip("-") in _DRAFT_REPOSITORY]
+    return named[-1][0][0] if named else None
 
 
 def with_paths(flags: Flags, host_path: Callable[[str], str]) -> Flags:
@@ -61,6 +79,8 @@ def with_paths(flags: Flags, host_path: Callable[[str], str]) -> Flags:
         return ",".join((x if is_remote(x) else host_path(x)) + scale for x, scale in _items(flag, value))
 
     side = {name: _NAMES.get(name.lstrip("-")) for name in flags}
+    if _draft_repository(flags):
+        side = {name: None if flag == "--model-draft" else flag for name, flag in side.items()}
     return {name: moved(flag, value) if (flag := side[name]) else value for name, value in flags.items()}
 
 

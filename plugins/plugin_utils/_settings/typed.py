@@ -45,6 +45,7 @@ class ServerSettings:
     archive_sha256: str
     engine_path: str
     image: str
+    container_gpus: list[str]
     host: str
     port: int
     api_key: list[str]

@@ -284,6 +284,17 @@ def word_list(value: Any) -> list[str]:
     return [word(each) for each in items if word(each)]
 
 
+def gpu_list(value: Any) -> list[str]:
+    value = structured(value)
+    written = ",".join(map(str, value)) if isinstance(value, (list, tuple)) else str(value)  # INI makes 0,1 a tuple
+    names = [name.removeprefix("/dev/dri/") for name in re.split(r"""[][,\s"']+""", written) if name]
+    if [name.lower() for name in names] == ["all"]:
+        return []
+    if not all(re.fullmatch(r"[0-9]{1,2}|(GPU|MIG)-[\w-]{1,80}|renderD[0-9]{3}", name, re.ASCII) for name in names):
+        raise BadValueError(f"is {value!r}. Write numbers such as 0,1, UUIDs, or render nodes such as renderD129.")
+    return list(dict.fromkeys(names))
+
+
 def keys(value: Any) -> list[str]:
     # Not split at commas: Ansible's password lookup puts them in keys.
     listed = structured(value)

@@ -34,7 +34,7 @@ def has_compiled(index: BundleIndex, name: str, locked: str) -> bool:
 
 def held(asset: Asset, index: BundleIndex) -> Resolution | None:
     """The asset's files, if the bundle has them as the lock names them."""
-    for name in (lock.name_of(asset), lock.name_without_query(asset)):
+    for name in (lock.name_of(asset), lock.name_of(asset.without_drafter), lock.name_without_query(asset)):
         found = index["models"].get(name)
         if found and not (asset.locked and lock.difference(found, asset.locked)):
             return found

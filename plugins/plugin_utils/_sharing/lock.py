@@ -39,6 +39,8 @@ def _name(asset: Asset, query_of: Callable[[Source], str]) -> str:
         return describe(source) + (f" ({digest(query, 6)})" if query else "")  # it may still hold a secret
 
     mmproj, name = asset.access["mmproj"], spelt(asset.access["model"])
+    if asset.drafters:
+        name += f" and its {' or '.join(asset.drafters)} drafter"
     if asset.role != "model" or mmproj == "auto":
         return name
     return f"{name} with {spelt(mmproj)}" if isinstance(mmproj, dict) else f"{name} without a projector"
@@ -74,7 +76,9 @@ def must_hash(asset: Asset) -> bool:
 def _entry_for(asset: Asset, lock: Lock) -> LockedFiles | None:
     section = section_of(asset, lock)
     for_any_query = section.get(name_without_query(asset))
-    return section.get(name_of(asset)) or (for_any_query if for_any_query and "query" not in for_any_query else None)
+    if entry := section.get(name_of(asset)) or section.get(name_of(asset.without_drafter)):
+        return entry
+    return for_any_query if for_any_query and "query" not in for_any_query else None
 
 
 def section_of(asset: Asset, lock: Lock) -> dict[str, LockedFiles]:

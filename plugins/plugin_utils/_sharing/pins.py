@@ -7,13 +7,18 @@ from collections.abc import Sequence
 from ...module_utils._base.files import digest
 from ...module_utils._contracts.model import HubSource, ModelAccess, Pin, Resolution
 from ...module_utils._contracts.state import NodeState
+from ...module_utils._gguf.header import has_mtp_layers
 from .._settings.assets import Asset
 from . import lock
 
 
 def find(asset: Asset, state: NodeState | None, others: Sequence[Pin] = ()) -> Pin | None:
-    name = name_of(asset)
-    named = (pin for pin in _candidates(asset, state, others) if pin["name"] == name)
+    name, alone = name_of(asset), name_of(asset.without_drafter)
+
+    def is_meant(pin: Pin) -> bool:
+        return pin["name"] == name or (pin["name"] == alone and has_mtp_layers(pin["resolution"]["header"]))
+
+    named = filter(is_meant, _candidates(asset, state, others))
     return next((pin for pin in named if not (asset.locked and lock.difference(pin["resolution"], asset.locked))), None)
 
 
@@ -29,7 +34,7 @@ def make(asset: Asset, resolution: Resolution) -> Pin:
 
 
 def access_for_look_up(asset: Asset, state: NodeState | None, others: Sequence[Pin]) -> ModelAccess:
-    """Another choice of projector does not move the model to a newer revision."""
+    """Another choice of projector or drafter does not move the model to a newer revision."""
     if asset.locked:
         return lock.at_locked_revisions(asset.access, asset.locked)
     model, mmproj, siblings = asset.access["model"], asset.access["mmproj"], _candidates(asset, state, others)
@@ -55,7 +60,8 @@ def _tree(source: HubSource) -> tuple[str, str]:
 
 
 def name_of(asset: Asset) -> str:
-    return f"{digest(asset.access['model'])}-{asset.access.get('role') or digest(asset.access['mmproj'], 6)}"
+    part = asset.access.get("role") or digest(asset.access["mmproj"], 6)
+    return "-".join([digest(asset.access["model"]), part, *asset.drafters])
 
 
 def _candidates(asset: Asset, state: NodeState | None, others: Sequence[Pin]) -> list[Pin]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from .._plan.sized import Boost, Choice, Sized
 from .._resolve.kinds import pooling_warnings
 from .._resolve.wishes import ResolvedNode
 from .._settings.typed import ServerSettings
-from . import speed, workers
+from . import needs, speed, workers
 from .workers import Capacities
 
 Choices = Mapping[str, list[Choice]]  # by instance
@@ -52,6 +53,7 @@ def fit_node(draft: Draft, choices: Choices, resolved: ResolvedNode, capacities:
     models = [model for server in servers if not server.workers for model in choices[server.name]]
     tenants, boosts = _fit(draft, models, left.without(lent), limit, node) if models else ([], [])
     shortfall = _judge(draft, tenants, limit, beside_gateway.without(lent), gateway, node)
+    draft.warnings += advice.reach_of_apu(tenants, limit)
     if shortfall and lent:
         draft.problems.append(
             f"Its worker holds {human_size(lent[0]['main'] + lent[0]['gpu'])} for another node. "
@@ -73,6 +75,9 @@ def fit_node(draft: Draft, choices: Choices, resolved: ResolvedNode, capacities:
                 sized[server.name] = head
                 left = left.without([head.memory])
     for instance in sized.values():
+        for choice in instance.choices:
+            draft.problems += needs.problems(choice)
+            draft.warnings += needs.warnings(choice)
         for tenant in instance.tenants:
             draft.warnings += [*advice.warnings(tenant), *pooling_warnings(tenant.server)]
     return Fit([sized[server.name] for server in servers if server.name in sized], left, shortfall)
@@ -88,7 +93,8 @@ def _fit(
     draft: Draft, models: list[Choice], to_fill: Room, limit: Room, node: Node
 ) -> tuple[list[Tenant], list[list[Boost]]]:
     """Each model at its size, and the flags that it has gained."""
-    added: list[list[Boost]] = [[] for _model in models]
+    added = [needs.needed_flags(model) for model in models]
+    models = [functools.reduce(speed.boosted, needed, model) for model, needed in zip(models, added)]
 
     def fitted(candidates: list[Choice]) -> list[Tenant]:
         wanted = [_tenant(choice, node) for choice in candidates]

@@ -14,7 +14,7 @@ from ...module_utils._contracts.preset import NEEDED_BUILD
 from ...module_utils._contracts.recipe import Recipe, engine_name
 from ...module_utils._contracts.state import NodeState
 from ...module_utils._gguf.architectures import layers_of
-from ...module_utils._gguf.header import Header
+from ...module_utils._gguf.header import Header, has_mtp_layers
 from .._plan.hosts import Node
 from .._plan.sized import Boost, Choice
 from .._platforms.versions import build_number, version_in
@@ -82,10 +82,8 @@ def calibration_warnings(choice: Choice, node: Node) -> Iterator[str]:
 
 
 def can_draft(header: Header, recipe: Recipe) -> bool:
-    """Some files keep the key of these layers and drop their tensors."""
     is_old = (build_number(version_in(recipe) or "") or NEEDED_BUILD) < NEEDED_BUILD
-    has_tensors = "nextn.eh_proj.weight" in (header["block_tensors"] or {})
-    return has_tensors and header["architecture"] in DRAFTING_ARCHITECTURES and not is_old
+    return has_mtp_layers(header) and header["architecture"] in DRAFTING_ARCHITECTURES and not is_old
 
 
 def can_shrink_cache(choice: Choice) -> bool:
@@ -119,15 +117,15 @@ def boosted(choice: Choice, boost: Boost) -> Choice:
     flags, server = dict(boost.flags), choice.server
     server = replace(
         server,
-        threads=flags.pop("--threads", server.threads),
-        flash_attn=flags.pop("--flash-attn", server.flash_attn),
-        parallel=int(flags.pop("--parallel", server.parallel)),
+        threads=flags.pop("--threads", None) or server.threads,
+        flash_attn=flags.pop("--flash-attn", None) or server.flash_attn,
+        parallel=int(flags.pop("--parallel", None) or server.parallel),
     )
     return replace(choice, server=replace(server, args={**server.args, **flags}))
 
 
-def spelt(flags: Mapping[str, str]) -> str:
-    return " ".join(f"{flag} {value}" for flag, value in sorted(flags.items()))
+def spelt(flags: Mapping[str, str | None]) -> str:
+    return " ".join(flag if value is None else f"{flag} {value}" for flag, value in sorted(flags.items()))
 
 
 def calibration_name(server: ServerSettings, hardware: Hardware) -> str:

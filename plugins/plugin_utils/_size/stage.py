@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ...module_utils._base.sizes import human_size
 from ...module_utils._contracts import preset
+from ...module_utils._contracts.hardware import Hardware
 from ...module_utils._contracts.jobs import ReleaseOrder
 from ...module_utils._contracts.model import Pin
 from ...module_utils._contracts.spec import ServerSpec
@@ -15,6 +16,7 @@ from .._plan.draft import Draft
 from .._plan.sized import Choice, Sized
 from .._plan.spec import make_spec
 from .._platforms import versions
+from .._platforms.backends import is_jetson
 from .._resolve.wishes import ResolvedFleet, ResolvedNode
 from . import memory, returns, workers
 from .memory import Choices
@@ -77,7 +79,7 @@ def _size_node(resolved: ResolvedNode, capacities: Capacities, nodes: Mapping[st
     # A stopped instance cannot prove a change, so it gets none. It keeps its share of the memory.
     releases = [release for release in releases if release.sized.server.state != "stopped"]
     for release in releases:
-        draft.problems += _too_old(release.sized)
+        draft.problems += _too_old(release.sized, node.state["hardware"])
     capacity = None
     if resolved.worker and resolved.worker.engine:
         capacity = draft.attempt(workers.capacity_of, resolved, resolved.worker, resolved.worker.engine, fit.left)
@@ -90,12 +92,20 @@ def _release(sized: Sized, resolved: ResolvedNode, capacities: Capacities) -> Ne
     return NewRelease(sized, spec, orders)
 
 
-def _too_old(sized: Sized) -> list[str]:
-    """Before a compile, where the version tells. The node asks the engine itself."""
-    build = versions.build_number(versions.version_in(sized.choices[0].engine.recipe) or "")
-    if build and build < preset.NEEDED_BUILD and (sized.server.models or sized.server.idle_timeout):
-        return [preset.too_old("llama_models" if sized.server.models else "llama_idle_timeout")]
-    return []
+def _too_old(sized: Sized, hardware: Hardware) -> list[str]:
+    """Before a compile or a pull, where the version tells. The node asks the engine itself."""
+    server, engine = sized.server, sized.choices[0].engine
+    build = versions.build_number(versions.version_in(engine.recipe) or "")
+    if not build or build >= preset.NEEDED_BUILD or not (server.models or server.idle_timeout):
+        return []
+    setting = "llama_models" if server.models else "llama_idle_timeout"
+    if engine.backend == "cuda" and versions.has_cuda_11(hardware):
+        advice = f"This node's CUDA 11 is reported not to compile that. Remove {setting}, or install a newer CUDA."
+    elif server.runtime == "docker" and (server.image or is_jetson(hardware)):
+        advice = f"This image has b{build}. Set llama_runtime=native, or name a newer one in llama_image."
+    else:
+        advice = ""
+    return [preset.too_old(setting, advice)]
 
 
 def _as_first_sized(choices: Choices, resolved: ResolvedNode, capacities: Capacities) -> list[NewRelease] | None:

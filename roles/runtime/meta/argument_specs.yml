@@ -81,6 +81,11 @@ argument_specs:
         description: The container image, for O(llama_runtime=docker). By default, a Jetson uses NVIDIA's
           image for its L4T release, and other nodes use the image that llama.cpp publishes.
         type: str
+      llama_container_gpus:
+        description: The only GPUs that the container gets, for O(llama_runtime=docker), with commas between
+          them. Write an NVIDIA card's number or UUID, as C(nvidia-smi -L) shows them, or another card's
+          render node, such as V(renderD129). By default, it gets all.
+        type: raw
       llama_instances:
         description: Run several servers on one node. Map the name of each instance to the settings that
           differ from the node's. By default, a node has one instance, named C(default).

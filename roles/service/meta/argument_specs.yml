@@ -125,6 +125,11 @@ argument_specs:
         description: The container image, for O(llama_runtime=docker). By default, a Jetson uses NVIDIA's
           image for its L4T release, and other nodes use the image that llama.cpp publishes.
         type: str
+      llama_container_gpus:
+        description: The only GPUs that the container gets, for O(llama_runtime=docker), with commas between
+          them. Write an NVIDIA card's number or UUID, as C(nvidia-smi -L) shows them, or another card's
+          render node, such as V(renderD129). By default, it gets all.
+        type: raw
       llama_host:
         description: The IP address on which the server listens.
         type: str

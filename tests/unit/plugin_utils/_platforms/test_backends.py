@@ -5,13 +5,13 @@ from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._memory.placem
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._platforms.backends import (
     archive_variant,
     choose_backend,
-    default_image,
     docker_gpu_flags,
     docker_packages,
     docker_unset_flags,
     gpu_environment,
     hardware_warnings,
 )
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._platforms.images import default_image
 from unit.boards import NVCC, ROCM, amd_gpu, hardware, nvcc, tegra_release
 
 UNIFIED = "GGML_CUDA_ENABLE_UNIFIED_MEMORY"
