@@ -2,10 +2,12 @@
 
 import contextlib
 import json
+import re
 import signal
 import subprocess
 import sys
 import time
+import urllib.request
 from pathlib import Path
 
 import pytest
@@ -105,6 +107,18 @@ def test_vision(start_server):
     folder = models.tiny_vision()
     running = start_server("-m", folder / "tiny-vision-F16.gguf", "--mmproj", folder / "mmproj-tiny-vision-F16.gguf")
     assert probe(Server(running.url), vision=True)["vision"]
+
+    def tokens_read_by(**options):
+        before = prompt_tokens(Server(running.url))
+        probe(Server(running.url), vision=True, **options)
+        return prompt_tokens(Server(running.url)) - before
+
+    assert tokens_read_by(picture=True) > tokens_read_by()
+
+
+def prompt_tokens(server):
+    with urllib.request.urlopen(f"{server.url}/metrics") as reply:
+        return float(re.search(r"(?m)^llamacpp:prompt_tokens_total (.*)", reply.read().decode())[1])
 
 
 def test_drafting(start_server, tiny):

@@ -103,6 +103,7 @@ HEADERS = {
     "lfm2-vl-1.6b": _header("lfm2", 695_750_048, 65536, _LFM2_1_2B, Q6_K),
     "llama2-7b-chat": _header("llama", 4_081_000_000, 32000, _LLAMA_7B, Q4_K, Q6_K),
 }
+HEADERS["qwen3.6-35b-mtp"]["block_tensors"] = {"nextn.eh_proj.weight": "40:8704"}
 # What llama_mmproj=auto finds in each repository.
 PROJECTOR_SIZES = {"gemma4-e2b-128k": 986_000_000, "qwen3.6-35b-mtp": 900_000_000, "lfm2-vl-1.6b": 564_115_648}
 RESOLUTIONS = {name: resolution(header, projector_size=PROJECTOR_SIZES.get(name)) for name, header in HEADERS.items()}

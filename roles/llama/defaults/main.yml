@@ -29,6 +29,7 @@ llama_archive_url:
 llama_archive_sha256:
 llama_engine_path:
 llama_image:
+llama_container_gpus:
 
 # Access
 llama_host: "{{ '0.0.0.0' }}"

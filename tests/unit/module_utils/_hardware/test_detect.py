@@ -52,10 +52,12 @@ def test_orin_nano_in_full():
                 "memory": None,
                 "integrated": True,
                 "carve_out": 0,
+                "gtt": None,
+                "render_node": None,
             }
         ],
         "gpu_problem": None,
-        "cuda": {"nvcc": "/usr/local/cuda/bin/nvcc", "version": "12.6"},
+        "cuda": {"nvcc": "/usr/local/cuda/bin/nvcc", "version": "12.6", "driver": None},
         "rocm": None,
         "oneapi": False,
         "vulkan": {"driver": False, "glslc": False, "headers": None},
@@ -239,7 +241,7 @@ def test_gfx_target(version, target):
 )
 def test_choice_of_nvcc(name, toolkits, path, version):
     changes = {NVCC: None} | {f"{folder}/bin/nvcc": nvcc(release) for folder, release in toolkits.items()}
-    assert hardware(name, changes)["cuda"] == {"nvcc": path, "version": version}
+    assert hardware(name, changes)["cuda"] == {"nvcc": path, "version": version, "driver": None}
 
 
 def test_toolkits_count_only_when_they_can_build():

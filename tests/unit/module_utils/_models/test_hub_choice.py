@@ -42,6 +42,8 @@ def source(file=None, quant=None):
         (REPO, source(file="Q8_0"), "Q8_0/m-Q8_0-00001-of-00002.gguf"),
         (REPO, source(file="m-q8_0-00002-of-00002.gguf"), "Q8_0/m-Q8_0-00001-of-00002.gguf"),
         (REPO, source(file="mtp-m-Q8_0.gguf"), "mtp-m-Q8_0.gguf"),
+        (["m-f16.gguf", "m-Q2_K.gguf", "m-Q8_0.gguf"], source(), "m-Q8_0.gguf"),
+        (["m-Q5_K_M.gguf", "m-Q6_K.gguf", "mmproj-Q8_0.gguf"], source(), "m-Q5_K_M.gguf"),
         (["only.gguf", "mmproj.gguf", "only.imatrix.gguf"], source(), "only.gguf"),
         (["m-MTP-Q4_0.gguf"], source(quant="Q4_0"), "m-MTP-Q4_0.gguf"),
         (["m-Q4_0-imatrix.gguf"], source(quant="Q4_0"), "m-Q4_0-imatrix.gguf"),
@@ -60,7 +62,7 @@ def test_choose_model(paths, wanted, chosen):
         (REPO, source(file="typo.gguf"), r"o/r/typo.gguf matches no .*m-Q2_K.gguf"),
         (REPO, source(file="README.md"), r"matches no .*m-Q2_K.gguf"),
         (["m-BF16-Q4_0.gguf"], source(quant="BF16"), "no quant BF16"),
-        (["m-Q2_K.gguf", "m-Q8_0.gguf"], source(), "several models .*Q2_K, Q8_0"),
+        (["a-Q2_K.gguf", "b-Q6_K.gguf"], source(), "several models .*Q2_K, Q6_K"),
         (["a-Q4_0.gguf", "b-Q4_0.gguf"], source(quant="Q4_0"), "o/r/FILE, with one of: a-Q4_0.gguf, b-Q4_0.gguf"),
         (["model.safetensors"], source(), "only safetensors.*r-GGUF"),
     ],
@@ -134,7 +136,7 @@ def cut(*wholes):
 @pytest.mark.parametrize(
     ("paths", "wanted", "message"),
     [
-        (cut("m.Q6_K.gguf", "m.Q8_0.gguf"), source(), r"cat m.Q6_K.*joined first: Q8_0\.$"),
+        (cut("m.Q6_K.gguf", "m.Q8_0.gguf"), source(), r"cat m.Q8_0.*joined first: Q6_K\.$"),
         (cut("m.Q6_K.gguf"), source(file="typo.gguf"), "cat m.Q6_K"),
         ([*cut("m.Q4_K_M.gguf"), "m.Q2_K.gguf", "m.Q3_K.gguf"], source(), "cat m.Q4_K_M.*whole: Q2_K, Q3_K"),
         ([*cut("m.Q8_0.gguf"), "m-draft-Q8_0.gguf", "mmproj-F16.gguf"], source(quant="Q8_0"), r"cat m.Q8_0.*result\.$"),

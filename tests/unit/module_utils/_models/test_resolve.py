@@ -233,3 +233,17 @@ def test_an_endpoint_that_is_no_hub_is_named(hub, faults):
 def test_an_unreachable_hub_is_named():
     with dead_url() as url, pytest.raises(FleetError, match=r"Cannot reach.*llama_hf_endpoint"):
         resolve({"model": parse_model("owner/repo", url), "mmproj": None, "endpoint": url, "token": None}, None)
+
+
+@pytest.mark.parametrize(
+    ("kinds", "brought"),
+    [(["mtp"], "mtp-m-Q8_0.gguf"), (["dflash", "eagle3"], "eagle3-m-F16.gguf"), (["dflash"], None), ([], None)],
+)
+def test_a_model_brings_the_drafter_of_its_repository_that_is_asked_for(hub, kinds, brought):
+    names = ("m-Q8_0.gguf", "mtp-m-Q2_K.gguf", "mtp-m-Q8_0.gguf", "eagle3-m-F16.gguf")
+    hub.repos["owner/new"] = {name: model(seed=name) for name in names}
+    access = {"model": parse_model("owner/new", hub.url), "mmproj": None, "endpoint": hub.url, "token": None}
+    found = resolve({**access, "drafters": kinds}, None)
+    by_role = {file["role"]: file["name"] for file in found["files"]}
+    assert (by_role["model"], by_role.get("draft")) == ("m-Q8_0.gguf", brought)
+    assert ("draft_header" in found) == bool(brought)

@@ -188,7 +188,6 @@ def test_a_card_that_is_not_there_is_refused(variables, cause):
     ("variables", "named"),
     [
         ({"llama_args": "--rpc worker.example:50052"}, "--rpc"),
-        ({"llama_args": "-hfd org/draft-GGUF"}, "--hf-repo-draft"),
         ({"llama_args": "--override-kv llama.attention.head_count_kv=int:2"}, "--override-kv"),
         ({"llama_args": "--split-mode row"}, "--split-mode"),
         ({"llama_args": "--ple /srv/extra.gguf"}, "--shard"),
@@ -301,6 +300,27 @@ def test_an_encoder_has_no_logits_however_large_its_vocabulary(args, cards):
 def test_every_draft_head_keeps_recurrent_states_to_go_back_to():
     def needs(kind):
         variables = {"llama_args": f"--spec-type {kind} --spec-draft-n-max 15", "llama_ctx_size": 4096}
-        return memory(plan(variables, node(49152), resolution(HEADERS["qwen3.6-35b-mtp"])))["gpu"]
+        found = resolution(HEADERS["qwen3.6-35b-mtp"]) | {"draft_header": HEADER}
+        return memory(plan(variables, node(49152), found))["gpu"]
 
     assert needs("draft-dflash") == needs("draft-eagle3") > needs("ngram-simple") + 800 * MIB
+
+
+def apu(gtt, main):
+    state = bare()
+    card = "sys/bus/pci/devices/0000:10:00.0"
+    sizes = {f"{card}/mem_info_vram_total": f"{64 * MIB}\n", f"{card}/mem_info_gtt_total": f"{gtt}\n"}
+    state["hardware"] = boards.hardware("amd-apu", sizes)
+    state["hardware"]["memory"]["total"] = main
+    return idle(state)
+
+
+def test_an_apu_gets_no_more_than_it_can_address():
+    variables = {"llama_ctx_size": 4096, "llama_engine": "existing", "llama_engine_path": "/opt/llama-server"}
+    roomy, tight = (plan(variables, apu(gtt, main=8 * GIB)) for gtt in (4 * GIB, 3 * GIB // 2))
+    assert (flags(roomy)["--n-gpu-layers"], roomy.warnings) == ("all", [])
+    assert 0 < int(flags(tight)["--n-gpu-layers"]) < 20
+    assert any("ttm.pages_limit" in warning for warning in tight.warnings)
+
+    (problem,) = plan({**variables, "llama_gpu_layers": "all"}, apu(3 * GIB // 2, main=8 * GIB)).problems
+    assert "to the GPU" in problem and "llama_gpu_layers to auto" in problem

@@ -17,7 +17,7 @@ def engine(variables=None, board=ORIN, changes=None, stored=None, fingerprint="f
         "hardware": hardware(board, changes),
         "engines": stored or {},
         "docker": {"installed": False, "nvidia_runtime": False},
-        "instances": {"default": {"engine_fingerprint": fingerprint}},
+        "instances": {"default": {"engine_fingerprint": fingerprint, "engine_backends": None, "release": None}},
     }
     return choose_engine(server(variables), state)
 
