@@ -141,3 +141,15 @@ def test_a_server_for_the_cpu_does_not_miss_a_gpu():
     log = "0.1 E failed to initialize CUDA: no device\nx.service: Main process exited, code=killed, status=9/KILL"
     assert "lack of memory" in account_of(log, "x.service")
     assert "does not find the GPU" in account_of(log, "x.service", ["gpu", "nvidia"])
+
+
+@pytest.mark.parametrize(
+    ("line", "advice"),
+    [
+        ("/b/libggml-cuda.so.0(_Z24ggml_cuda_flash_attn_extR25ggml_backend+0x100)[0xffff8]", "llama_flash_attn=off"),
+        ("#4  0x00007f1c in clip_image_batch_encode(clip_ctx*) () from libmtmd.so", "llama_mmproj"),
+        ("ggml_cuda_init: failed to initialize CUDA: forward compatibility was attempted", "Reboot"),
+    ],
+)
+def test_an_abort_is_explained_by_where_it_happened(line, advice):
+    assert advice in account_of(f"{line}\n{ABORT}", "x.service")
