@@ -153,8 +153,14 @@ def test_a_removed_instance_gets_todays_keys_from_a_controller_with_an_old_inven
 
 def test_a_removed_instance_takes_no_key_that_has_replaced_those_of_another_instance_alone():
     own = site(("a", {"instances": {"default": {"api_key": [KEYS[1]]}}}), extra={"replace_keys": True})
-    record, servers = played(site(("a", WITH_CODE)), remove_code("a"), own, Run("rollback"))
+    runs = site(("a", WITH_CODE)), remove_code("a"), own, Run("rollback")
+    record, servers = played(*runs, gateways=())
     assert (list(servers["a"]), "brings no key back" in record.playbook.failures["a"]) == (["default"], True)
+
+    # A gateway still knows the key that it had, which the other nodes use.
+    record, servers = played(*runs)
+    assert servers["a"]["code"].keys.isdisjoint(KEYS)
+    assert {answer.key for answer in record.views[-1].answers["gate"] if answer.model == "second"} == {KEYS[0]}
 
 
 def test_a_server_that_has_no_key_now_gets_no_revoked_one_back():

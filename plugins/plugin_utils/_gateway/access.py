@@ -49,7 +49,7 @@ def access_for(orders: Orders, before: Access, routes: Sequence[Route]) -> Acces
     for route in routes:
         old = before.grants.get(route["node"], {}).get(route["instance"])
         own = found[route["node"]]
-        tags = old if holds and old is not None else _tags_for(route, orders, old, names)
+        tags = old if holds and old else _tags_for(route, orders, old, names)
         own[route["instance"]] = tags | own[route["instance"]] if route["instance"] in own else tags
     # A rollback may bring a removed instance back, but not a node that was uninstalled.
     without_instances = [node for node, listings in orders.listings.items() if not listings]
@@ -70,7 +70,7 @@ def access_for(orders: Orders, before: Access, routes: Sequence[Route]) -> Acces
 
 def _tags_for(route: Route, orders: Orders, old: frozenset[str] | None, names: Collection[str]) -> frozenset[str]:
     listing = _listing_of(route, orders)
-    if listing is None and old is not None:
+    if listing is None and old:
         return old
     if listing is None:
         return frozenset([NO_KEY] if route["anonymous"] else names if route["keyless"] else route["key_tags"])

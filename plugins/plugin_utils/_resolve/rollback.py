@@ -126,7 +126,9 @@ def _return(
     else:
         tags, allowed = today["key_tags"], _shared_keys(str(like), today, previous, node)
     places = [place for place, tag in enumerate(tags) if tag in allowed]
-    if spec["keyed"] and not places:
+    taken = {tags[place] for place in places}
+    is_locked_out = like != name and _admits_no_client(taken, previous, node, keys_in_use)
+    if spec["keyed"] and (not taken or is_locked_out):
         draft.problems.append(
             f"The keys that {node.called(name)} had are no longer in use, and a rollback brings no key back. "
             "Put its earlier settings into the inventory, with today's keys, and run site.yml."
@@ -136,6 +138,13 @@ def _return(
     leaves = found["release"]["spec"] if found["release"] else None
     certificate = (today["certificate"] if today else "") or previous["certificate"]
     draft.returns.append(Return(order, leaves, spec, previous["memory"], [tags[x] for x in places], certificate))
+
+
+def _admits_no_client(taken: set[str], removed: ReleaseSummary, node: Node, keys_in_use: Collection[str]) -> bool:
+    """The node's own key admits only a gateway, which lets in those of the earlier keys that are not revoked."""
+    own = {key_tag(node.state["server_key"])}
+    earlier = set(removed["key_tags"]) - own
+    return taken == own and bool(earlier) and earlier.isdisjoint(keys_in_use)
 
 
 def _shared_keys(like: str, today: ReleaseSummary, removed: ReleaseSummary, node: Node) -> set[str]:
