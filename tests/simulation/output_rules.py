@@ -22,7 +22,8 @@ def _names_only_named_instances(record):
     is_named = any("instances" in settings for settings in record.inventory.values()) or any(
         own.keys() - {"default"} for own in record.views[0].servers.values()
     )
-    is_named = is_named or record.said("bring back the instance")
+    # A node also has one that was removed, or that a lost run has only staged.
+    is_named = is_named or record.said("bring back the instance") or record.said("is not in the inventory, and is left")
     require(is_named or not record.said("the instance default"), RULE, "it names an instance that the user has not")
 
 
