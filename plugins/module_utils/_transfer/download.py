@@ -10,7 +10,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
-from typing import Callable, Iterator
+from typing import Callable, Iterator, Optional, Union
 
 from .._base import http
 from .._base.errors import FleetError, NoSpaceError, OtherBytesError
@@ -29,6 +29,8 @@ SPAN = GIB  # of one request, to a server that refuses to send a whole file
 PROGRESS_INTERVAL = 0.5
 SPACE_MARGIN = 256 * MIB  # the system and the running server need some too
 
+Token = Union[str, None, Callable[[], Optional[str]]]  # a function is asked before each request, for one that expires
+
 
 class _CorruptError(OtherBytesError):
     """The bytes on disk are wrong, and of no use to a later run."""
@@ -40,7 +42,7 @@ def fetch(
     *,
     size: int | None,
     sha256: str | None,
-    token: str | None,
+    token: Token,
     progress: OnProgress,
     gguf: bool = True,
     rate: int = 0,
@@ -89,7 +91,7 @@ class _Transfer:
         partial: Path,
         size: int | None,
         sha256: str | None,
-        token: str | None,
+        token: Token,
         progress: OnProgress,
         gguf: bool,
         rate: int,
@@ -104,7 +106,7 @@ class _Transfer:
         self._expected_size = size
         self._total = size
         self._sha256 = sha256.lower() if sha256 else None
-        self._token = token
+        self._token = token if callable(token) else lambda: token
         self._progress = progress
         self._gguf = gguf
         self._rate = rate
@@ -183,7 +185,7 @@ class _Transfer:
         limited = self._gguf and isinstance(error, http.RateLimitError)
         return error.reworded(
             f"{error} Gave up after {tries} tries, with {human_size(self.done)} fetched. Run again to continue."
-            + (f" {http.rate_limit_advice(self._token)}" if limited else "")
+            + (f" {http.rate_limit_advice(self._token())}" if limited else "")
         )
 
     def _request_more(self) -> bool:
@@ -229,13 +231,14 @@ class _Transfer:
         elif start and version:
             headers["If-Range"] = version
         try:
-            return http.get(self._origin, self._token, headers, STALL_TIMEOUT, self._neighbour)
+            return http.get(self._origin, self._token(), headers, STALL_TIMEOUT, self._neighbour)
         except http.RefusedError as error:
             if error.status == 400 and not self._in_spans:  # how the Hub's CDN refuses a very large answer
                 self._in_spans = True
                 return self._open()
             if error.status != 416 or not start:
-                token = " and llama_hf_token" if self._gguf and (self._token or error.hub_code == "GatedRepo") else ""
+                uses_token = self._gguf and (self._token() or error.hub_code == "GatedRepo")
+                token = " and llama_hf_token" if uses_token else ""
                 raise FleetError(f"{error} Check {self._setting}{token}.") from None
         if self._sha256:
             self._resumed = True

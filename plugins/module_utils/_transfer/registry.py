@@ -70,13 +70,12 @@ class Registry:
 
     def _blob(self, described: dict[str, Any], folder: Path, report: Report, rate: int) -> Path:
         checksum: str = re.findall(r"^sha256:([0-9a-f]{64})$", described["digest"])[0]
-        token = self._token()  # anew for each layer, as one lasts for minutes only
         fetch(
             f"{self._base}/{self._path}/blobs/sha256:{checksum}",
             folder / checksum,
             size=described["size"],
             sha256=checksum,
-            token=token,
+            token=self._token,  # one lasts for minutes only, and a layer can take longer
             progress=transfer_reporter(report, f"the layer {checksum[:12]} of {self._image}"),
             gguf=False,
             rate=rate,

@@ -7,6 +7,7 @@ import tarfile
 import pytest
 
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.errors import FleetError
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._transfer import download
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._transfer.registry import Registry
 from lab.traffic import Traffic
 from lab.web import Handler, Server
@@ -14,12 +15,16 @@ from lab.web import Handler, Server
 
 class TokenRegistry(Handler):
     def respond(self):
+        token = self.server.stored.get("token", b"first").decode()
         if self.route == "/token":
-            return self.send_json({"token": "anyone"} if self.query["scope"] == "repository:org/llama:pull" else {})
-        if self.headers["Authorization"] != "Bearer anyone":
+            return self.send_json({"token": token} if self.query["scope"] == "repository:org/llama:pull" else {})
+        if self.headers["Authorization"] != f"Bearer {token}":
             challenge = f'Bearer realm="http://{self.headers["Host"]}/token",service="lab"'
             return self.reply(401, headers={"WWW-Authenticate": challenge})
         body = self.server.stored.get(self.route.rpartition("/")[2])
+        if token == "expiring" and body.startswith(b"<layer"):
+            self.server.stored["token"], self.close_connection = b"second", True
+            return self.wfile.write(f"HTTP/1.1 200 OK\r\nContent-Length: {len(body)}\r\n\r\n".encode() + body[:5])
         return self.reply(404) if body is None else self.reply(200, body)
 
 
@@ -55,6 +60,14 @@ def test_the_image_of_one_architecture_is_saved(registry, tmp_path):
         (listed,) = json.load(tar.extractfile("manifest.json"))
         assert tar.extractfile(listed["Layers"][0]).read() == b"<layer for arm64>"
     assert list(tmp_path.iterdir()) == [archive]
+
+
+def test_a_layer_goes_on_with_a_new_token_after_a_dropped_connection(registry, tmp_path, monkeypatch):
+    host, digest, stored = registry
+    monkeypatch.setattr(download, "RETRY_DELAYS", (0, 0))
+    stored["token"] = b"expiring"
+    assert Registry(f"{host}/org/llama").save(digest, "arm64", tmp_path / "image.tar", print, 0)
+    assert stored["token"] == b"second"
 
 
 @pytest.mark.parametrize("name", ["org/llama:none", "org/private:server"])
