@@ -9,9 +9,10 @@ import huggingface_hub
 import numpy as np
 
 from lab import smollm
-from lab.common import CACHE, PROJECT, cached, fingerprint, sh
+from lab.common import CACHE, PROJECT, LabError, cached, fingerprint, sh
 
 WHEELS = CACHE / "wheels"
+TORCH_INDEX = "https://download.pytorch.org/whl/cpu"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 # For the hosts, which have no package index.
 PIP_CONF = f"[global]\nno-index = true\nfind-links = {WHEELS}\n"
@@ -62,6 +63,12 @@ def wheels():
     stamp = WHEELS / fingerprint(requirements())
     if not stamp.exists():
         options = ["--only-binary=:all:", "--python-version=3.11", f"--dest={WHEELS}"]
-        sh(sys.executable, "-m", "pip", "download", *options, *requirements())
+        download = [sys.executable, "-m", "pip", "download", *options]
+        torch, *others = requirements()
+        try:
+            sh(*download, "--no-deps", torch)
+        except LabError:  # pip's own sources seldom have the build without CUDA
+            sh(*download, "--no-deps", f"--index-url={TORCH_INDEX}", torch)
+        sh(*download, *others)
         stamp.touch()
     return WHEELS

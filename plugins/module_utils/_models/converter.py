@@ -21,12 +21,12 @@ from .._engines.existing import quantizer_of
 from .._system.process import NOBODY, PATH, attempt, last_lines
 from .._transfer.download import require_space
 
-TORCH = "torch==2.13.0"
+TORCH = "torch==2.13.0+cpu"  # the ordinary build brings several GB of CUDA libraries, on aarch64 too
 # All that torch's CPU build and the converter import. These versions install on Python 3.10 to 3.13.
 PACKAGES = (
-    "certifi==2026.10.19.post1", "charset-normalizer==3.5.3", "filelock==4.7.0", "fsspec==2026.9.0", "hf-xet==1.8.2",
+    "certifi==2026.10.19.post1", "charset-normalizer==3.5.3", "filelock==4.1.0", "fsspec==2026.9.0", "hf-xet==1.8.2",
     "huggingface-hub==0.36.2", "idna==3.22", "jinja2==3.1.6", "markupsafe==3.0.4", "mpmath==1.3.0", "networkx==3.4.2",
-    "numpy==2.2.6", "packaging==26.4", "protobuf==4.25.9", "pyyaml==6.0.5", "regex==2026.12.28", "requests==2.34.2",
+    "numpy==2.2.6", "packaging==26.4", "protobuf==4.25.9", "pyyaml==6.0.5", "regex==2026.9.29", "requests==2.34.2",
     "safetensors==0.8.0", "sentencepiece==0.2.3", "setuptools==84.2.1", "sympy==1.14.0", "tokenizers==0.22.2",
     "tqdm==4.70.2", "transformers==4.57.6", "typing-extensions==4.16.0", "urllib3==2.8.1",
 )  # fmt: skip
@@ -52,18 +52,22 @@ def python(source: Path, data: DataDir, report: Report) -> str:
     report("installing the converter's Python packages, once")
     # llama.cpp names the index that has torch without CUDA. No other package is taken from there.
     requirements = (source / "requirements/requirements-convert_hf_to_gguf.txt").read_text()
-    cpu_index = re.findall(r"(?m)^(--extra-index-url) +(https://\S+/cpu)\b", requirements)[:1]
+    cpu_index = re.findall(r"(?m)^--extra-index-url +(https://\S+/cpu)\b", requirements)[:1]
     install = [str(home / "bin/pip"), "install", "--quiet", "--no-cache-dir", "--only-binary=:all:"]
-    for argv in (
-        [sys.executable, "-m", "venv", str(home)],
-        [*install, "--no-deps", *(word for option in cpu_index for word in option), TORCH],
-        [*install, TORCH, *PACKAGES],
+    install_torch = [*install, "--no-deps", *(f"--extra-index-url={url}" for url in cpu_index), TORCH]
+    needs_torch = (
+        f"This node needs {TORCH}, the build without CUDA, from {''.join(cpu_index) or 'the index of PyTorch'}. "
+        "Let it reach that, or add a mirror or a folder with that file to /etc/pip.conf."
+    )
+    for argv, advice in (
+        ([sys.executable, "-m", "venv", str(home)], "This node needs a Python with the module venv."),
+        (install_torch, needs_torch),
+        ([*install, TORCH, *PACKAGES], "This node needs a Python package index, or a mirror of one in /etc/pip.conf."),
     ):
         if (result := attempt(argv, 4 * 3600, {**os.environ, "TMPDIR": str(data.cache)})).returncode:
             files.remove(home)
             raise FleetError(
-                f"The converter's Python packages cannot be installed: {last_lines(result.stdout, 4)}\n"
-                "This node needs a Python package index, or a mirror of one in /etc/pip.conf."
+                f"The converter's Python packages cannot be installed: {last_lines(result.stdout, 4)}\n{advice}"
             )
     os.sync()
     files.write(home / "complete", "")
