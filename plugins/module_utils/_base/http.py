@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import base64
 import http.client
+import os
 import re
 import socket
 import ssl
 import string
 import time
-import urllib.request
 from contextlib import suppress
-from typing import Any, Callable, Mapping, TypeVar
-from urllib.parse import quote, unquote_to_bytes, urljoin, urlsplit, urlunsplit
+from typing import Callable, Mapping, TypeVar
+from urllib.parse import quote, unquote_to_bytes, urljoin, urlsplit
 
 from .errors import FleetError, OtherBytesError, OutOfReachError
+from .proxies import Proxy, proxy_for
+from .tunnels import TunnelRefusedError, login_header, open_tunnel, reason_of
 from .urls import is_http_url, origin_of, redact
 
 CONNECT_TIMEOUT = 4.0  # seconds for one address of a host
@@ -55,13 +57,14 @@ class EgressLimitError(FleetError):
 class RefusedError(FleetError):
     """The server answered, and will answer the same again."""
 
-    def __init__(self, message: str, status: int, hub_code: str, challenge: str = "") -> None:
+    def __init__(self, message: str, status: int, hub_code: str, challenge: str = "", doubt: str = "") -> None:
         super().__init__(message)
         self.status = status
         if status == 404:
             self.kind = OtherBytesError.kind
         self.hub_code = hub_code
         self.challenge = challenge
+        self.doubt = doubt  # a sentence for any message about it, if a proxy may have answered instead
 
 
 class Response:
@@ -128,12 +131,13 @@ def get(
     target = url
     for _hop in range(MAX_REDIRECTS + 1):
         allowed = credentials if origin_of(target) == origin_of(url) else {}
-        raw = _send(target, {**(headers or {}), **allowed}, timeout or ANSWER_TIMEOUT, certificate)
+        proxy = None if certificate else proxy_for(target, os.environ)
+        raw = _send(target, {**(headers or {}), **allowed}, timeout or ANSWER_TIMEOUT, certificate, proxy)
         if raw.status in (200, 206):
             return Response(url, raw)
         raw.close()
         if raw.status not in _REDIRECTS or "Location" not in raw.headers:
-            raise _failure(url, raw)
+            raise _failure(url, raw, proxy if proxy and _is_relayed(target, proxy) else None)
         target = _redirect_target(target, raw.headers["Location"])
     raise FleetError(f"{redact(url)} redirects more than {MAX_REDIRECTS} times. Use a direct link to the file.")
 
@@ -179,26 +183,58 @@ def _redirect_target(url: str, location: str) -> str:
     raise FleetError(f"{redact(url)} redirects to something that is not an http(s) URL. Use a direct link to the file.")
 
 
-def _send(url: str, headers: Mapping[str, str], timeout: float, certificate: str) -> http.client.HTTPResponse:
+def _send(
+    url: str, headers: Mapping[str, str], timeout: float, certificate: str, proxy: Proxy | None
+) -> http.client.HTTPResponse:
     parts = urlsplit(url)
     host = parts.netloc.rpartition("@")[2]
-    path, query = (quote(text, safe=string.punctuation) for text in (parts.path, parts.query))
-    request = urllib.request.Request(
-        urlunsplit((parts.scheme, host, path, query, "")), headers={"User-Agent": "llamafleet", **headers}
-    )
-    opener = urllib.request.OpenerDirector()  # a bare one: it follows no redirect and knows no other scheme
-    proxies = urllib.request.ProxyHandler({} if certificate else None)
-    context = _trusting_only(certificate) if certificate else None
-    for handler in (proxies, _Handler(context=context), urllib.request.UnknownHandler()):
-        opener.add_handler(handler)
+    path, query = (quote(text, safe=string.punctuation) for text in (parts.path or "/", parts.query))
+    target = f"{path}?{query}" if query else path
+    headers = {"User-Agent": "llamafleet", "Connection": "close", **headers}
+    if proxy and _is_relayed(url, proxy):
+        target, headers = f"http://{host}{target}", {**headers, **login_header(proxy)}
     try:
-        response: http.client.HTTPResponse = opener.open(request, timeout=timeout)
+        connection = _connection(url, timeout, certificate, proxy)
+        try:
+            connection.request("GET", target, headers=headers)
+            return connection.getresponse()
+        finally:
+            if connection.sock:
+                connection.sock.close()  # the answer keeps it open for as long as it needs it
+    except TunnelRefusedError as reason:
+        raise _refused_by_proxy(host, proxy, str(reason)) from None
     except (OSError, ValueError, http.client.HTTPException) as error:
-        cause = getattr(error, "reason", error)
-        if certificate and isinstance(cause, ssl.SSLCertVerificationError):
+        if certificate and isinstance(error, ssl.SSLCertVerificationError):
             raise OtherCertificateError(f"{host} has another certificate than the one that came over SSH.") from None
-        raise _no_answer(host, cause, by_proxy=request.host != host) from None
-    return response
+        raise _no_answer(host, error, proxy) from None
+
+
+def _is_relayed(url: str, proxy: Proxy) -> bool:
+    """Whether the proxy reads the request and may answer it itself. Any other request goes through a tunnel."""
+    return proxy.scheme == "http" and urlsplit(url).scheme == "http"
+
+
+def _connection(url: str, timeout: float, certificate: str, proxy: Proxy | None) -> http.client.HTTPConnection:
+    def connect(address: tuple[str, int], *_options: object) -> socket.socket:
+        if proxy is None:
+            return _connect(address, timeout)
+        to_proxy = _connect((proxy.host, proxy.port), timeout)
+        try:
+            if not _is_relayed(url, proxy):
+                open_tunnel(to_proxy, proxy, *address)
+        except BaseException:
+            to_proxy.close()
+            raise
+        return to_proxy
+
+    scheme, host, port = origin_of(url)
+    if scheme == "https":
+        context = _trusting_only(certificate) if certificate else None
+        connection: http.client.HTTPConnection = http.client.HTTPSConnection(host or "", port, context=context)
+    else:
+        connection = http.client.HTTPConnection(host or "", port)
+    connection._create_connection = connect  # type: ignore[attr-defined]
+    return connection
 
 
 def _trusting_only(certificate: str) -> ssl.SSLContext:
@@ -208,26 +244,42 @@ def _trusting_only(certificate: str) -> ssl.SSLContext:
     return context
 
 
-def _no_answer(host: str, cause: object, by_proxy: bool) -> FleetError:
+def _no_answer(host: str, cause: object, proxy: Proxy | None) -> FleetError:
     if isinstance(cause, ssl.SSLCertVerificationError):
         return FleetError(
             f"The TLS certificate of {host} is not trusted ({cause.verify_message}). "
             "Check this node's clock, and add a private authority with update-ca-certificates."
         )
     if isinstance(cause, ConnectionResetError):
-        return TransientError(f"{host} closed the connection without an answer.")
+        return TransientError(f"{f'{host} or {proxy}' if proxy else host} closed the connection without an answer.")
     # Only the operating system's message is shown: the other exceptions quote URLs and headers.
     reason = (cause.strerror or str(cause)) if isinstance(cause, OSError) else "no valid HTTP exchange"
     return UnreachableError(
-        f"Cannot reach {host}{' through the proxy' if by_proxy else ''} ({reason}). "
+        f"Cannot reach {host}{f' through {proxy}' if proxy else ''} ({reason}). "
         "Check the address, this node's network, and http_proxy, https_proxy and no_proxy."
     )
 
 
-def _failure(url: str, raw: http.client.HTTPResponse) -> FleetError:
+def _refused_by_proxy(host: str, proxy: Proxy | None, reason: str) -> FleetError:
+    return UnreachableError(
+        f"The request for {host} was refused by {proxy} ({reason}). "
+        "Correct that variable, have the proxy allow this host, or add the host to no_proxy."
+    )
+
+
+def _failure(url: str, raw: http.client.HTTPResponse, relay: Proxy | None) -> FleetError:
+    """`relay` is the proxy that may have written this answer itself."""
     message = f"{redact(url)} answered HTTP {raw.status} {http.client.responses.get(raw.status, '')}".rstrip() + "."
     hub_code, asked = raw.headers.get("X-Error-Code", ""), raw.headers.get("Retry-After", "")
     wait = float(asked) if asked.isdecimal() else 0
+    if relay and (raw.status == 407 or "X-Squid-Error" in raw.headers):
+        return _refused_by_proxy(redact(url), relay, reason_of(raw.status))
+    doubt = ""
+    if relay and not hub_code:
+        doubt = f" The answer came through {relay}, and may be its own refusal. If so, add the host to no_proxy."
+    message += doubt
+    if doubt and raw.status == 403:  # how most proxies forbid a host. The controller may be allowed
+        return UnreachableError(message)
     if hub_code == "EgressLimitReached":
         return EgressLimitError(
             f"{message} The Hub's download allowance is used up. Run again when it has renewed, "
@@ -238,7 +290,7 @@ def _failure(url: str, raw: http.client.HTTPResponse) -> FleetError:
         return RateLimitError(f"{message} Its rate limit ends in {wait:.0f} s." if wait else message, wait)
     if raw.status == 408 or raw.status >= 500:
         return TransientError(message, wait)
-    return RefusedError(message, raw.status, hub_code, raw.headers.get("WWW-Authenticate", ""))
+    return RefusedError(message, raw.status, hub_code, raw.headers.get("WWW-Authenticate", ""), doubt)
 
 
 def _limit_ends_in(header: str) -> float:
@@ -247,7 +299,7 @@ def _limit_ends_in(header: str) -> float:
     return max((int(quota["t"]) + 1 for quota in quotas if quota.get("r") == "0" and "t" in quota), default=0)
 
 
-def _connect(address: tuple[str, int], timeout: float, _source: object) -> socket.socket:
+def _connect(address: tuple[str, int], timeout: float) -> socket.socket:
     """Tries a few addresses briefly. The default gives each of a CDN's dozen the whole timeout."""
     found = socket.getaddrinfo(*address, type=socket.SOCK_STREAM)
     other_family = [entry for entry in found if entry[0] != found[0][0]][:1]  # IPv6 may be dead while IPv4 works
@@ -261,13 +313,3 @@ def _connect(address: tuple[str, int], timeout: float, _source: object) -> socke
             connection.settimeout(timeout)
             return connection
     raise failure
-
-
-class _Handler(urllib.request.HTTPHandler, urllib.request.HTTPSHandler):
-    def do_open(self, http_class: Any, req: urllib.request.Request, **options: Any) -> http.client.HTTPResponse:
-        def connection(host: str, **arguments: Any) -> Any:
-            made = http_class(host, **arguments)
-            made._create_connection = _connect
-            return made
-
-        return super().do_open(connection, req, **options)

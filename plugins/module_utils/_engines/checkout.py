@@ -10,6 +10,7 @@ from pathlib import Path
 
 from .._base import files
 from .._base.errors import FleetError, OtherBytesError, OutOfReachError
+from .._base.proxies import spelled_out
 from .._contracts.model import is_path, require_file
 from .._contracts.recipe import SourceRecipe, handed_source, without_logins
 from .._system.process import attempt, last_lines
@@ -39,7 +40,7 @@ def check_out(url: str, version: str, source: Path) -> str | None:
         if Path(url).is_file():
             return unpack_source(Path(url), source)
     environment = {
-        **os.environ,
+        **spelled_out(os.environ, [url]),
         "GIT_TERMINAL_PROMPT": "0",
         "GIT_HTTP_LOW_SPEED_LIMIT": "1000",
         "GIT_HTTP_LOW_SPEED_TIME": "60",
@@ -62,6 +63,11 @@ def check_out(url: str, version: str, source: Path) -> str | None:
 
     shown, cause = without_logins(url), last_lines(without_logins(fetched.stdout), 5)
     failure = f"Cannot fetch llama.cpp from {shown}: {cause}\nCheck llama_source_url and the network."
+    if re.search(r"from proxy|CONNECT tunnel failed|SOCKS|returned error: 407", cause):
+        raise OutOfReachError(
+            f"The proxy refuses to fetch llama.cpp from {shown}: {cause}\n"
+            "Check http_proxy and https_proxy, have the proxy allow this host, or add the host to no_proxy."
+        )
     if re.search(r"Could not resolve|Failed to connect|Connection timed out|Network is unreachable", cause):
         raise OutOfReachError(failure)
     listed = git("ls-remote", "--tags", "--refs", "origin")

@@ -79,7 +79,7 @@ class Hub:
         fix = "check that llama_hf_token is valid and may read it" if self.token else "set llama_hf_token"
         return FleetError(
             f"{repo} is gated or private (HTTP {error.status}). "
-            f"Get access at {redact(self.endpoint)}/{repo}, and {fix}."
+            f"Get access at {redact(self.endpoint)}/{repo}, and {fix}.{error.doubt}"
         )
 
     def rate_limited(self, error: http.RateLimitError) -> FleetError:
@@ -128,6 +128,7 @@ class Hub:
             + (f"Similar repositories: {listing(nearest)}. " if nearest else "")
             + "Check the name; for a private repository, "
             + ("check that llama_hf_token is valid and may read it." if self.token else "set llama_hf_token.")
+            + error.doubt
         )
 
     def _exists(self, repo: str, missing_revision: str) -> bool:

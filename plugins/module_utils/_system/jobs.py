@@ -187,7 +187,9 @@ def proxies(system_file: Path = Path("/etc/environment")) -> dict[str, str]:
     for line in system_file.read_text(errors="replace").splitlines() if system_file.is_file() else []:
         name, _equals, value = re.sub(r"^export\s+", "", line.strip()).partition("=")
         found[name] = value.strip().strip("\"'")
-    return {name: value for name, value in {**found, **os.environ}.items() if _INHERITED.fullmatch(name)}
+    of_task = {name.lower() for name in os.environ}  # these win, in either case of letters
+    kept = {name: value for name, value in found.items() if name.lower() not in of_task}
+    return {name: value for name, value in {**kept, **os.environ}.items() if _INHERITED.fullmatch(name)}
 
 
 def attend(request: JobCall, secrets: JobSecrets) -> JobStatus:

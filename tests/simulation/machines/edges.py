@@ -261,7 +261,7 @@ def _http(site):
             text = self._body if isinstance(self._body, str) else json.dumps(self._body)
             return _Response(self._status, text.encode())
 
-    def download(url, headers, _timeout, certificate):
+    def download(url, headers, _timeout, certificate, _proxy):
         try:
             return _Response(*origins.get(site, url, headers, certificate))
         except OSError as error:

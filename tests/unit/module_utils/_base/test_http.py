@@ -110,7 +110,7 @@ def test_few_addresses_are_tried_and_both_families(monkeypatch):
     monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: found)
     monkeypatch.setattr(socket, "create_connection", time_out)
     with pytest.raises(TimeoutError):
-        http._connect(("host", 1), 1, None)
+        http._connect(("host", 1), 1)
     assert tried == ["six-0", "four", "six-1"]
 
 

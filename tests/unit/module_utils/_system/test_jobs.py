@@ -37,3 +37,9 @@ def test_a_transfer_is_reported_in_twentieths():
 def test_a_transfer_of_unknown_size_is_reported_in_large_steps():
     assert len(lines_for(None)) == 5
     assert lines_for(None)[-1] == "fetching a.gguf: 1.0 GiB"
+
+
+def test_the_tasks_proxy_wins_in_another_case_of_letters(tmp_path, monkeypatch):
+    (tmp_path / "environment").write_text("https_proxy=http://system.example\n")
+    monkeypatch.setattr(os, "environ", {"HTTPS_PROXY": "http://task.example"})
+    assert proxies(tmp_path / "environment") == {"HTTPS_PROXY": "http://task.example"}
