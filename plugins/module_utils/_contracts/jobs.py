@@ -230,6 +230,16 @@ class JobStatus(TypedDict):
     outcome: Outcome | None  # once it has ended
 
 
+class PackageRequest(TypedDict):
+    names: list[str]
+    start_services: bool
+
+
+class PackageOutcome(TypedDict):
+    busy: bool  # another program is using apt, so ask again later
+    warnings: list[str]
+
+
 class FenceRequest(TypedDict):
     head: str  # its address
     address: str

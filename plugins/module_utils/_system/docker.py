@@ -33,8 +33,14 @@ def status(has_nvidia_gpu: bool) -> DockerState:
         "running": "runc" in told,
         "nvidia_runtime": has_runtime,
         "containers": int(containers[1]) if containers else 0,
-        "toolkit_offered": not must_ask or "Version:" in attempt(["apt-cache", "show", CONTAINER_TOOLKIT], 60).stdout,
+        "toolkit_offered": not must_ask or _may_offer_toolkit(),
     }
+
+
+def _may_offer_toolkit() -> bool:
+    """With a source that apt cannot read, only the installation can tell."""
+    shown = attempt(["apt-cache", "show", CONTAINER_TOOLKIT], 60, {"PATH": PATH}).stdout
+    return "Version:" in shown or "could not be" in shown
 
 
 def inspect(image: str) -> Any:

@@ -20,6 +20,7 @@ def attempt(
     timeout: float | None = 120,
     environment: Mapping[str, str] | None = None,
     unprivileged: bool = False,
+    folder: str = "/",
 ) -> subprocess.CompletedProcess[str]:
     """Run a program to its end, with both streams in `stdout`. Failing to start or to end is a failed run too."""
     try:
@@ -31,7 +32,7 @@ def attempt(
             encoding="utf-8",
             errors="replace",
             env=environment,
-            cwd="/",
+            cwd=folder,
             timeout=timeout,
             preexec_fn=drop_privileges if unprivileged else None,
             check=False,

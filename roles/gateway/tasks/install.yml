@@ -5,7 +5,7 @@
     tasks_from: packages
   vars:
     _common_packages: "{{ _gateway_plan.work.packages }}"
-    _common_policy_rc_d: 101
+    _common_start_services: false
   when: "'packages' in _gateway_plan.work"
 
 - name: Disable haproxy.service, because the gateway has its own service

@@ -9,10 +9,6 @@ from simulation.controller.actions import logged_in
 from simulation.controller.tasks import BUILTIN
 from simulation.errors import NotSimulated
 from simulation.machines import programs
-from simulation.machines.host import write
-
-_DEPENDENCIES = {"build-essential": "libgomp1", "g++": "libgomp1", "libssl-dev": "libssl3"}
-_PROGRAMS_OF_PACKAGES = {"haproxy": "/usr/sbin/haproxy", "cmake": "/usr/bin/cmake"}
 
 
 def run(playbook, task, arguments, host):
@@ -75,17 +71,6 @@ def _file(host, path, state, owner=None, group=None, mode=None):
     return existed != path.exists()
 
 
-def _apt(host, name, **_options):
-    name = [*name, *(_DEPENDENCIES[package] for package in name if package in _DEPENDENCIES)]
-    with Path("/var/lib/dpkg/status").open("a") as database:
-        database.writelines(f"Package: {package}\nStatus: install ok installed\n\n" for package in name)
-    for package in _PROGRAMS_OF_PACKAGES.keys() & name:
-        write(_PROGRAMS_OF_PACKAGES[package], "")
-    if "haproxy" in name:
-        write("/etc/systemd/system/haproxy.service", "[Service]\n")
-    return True
-
-
 def _user(host, name, **_options):
     had_account = name in host.accounts
     host.accounts.add(name)
@@ -112,7 +97,6 @@ def _systemd_service(host, name=None, state=None, enabled=None, masked=False, da
 
 
 _ON_A_HOST = {
-    "apt": _apt,
     "command": _command,
     "copy": _copy,
     "file": _file,

@@ -27,8 +27,8 @@ from ansible_collections.llamafleet.llamacpp.plugins.module_utils._server import
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._system import services
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._transfer import offer
 from simulation.errors import BrokenPromise
+from simulation.machines import apt, llama_server, origins, programs  # noqa: F401 (each registers its programs)
 from simulation.machines import gateway as gateway_processes
-from simulation.machines import llama_server, origins, programs  # noqa: F401 (each registers its programs)
 
 for _module in pkgutil.walk_packages(module_utils.__path__, f"{module_utils.__name__}."):
     importlib.import_module(_module.name)

@@ -22,7 +22,7 @@ _FILES = {
     "/usr/bin/apt-get": "",
     "/usr/bin/python3.12": "",
 }
-_FOLDERS = ("/etc/systemd/system", "/usr/local/sbin", "/usr/sbin", "/var/cache", "/proc/net", "/tmp")
+_FOLDERS = ("/etc/systemd/system", "/usr/local/sbin", "/usr/sbin", "/var/cache", "/var/tmp", "/proc/net", "/tmp")
 
 
 class Process:

@@ -122,11 +122,6 @@ def _userdel(call):
     return Ended()
 
 
-@program("apt-cache")
-def _apt_cache(call):
-    return Ended(output="Version: 2.8.5-1ubuntu3\n")
-
-
 @program("docker", "nvidia-smi", "nvpmodel")
 def _not_installed(call):
     return Ended(127, f"{call.argv[0]}: No such file or directory")
