@@ -21,6 +21,7 @@ from ..module_utils._contracts.state import public_facts, read_node_state
 from ..plugin_utils._ansible import key_file, own_files, python_support, scratch
 from ..plugin_utils._ansible.action import COLLECTION_PREFIX, FleetAction, Result
 from ..plugin_utils._ansible.certificates import read_certificates
+from ..plugin_utils._ansible.names import has_only_ipv6
 from ..plugin_utils._ansible.playbooks import PLAYBOOKS
 from ..plugin_utils._ansible.run import (
     EXTERNALS,
@@ -42,6 +43,7 @@ from ..plugin_utils._gateway.orders import strictest
 from ..plugin_utils._gateway.routes import route_to
 from ..plugin_utils._plan.endpoints import key_tags_of, listed_service
 from ..plugin_utils._plan.hosts import External, Node, read_request
+from ..plugin_utils._plan.listening import gateway_on_ipv6, is_ipv6, node_on_ipv6
 from ..plugin_utils._plan.node_keys import GatewayTurn, with_node_keys
 from ..plugin_utils._plan.outcome import Progress
 from ..plugin_utils._reports.pasted import inventory_lines
@@ -75,6 +77,8 @@ class ActionModule(FleetAction):
             PROGRESS[self.host] = Progress()
             gateways = self.gateways()
             settings = reader.node(given, gated=bool(gateways), is_gateway=self.host in gateways)
+            if is_ipv6(address) or (settings.is_external and has_only_ipv6(address)):
+                settings = node_on_ipv6(settings)
             self._show_pasted(reader)
             if settings.is_external:
                 self._read_external(address, settings, reader)
@@ -147,6 +151,8 @@ class ActionModule(FleetAction):
         if not found or not python_support.runs_modules(found["agents"]["python_version"], ansible):
             found = self.call("_read", request, hidden)
         state = read_node_state(found, mask)
+        if state["has_ipv6"] and has_only_ipv6(address):  # most hosts are spared the look-up
+            settings = node_on_ipv6(settings)
         reader.mistakes += dict.fromkeys(each for server in settings.instances for each in self._unpaired(server))
         running = [found["release"]["certificate"] for found in state["instances"].values() if found["release"]]
         certificates = read_certificates([*(x.tls_cert for x in settings.instances), *running], [address, self.host])
@@ -187,6 +193,8 @@ class ActionModule(FleetAction):
     def _read_gateway(self, address: str) -> Gateway:
         given, reader = self.given()
         settings, mask = reader.gateway(given), secrets.token_hex()
+        if is_ipv6(address):
+            settings = gateway_on_ipv6(settings)
         reader.mistakes += self._unpaired(settings)
         settings = replace(settings, key_limits={**self._limits_of_nodes(reader), **settings.key_limits})
         in_run = set(plain(self.variables["ansible_play_hosts_all"]) if self.playbook else [])
@@ -201,6 +209,8 @@ class ActionModule(FleetAction):
         )
         answer = self.call("_gateway", GatewayRequest(read=survey), {"mask": mask, "keys": keys})
         state = read_gateway_state(answer, mask)
+        if state["has_ipv6"] and has_only_ipv6(address):
+            settings = gateway_on_ipv6(settings)
         return Gateway(
             address,
             settings,

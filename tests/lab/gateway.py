@@ -119,6 +119,7 @@ def ask(port, method, path, body=None, **how):
 
 class Gateway:
     def __init__(self, system="debian-12"):
+        self.host = "127.0.0.1"
         self.system, self.port, self.haproxy, self.routers = system, free_port(), None, []
         self._folder = tempfile.TemporaryDirectory()  # a socket's path must be short
         self.folder = Path(self._folder.name)
@@ -172,7 +173,7 @@ class Gateway:
             old.terminate()
 
     def _start_haproxy(self):
-        text, _generation = haproxy.render({"host": "127.0.0.1", "port": self.port, "tls": False}, "")
+        text, _generation = haproxy.render({"host": self.host, "port": self.port, "tls": False}, "")
         for folder in (places.SOCKET.parent, places.HOME):
             text = text.replace(str(folder), str(self.folder))
         text = text.replace(places.ROUTER_ACCOUNT, grp.getgrgid(os.getgid()).gr_name)

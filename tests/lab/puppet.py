@@ -24,8 +24,9 @@ class Puppet(socketserver.ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = 512
 
-    def __init__(self, model="tiny", keys=(KEY,), tls=None):
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, model="tiny", keys=(KEY,), tls=None, address="127.0.0.1"):
+        self.address_family = socket.AF_INET6 if ":" in address else socket.AF_INET
+        super().__init__((address, 0), _Handler)
         if tls:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.load_cert_chain(*tls)

@@ -1,7 +1,6 @@
 """A fleet that changes its shape between runs: hosts are renamed, replaced and retired, and gateways move."""
 
 import contextlib
-import os
 import shutil
 from dataclasses import replace
 from random import Random
@@ -58,9 +57,7 @@ class ChangingWorld(World):
 
     def replace_board(self, name, cloned_from=None):
         broken = self.site.hosts.pop(name)
-        broken.cut_power()
-        os.close(broken.descriptor)
-        shutil.rmtree(broken.root)
+        broken.remove()
         board = Host(self.site, name, broken.address, broken.memory)
         if cloned_from:
             original = self.site.hosts[cloned_from]

@@ -22,6 +22,7 @@ def gateway(state=None, nodes=("orin",), given=None, **settings):
     bare = {"missing_packages": [], "has_account": True, "haproxy": [2, 6], "enabled": False, "memory": 8 * 2**30}
     bare |= {"installed": dict.fromkeys(map(str, FILES)), "running": None, "router": None, "listener": None}
     bare |= {"routes": [], "access": Access(), "statuses": {}, "status_seconds": {}, "sightings": {}}
+    bare |= {"has_ipv6": False}
     bare |= {"port_owner": None, "can_listen": True, "invocation": "its-start", "machine": "its-id", "certificate": ""}
     bare |= {"full_disks": [], "stopped_seconds": None, "disks": []}
     usual = {"gateway_host": "", "gateway_port": 8000, "tls_cert": "", "tls_key": "", "replace_keys": False}

@@ -100,6 +100,7 @@ def bare(board="cpu", instances=("default",), **changes):
         "workers": {},
         "links": {},
         "listening": [],
+        "has_ipv6": False,
         "tuning": None,
         "compiling": False,
         "fetching": False,

@@ -56,6 +56,7 @@ class GatewayState(TypedDict):
     disks: list[Disk]
     port_owner: Owner | None
     can_listen: bool  # whether llama_gateway_host is one of its addresses
+    has_ipv6: bool
     certificate: str  # the public part
     full_disks: list[str]
     sightings: dict[str, Sighting]  # by server

@@ -187,6 +187,7 @@ class NodeState(TypedDict):
     workers: dict[str, WorkerState]  # by instance
     links: dict[str, Link | None]  # to the workers that were asked for, unless one has no address or no route
     listening: list[int]  # the TCP ports in use
+    has_ipv6: bool
     tuning: TuningState | None
     power_mode: str | None
     power_modes: list[str]

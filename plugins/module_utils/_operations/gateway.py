@@ -80,6 +80,7 @@ def read_gateway(survey: Survey, secrets: JobSecrets) -> dict[str, object]:
         "disks": disks.usage(),
         "port_owner": ports.owner_of(survey["host"] or "0.0.0.0", survey["port"]),
         "can_listen": ports.is_own_address(survey["host"] or "0.0.0.0"),
+        "has_ipv6": ports.has_ipv6(),
         "certificate": first_certificate(read_text(CERTIFICATE)),
         "full_disks": disks.full_disks(),
     }

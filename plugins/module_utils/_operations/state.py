@@ -89,6 +89,7 @@ def read_state(request: ReadRequest, secrets: JobSecrets) -> NodeState:
         "workers": {instance.name: _read_worker(instance) for instance in Instance.all() if instance.is_worker},
         "links": {node: sockets.link_to(address) for node, address in request["workers"].items()},
         "listening": ports.listening(),
+        "has_ipv6": ports.has_ipv6(),
         "tuning": read_tuning(request["tuning"], mode),
         "power_mode": mode,
         "power_modes": modes,

@@ -15,6 +15,7 @@ from .._base import layout
 from .._contracts.state import Owner
 
 _ESTABLISHED, _LISTENING = "01", "0A"
+_GLOBAL_SCOPE = "00"
 # Stopping one of these would end far more than the listener.
 _NOT_A_RIVAL = re.compile(r"(user@\d+|docker|containerd|ssh|sshd|cron|rc-local|systemd-.*)\.service")
 
@@ -102,3 +103,10 @@ def is_own_address(host: str) -> bool:
     except OSError:
         return False
     return True
+
+
+def has_ipv6(proc: Path = Path("/proc")) -> bool:
+    """Whether it has an IPv6 address other than loopback and link-local ones."""
+    table = proc / "net/if_inet6"
+    scopes = [line.split()[3] for line in table.read_text().splitlines()] if table.exists() else []
+    return _GLOBAL_SCOPE in scopes

@@ -91,9 +91,15 @@ def visit(offer: Ticket | None, rate: int) -> Iterator[Neighbour | None]:
         raise MissedError(str(error)) from None
 
 
+def addresses_to_try(offered: list[str], own: list[str]) -> list[str]:
+    """Docker's bridge and a Jetson's USB link have one address on every board. IPv6 is listed last, and gets a try."""
+    others = [address for address in offered if address not in own]
+    first_ipv6 = [address for address in others if ":" in address][:1]
+    return list(dict.fromkeys([*others[:ADDRESSES_TRIED], *first_ipv6]))
+
+
 def _arrive(offer: Ticket) -> tuple[str, http.Response]:
-    own = own_addresses()  # Docker's bridge and a Jetson's USB link have one address on every board
-    addresses = [address for address in offer["addresses"] if address not in own][:ADDRESSES_TRIED]
+    addresses = addresses_to_try(offer["addresses"], own_addresses())
     impostor = None
     for host in map(host_in_url, addresses):
         url = f"https://{host}:{offer['port']}"

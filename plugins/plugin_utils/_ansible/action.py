@@ -19,6 +19,7 @@ from ansible.plugins.action import ActionBase
 from ...module_utils._base.errors import FleetError, error_of
 from ...module_utils._contracts.jobs import JobSecrets
 from .._plan import node_files
+from .._plan.listening import is_ipv6, node_on_ipv6
 from .._plan.outcome import Failure, Progress
 from .._plan.work import AgentWork
 from .._settings.reader import MISSPELT_PREFIXES, PREFIX, Reader
@@ -85,7 +86,8 @@ class FleetAction(ActionBase):
             address = plain(templar.template(templar.available_variables.get("ansible_host")))
         except AnsibleError:
             address = None
-        return Listed(address or host, reader.node(given), reader.mistakes)
+        address, settings = address or host, reader.node(given)
+        return Listed(address, node_on_ipv6(settings) if is_ipv6(address) else settings, reader.mistakes)
 
     def templar_of(self, host: str) -> Any:
         """Unlike hostvars before Ansible 2.19, it never passes off a template that has failed as its value."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ipaddress
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timezone
 
@@ -33,6 +34,14 @@ def _read(pem: str, host_names: Sequence[str]) -> Certificate:
     ]
     names = [str(name.value) for each in alternatives for name in each]
     names = names or [str(each.value) for each in certificate.subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME)]
-    accepted = {form for host in map(str.lower, host_names) for form in (host, f"*.{host.partition('.')[2]}")}
+    accepted = {form for host in map(_canonical, host_names) for form in (host, f"*.{host.partition('.')[2]}")}
     covers = not accepted.isdisjoint(map(str.lower, names))
     return Certificate(certificate.serial_number, f"{last:%Y-%m-%d}", (last - now).days, first <= now, names, covers)
+
+
+def _canonical(host: str) -> str:
+    """An IPv6 address can be written in many ways."""
+    try:
+        return str(ipaddress.ip_address(host))
+    except ValueError:
+        return host.lower()

@@ -74,7 +74,7 @@ def render(listener: Listener, certificate: str | None) -> tuple[str, str]:
     `certificate` is the checksum of that file.
     """
     values = {
-        "listener": f"{listener['host']}:{listener['port']}" + (f" ssl crt {CERTIFICATE}" if listener["tls"] else ""),
+        "listener": _bound(listener),
         "socket": str(SOCKET),
         "second_hop": str(SOCKET.with_name("second-hop")),
         "inner": str(INNER_SOCKET),
@@ -86,6 +86,12 @@ def render(listener: Listener, certificate: str | None) -> tuple[str, str]:
     }
     generation = digest([_CONFIG, values, certificate])
     return _CONFIG.format(generation=generation, **values), generation
+
+
+def _bound(listener: Listener) -> str:
+    tls = f" ssl crt {CERTIFICATE}" if listener["tls"] else ""
+    families = " v4v6" if listener["host"] == "::" else ""  # whatever net.ipv6.bindv6only says
+    return f"{listener['host']}:{listener['port']}{tls}{families}"
 
 
 def _error(status: int, kind: str, message: str) -> str:

@@ -6,6 +6,7 @@ import ipaddress
 from collections.abc import Iterable, Mapping
 
 from ...module_utils._base.files import digest
+from ...module_utils._base.urls import host_in_url
 from ...module_utils._contracts.router import Route
 from .._plan.endpoints import Endpoint
 from .._plan.outcome import NodeOutcome
@@ -87,4 +88,4 @@ def distinct(routes: Iterable[Route | None]) -> list[Route]:
 
 
 def described(route: Route) -> str:
-    return f"{route['node']} at {route['address']}:{route['port']}"
+    return f"{route['node']} at {host_in_url(route['address'])}:{route['port']}"

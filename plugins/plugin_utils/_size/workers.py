@@ -136,7 +136,7 @@ def _mismatches(name: str, capacity: WorkerCapacity, engine: Engine, link: Link 
     if link is None or link["worker"].startswith("127.") or link["worker"] == link["head"]:
         yield (
             f"This node finds no IPv4 address of its worker {name} other than its own. "
-            f"Set llama_host on {name} to the address at which this node reaches it."
+            f"Set llama_host on {name} to the address at which this node reaches it. llama.cpp's workers have no IPv6."
         )
     ours, theirs = version_in(engine.recipe), version_in(capacity.template["engine"])
     if ours and theirs and ours != theirs:

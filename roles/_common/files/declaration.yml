@@ -293,7 +293,9 @@ settings:
     roles: [runtime, service]
 
   llama_host:
-    description: The IP address on which the server listens.
+    description: >-
+      The IP address on which the server listens. V(0.0.0.0) means all IPv4 addresses, and also all IPv6 addresses
+      if the inventory reaches the node only by IPv6.
     type: str
     default: 0.0.0.0
     roles: [service]
@@ -590,7 +592,9 @@ settings:
     roles: [prerequisites, model]
 
   llama_gateway_host:
-    description: The address on which the gateway listens. By default it listens on all IPv4 addresses.
+    description: >-
+      The address on which the gateway listens. By default it listens on all IPv4 addresses, and also on all IPv6
+      addresses if the inventory reaches the host only by IPv6.
     type: str
     roles: [gateway]
   llama_gateway_port:

@@ -25,7 +25,8 @@ argument_specs:
           controller. It must not be encrypted.
         type: str
       llama_gateway_host:
-        description: The address on which the gateway listens. By default it listens on all IPv4 addresses.
+        description: The address on which the gateway listens. By default it listens on all IPv4 addresses,
+          and also on all IPv6 addresses if the inventory reaches the host only by IPv6.
         type: str
       llama_gateway_port:
         description: The port on which the gateway listens. A gateway is a host in the group C(llama_gateway).

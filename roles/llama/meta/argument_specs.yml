@@ -133,7 +133,8 @@ argument_specs:
           render node, such as V(renderD129). By default, it gets all.
         type: raw
       llama_host:
-        description: The IP address on which the server listens.
+        description: The IP address on which the server listens. V(0.0.0.0) means all IPv4 addresses,
+          and also all IPv6 addresses if the inventory reaches the node only by IPv6.
         type: str
         default: 0.0.0.0
       llama_port:
@@ -372,7 +373,8 @@ argument_specs:
           names. Other runs then take engines, images and models from there, and contact no origin.
         type: str
       llama_gateway_host:
-        description: The address on which the gateway listens. By default it listens on all IPv4 addresses.
+        description: The address on which the gateway listens. By default it listens on all IPv4 addresses,
+          and also on all IPv6 addresses if the inventory reaches the host only by IPv6.
         type: str
       llama_gateway_port:
         description: The port on which the gateway listens. A gateway is a host in the group C(llama_gateway).

@@ -131,7 +131,8 @@ argument_specs:
           render node, such as V(renderD129). By default, it gets all.
         type: raw
       llama_host:
-        description: The IP address on which the server listens.
+        description: The IP address on which the server listens. V(0.0.0.0) means all IPv4 addresses,
+          and also all IPv6 addresses if the inventory reaches the node only by IPv6.
         type: str
         default: 0.0.0.0
       llama_port:

@@ -133,6 +133,15 @@ def test_no_answer_tells_how_much_of_a_prompt_was_cached(node, gateway, stream):
     assert totals["unnamed"] == 2 * totals["bob"] > 0
 
 
+@pytest.mark.parametrize("encoding", ["zstd", "br", "gzip, zstd"])
+@pytest.mark.parametrize("models", [["one"], ["one", "two"]])
+def test_an_unknown_compression_is_named_however_many_models_there_are(puppet, gateway, models, encoding):
+    gateway.load(*(route(puppet(model).port, model) for model in models))
+    answer = gateway.post(b"\x28\xb5\x2f\xfd", "/v1/responses", headers={"Content-Encoding": encoding})
+    assert answer.status == 415
+    assert "compressed only with gzip or deflate" in answer.json["error"]["message"]
+
+
 def test_no_disguise_takes_a_body_past_the_guards(puppet, gateway):
     server = puppet()
     gateway.load(route(server.port))

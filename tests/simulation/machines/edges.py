@@ -171,7 +171,7 @@ def _network(site):
         close = settimeout = _nothing
 
         def bind(self, place):
-            if place[0] not in ("0.0.0.0", "127.0.0.1", site.address_of(site.here)):
+            if place[0] not in ("0.0.0.0", "::", "127.0.0.1", site.address_of(site.here)):
                 raise OSError("Cannot assign requested address")
             self._own = (place[0], place[1] or 30000 + next(site.numbers) % 30000)
 
@@ -206,6 +206,10 @@ def _network(site):
         site.connect(site.here, *place)
         return Socket()
 
+    def getaddrinfo(name, *_options):
+        address = site.names.get(name, name)
+        return [(socket.AF_INET6 if ":" in address else socket.AF_INET, 0, 0, "", (address, 0))]
+
     def create_server(place):
         listener = Socket()
         listener.bind(place)
@@ -215,7 +219,7 @@ def _network(site):
         (socket, "socket", Socket),
         (socket, "create_connection", create_connection),
         (socket, "create_server", create_server),
-        (socket, "getaddrinfo", lambda address, *_options: [(socket.AF_INET, 0, 0, "", (address, 0))]),
+        (socket, "getaddrinfo", getaddrinfo),
         (offer, "Server", lambda *arguments: origins.Offer(site.here, *arguments)),
     ]
 

@@ -66,6 +66,8 @@ class Host:
                 Path(folder).mkdir(parents=True)
             for path, text in _FILES.items():
                 write(path, text)
+            if ":" in address:
+                write("/proc/net/if_inet6", f"{socket.inet_pton(socket.AF_INET6, address).hex()} 02 40 00 80 eth0\n")
             write("/etc/machine-id", f"{next(site.numbers):032x}\n")
             Path("/usr/bin/python3").symlink_to("python3.12")
         self.boot()
@@ -86,6 +88,11 @@ class Host:
             self.end(process, "power cut")
         self.supervisor = SimulatedSystemd(self)
 
+    def remove(self):
+        self.cut_power()
+        os.close(self.descriptor)
+        shutil.rmtree(self.root)
+
     def boot(self):
         self.has_power, self.back_at = True, None
         with self.site.on(self):
@@ -103,7 +110,7 @@ class Host:
 
     def listener(self, address, port):
         for process in self.processes.values():
-            if process.port == port and (process.address == address or "0.0.0.0" in (process.address, address)):
+            if process.port == port and (_covers(process.address, address) or _covers(address, process.address)):
                 return process
         return None
 
@@ -171,5 +178,10 @@ def write(path, text):
     os.close(descriptor)
 
 
+def _covers(listening, address):
+    return listening in (address, "::") or (listening == "0.0.0.0" and ":" not in address)
+
+
 def _end(address, port):
-    return f"{struct.unpack('=I', socket.inet_aton(address))[0]:08X}:{port:04X}"
+    packed = socket.inet_pton(socket.AF_INET6 if ":" in address else socket.AF_INET, address)
+    return "".join(f"{word:08X}" for (word,) in struct.iter_unpack("=I", packed)) + f":{port:04X}"

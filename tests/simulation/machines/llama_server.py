@@ -70,7 +70,7 @@ def _require_loadable(model):
 
 
 def _require_port(process):
-    if process.address not in ("0.0.0.0", "127.0.0.1", process.host.address):
+    if process.address not in ("0.0.0.0", "::", "127.0.0.1", process.host.address):
         raise Refusal(f"couldn't bind HTTP server socket, hostname: {process.address}, port: {process.port}")
     if process.host.listener(process.address, process.port):
         raise Refusal(f"couldn't bind HTTP server socket, hostname: {process.address}, port: {process.port}")

@@ -108,8 +108,8 @@ def get(site, url, headers, certificate):
         return 200, model(version_in(url)), None
     if url.startswith(HUB):
         return *_ask_hub(site.here, path, headers), None
-    address, port = place.split(":")
-    offer = site.connect(site.here, address, int(port))
+    address, _colon, port = place.rpartition(":")
+    offer = site.connect(site.here, address.strip("[]"), int(port))
     if not url.startswith("https://") or certificate != offer.certificate:
         raise ConnectionResetError
     return offer.answer(site.here, path, headers)
@@ -178,7 +178,7 @@ class Offer(Process):
     def __init__(self, host, paths, secret, ports):
         super().__init__(host, ["llamafleet"])
         self._paths, self._secret = paths, secret
-        self.address, self.certificate = "0.0.0.0", f"the certificate of {self.pid}"
+        self.address, self.certificate = "::", f"the certificate of {self.pid}"
         self.port = next(port for port in ports if not host.listener(self.address, port))
 
     def serve_one_visit(self, patience):

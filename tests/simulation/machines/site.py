@@ -29,6 +29,7 @@ class Site:
     def __init__(self, folder):
         self.folder = folder
         self.hosts = {}
+        self.names = {}  # the address of each name that the name server knows
         self.here = None  # the host whose code is running, or None for the controller
         self.now = 1000.0
         self.numbers = itertools.count(2000)  # for processes, starts and free ports
@@ -72,7 +73,8 @@ class Site:
 
     def connect(self, source, address, port):
         """The process that accepts the connection."""
-        is_loopback = address.startswith("127.")
+        address = self.names.get(address, address)
+        is_loopback = address.startswith("127.") or address == "::1"
         target = source if is_loopback else self.host_at(address)
         if target is None and is_loopback:
             raise ConnectionRefusedError

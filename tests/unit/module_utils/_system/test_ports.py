@@ -6,7 +6,7 @@ import struct
 import pytest
 
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.state import port_refusal
-from ansible_collections.llamafleet.llamacpp.plugins.module_utils._system.ports import owner_of
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._system.ports import has_ipv6, owner_of
 
 OUR_COMMAND = "llama-server\0--model\0/var/lib/llamafleet/instances/chat/releases/abc/model/a.gguf\0"
 
@@ -84,3 +84,13 @@ def test_our_own_server_is_known_even_in_a_container(tmp_path):
 def test_a_listener_with_no_visible_process_still_holds_the_port(tmp_path):
     (fake_proc(tmp_path) / "42/fd/3").unlink()
     assert "cannot be seen" in owner_of("0.0.0.0", 8080, tmp_path)["program"]
+
+
+def test_loopback_and_link_local_addresses_do_not_count_as_ipv6(tmp_path):
+    assert not has_ipv6(tmp_path)
+    (tmp_path / "net").mkdir()
+    local = f"{1:032x} 01 80 10 80       lo\nfe80{1:028x} 02 40 20 80     eth0\n"
+    (tmp_path / "net/if_inet6").write_text(local)
+    assert not has_ipv6(tmp_path)
+    (tmp_path / "net/if_inet6").write_text(f"{local}fd00{1:028x} 02 40 00 80     eth0\n")
+    assert has_ipv6(tmp_path)

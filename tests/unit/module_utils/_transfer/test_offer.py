@@ -167,3 +167,9 @@ def test_a_transfer_keeps_to_its_rate(giver, tmp_path):
     with visit(giver.offer, len(LIBRARY)) as neighbour:
         neighbour.fetch(CHECKSUM, len(LIBRARY), tmp_path / "partial", print, gguf=False)
     assert time.monotonic() - started > 0.8  # no machine is too slow for a lower bound
+
+
+def test_many_ipv4_addresses_do_not_hide_an_ipv6_one():
+    bridges = [f"172.{number}.0.1" for number in range(17, 24)]
+    offered = [*bridges, "fd00::1", "fd00::2"]
+    assert neighbour.addresses_to_try(offered, own=bridges[:1]) == [*bridges[1:5], "fd00::1"]

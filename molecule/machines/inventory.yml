@@ -1,0 +1,7 @@
+---
+# Each test puts its own hosts into groups, so that each is a first run.
+all:
+  hosts:
+    lab-a:
+    lab-b:
+    lab-c:
