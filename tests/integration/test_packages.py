@@ -251,6 +251,17 @@ def test_nothing_is_removed(machine):
     assert "would remove docker-ce." in machine.refusal("client")
 
 
+@pytest.mark.parametrize(("is_offered", "command"), [(True, "apt install --reinstall"), (False, "dpkg --install")])
+def test_a_half_installed_package_is_not_installed_again(machine, is_offered, command):
+    machine.has(BOOTLOADER)
+    machine.database.write_text(machine.database.read_text().replace("ok installed", "reinstreq half-installed"))
+    if is_offered:
+        machine.offer(BOOTLOADER)
+    message = machine.refusal()
+    assert BOOTLOADER in message
+    assert f"sudo {command}" in message
+
+
 def test_broken_dependencies_are_named_with_their_command(machine):
     machine.has("theirs", "--unpack", Depends="missing")
     message = machine.refusal()

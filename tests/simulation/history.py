@@ -114,7 +114,7 @@ class Wish(NamedTuple):
     named_keys: frozenset
 
 
-def wishes_of(inventory, weights_named):
+def wishes_of(inventory, weights_named, on_ipv6=()):
     """By node and instance."""
     settings = {node: {**inventory["all"], **inventory[node]} for node in nodes_of(inventory)}
     workers = {own["workers"] for node, own in settings.items() if own.get("workers", node) != node}
@@ -123,16 +123,17 @@ def wishes_of(inventory, weights_named):
         instances = own.get("instances", {} if node in workers else {"default": {}})
         inherited = {name: own if name == "default" else {**own, "port": None, "models": None} for name in instances}
         wishes[node] = {
-            name: _wish(node, {**inherited[name], **instance}, weights_named) for name, instance in instances.items()
+            name: _wish(node, {**inherited[name], **instance}, weights_named, "::" if node in on_ipv6 else "0.0.0.0")
+            for name, instance in instances.items()
         }
     return wishes
 
 
-def _wish(node, settings, weights_named):
+def _wish(node, settings, weights_named, everywhere):
     models = settings.get("models") or {settings.get("alias", DEFAULT_NAME): settings.get("model", "")}
     return Wish(
         models={name: weights_named(node, model) for name, model in models.items()},
-        address=settings.get("host", "0.0.0.0"),
+        address=settings.get("host", everywhere),
         port=settings.get("port", 8080),
         keys=keys_in(settings["api_key"]),
         state=settings.get("state", "serving"),

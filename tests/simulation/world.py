@@ -130,7 +130,8 @@ class World:
     def _run(self, run, check=False):
         site = self.site
         record = self.latest = Record(run, self.inventory, self.history.gateways, [self.view("the start")])
-        record.wishes = wishes_of(self.inventory, self.own_files.weights_named)
+        on_ipv6 = [name for name, host in site.hosts.items() if ":" in host.address]
+        record.wishes = wishes_of(self.inventory, self.own_files.weights_named, on_ipv6)
         record.interrupted = {host for past in self.records for host in site.hosts if past.lost_power(host)}
         moments, site.transfers = Counter(), record.transfers
         has_visited = False

@@ -19,6 +19,7 @@ _ADVICE = (
         "No working source of this node has {0}. Add or mend the source that has it in /etc/apt, "
         "and check it with `sudo apt update && apt-cache policy {0}`.",
     ),
+    (r"The package (\S+) needs to be reinstalled", "Get its .deb file, and install that with `sudo dpkg --install`."),
     (r"--fix-broken", "These packages were broken before. Mend them with `sudo apt --fix-broken install`."),
     (
         r"unmet dependencies|[Hh]eld packages",

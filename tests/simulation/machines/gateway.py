@@ -64,7 +64,8 @@ class HAProxy(Process):
     def load(self):
         configuration = Path(self.argv[-1]).read_text()
         self.generation = re.search(r"^  description (\S+)", configuration, re.MULTILINE)[1]
-        self.address, self.port = "0.0.0.0", int(re.search(r"^  bind \S*:(\d+)", configuration, re.MULTILINE)[1])
+        address, port = re.search(r"^  bind (\S*):(\d+)", configuration, re.MULTILINE).groups()
+        self.address, self.port = address or "0.0.0.0", int(port)
         self.is_listening = True
 
     @property
