@@ -52,6 +52,7 @@ check_machine() {
 set_up_lab() {
     # These are for the tests that run llama-server and its clients on this machine.
     install_missing libgomp1 curl openssl procps
+    install_missing gpg gpg-agent  # to sign an apt source with a key that has expired
     install_missing podman runc iptables iproute2 mmdebstrap debian-archive-keyring openssh-client e2fsprogs
     # Only the tests of the report page need it, and Ubuntu has it only as a snap.
     command -v chromium > /dev/null || install_missing chromium || echo "setup: going on without Chromium" >&2

@@ -251,15 +251,17 @@ def test_nothing_is_removed(machine):
     assert "would remove docker-ce." in machine.refusal("client")
 
 
-@pytest.mark.parametrize(("is_offered", "command"), [(True, "apt install --reinstall"), (False, "dpkg --install")])
-def test_a_half_installed_package_is_not_installed_again(machine, is_offered, command):
+def test_a_half_installed_package_is_not_installed_again(machine):
     machine.has(BOOTLOADER)
     machine.database.write_text(machine.database.read_text().replace("ok installed", "reinstreq half-installed"))
-    if is_offered:
-        machine.offer(BOOTLOADER)
-    message = machine.refusal()
+    message = machine.refusal()  # apt will not work while it knows no file for it
     assert BOOTLOADER in message
-    assert f"sudo {command}" in message
+    assert "sudo dpkg --install" in message
+    machine.offer(BOOTLOADER)
+    (warning,) = machine.install()["warnings"]
+    assert machine.scripts == OUR_SCRIPTS
+    assert unfinished_packages(machine.database) == {BOOTLOADER: "half-installed"}
+    assert f"sudo apt install --reinstall {BOOTLOADER}" in warning
 
 
 def test_broken_dependencies_are_named_with_their_command(machine):
