@@ -27,8 +27,8 @@ from ansible_collections.llamafleet.llamacpp.plugins.module_utils._server import
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._system import services
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._transfer import offer
 from simulation.errors import BrokenPromise
+from simulation.machines import apt, llama_server, origins, programs  # noqa: F401 (each registers its programs)
 from simulation.machines import gateway as gateway_processes
-from simulation.machines import llama_server, origins, programs  # noqa: F401 (each registers its programs)
 
 for _module in pkgutil.walk_packages(module_utils.__path__, f"{module_utils.__name__}."):
     importlib.import_module(_module.name)
@@ -171,7 +171,7 @@ def _network(site):
         close = settimeout = _nothing
 
         def bind(self, place):
-            if place[0] not in ("0.0.0.0", "127.0.0.1", site.address_of(site.here)):
+            if place[0] not in ("0.0.0.0", "::", "127.0.0.1", site.address_of(site.here)):
                 raise OSError("Cannot assign requested address")
             self._own = (place[0], place[1] or 30000 + next(site.numbers) % 30000)
 
@@ -206,6 +206,10 @@ def _network(site):
         site.connect(site.here, *place)
         return Socket()
 
+    def getaddrinfo(name, *_options):
+        address = site.names.get(name, name)
+        return [(socket.AF_INET6 if ":" in address else socket.AF_INET, 0, 0, "", (address, 0))]
+
     def create_server(place):
         listener = Socket()
         listener.bind(place)
@@ -215,7 +219,7 @@ def _network(site):
         (socket, "socket", Socket),
         (socket, "create_connection", create_connection),
         (socket, "create_server", create_server),
-        (socket, "getaddrinfo", lambda address, *_options: [(socket.AF_INET, 0, 0, "", (address, 0))]),
+        (socket, "getaddrinfo", getaddrinfo),
         (offer, "Server", lambda *arguments: origins.Offer(site.here, *arguments)),
     ]
 
@@ -261,7 +265,7 @@ def _http(site):
             text = self._body if isinstance(self._body, str) else json.dumps(self._body)
             return _Response(self._status, text.encode())
 
-    def download(url, headers, _timeout, certificate):
+    def download(url, headers, _timeout, certificate, _proxy):
         try:
             return _Response(*origins.get(site, url, headers, certificate))
         except OSError as error:
