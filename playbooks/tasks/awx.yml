@@ -55,8 +55,18 @@
   loop: "{{ _awx_credential_types }}"
   loop_control:
     label: "{{ item.name }}"
+  register: _awx_types
+  failed_when: _awx_types is failed and 'HTTP 403' not in _awx_types.msg | default('')
 
-- name: Create the project
+- name: Check that this login was allowed to
+  ansible.builtin.assert:
+    that: _awx_types.results | map(attribute='msg', default='') | select('search', 'HTTP 403') | list == []
+    quiet: true
+    fail_msg: >-
+      Only a superuser of AWX may create or change credential types. Run this playbook once with a superuser's token.
+      After that, the token of an admin of the organization is enough.
+
+- name: Create the project, and bring it up to date
   awx.awx.project:
     name: "{{ _awx_project }}"
     organization: "{{ _awx_organization }}"
@@ -65,6 +75,8 @@
     scm_branch: "{{ awx_project_branch | default(omit) }}"
     credential: "{{ _awx_ids_of.awx_project_credential.0 | default(omit) }}"
     default_environment: "{{ awx_execution_environment | default(omit) }}"  # its name is unique in all of AWX
+    scm_update_on_launch: true  # or jobs would not see a lock file that is committed later
+    update_project: true  # by itself, AWX fetches only for a new address or branch
     wait: true  # a job template is refused until AWX has seen its playbook
 
 - name: Create the job templates

@@ -1,9 +1,12 @@
 """playbooks/awx.yml with the real awx.awx modules, against a stand-in for AWX's API."""
 
+import copy
 import json
 import os
 import re
 import subprocess
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -19,9 +22,13 @@ SURVEYS = {each["name"]: each["survey"] for each in [*awx.DATA["_awx_job_templat
 
 
 def apply(store, *settings):
-    with awx.api(store) as url:
+    """awx.awx is where ansible-galaxy puts it, beside an installed copy of this collection that must not be used."""
+    with awx.api(store) as url, tempfile.TemporaryDirectory() as home:
+        installed = Path(home, ".ansible/collections/ansible_collections")
+        (installed / "llamafleet/llamacpp").mkdir(parents=True)
+        (installed / "awx").symlink_to(tools.awx_collection() / "ansible_collections/awx")
         environment = {"CONTROLLER_HOST": url, "CONTROLLER_OAUTH_TOKEN": "token", "no_proxy": "127.0.0.1"}
-        environment |= {"ANSIBLE_COLLECTIONS_PATH": str(tools.awx_collection()), "PATH": os.environ["PATH"]}
+        environment |= {"HOME": home, "PATH": os.environ["PATH"]}
         done = subprocess.run(
             ["ansible-playbook", "awx.yml", *settings],
             cwd=PROJECT,
@@ -42,7 +49,7 @@ def shared_awx():
         inventory = made.add("inventories", name="Jetsons", organization=organization)["id"]
         made.add("credentials", name="Git", kind="scm", organization=organization)
         if organization == other:
-            project = made.add("projects", name="llamafleet", organization=other)["id"]
+            project = made.add("projects", name="llamafleet", organization=other, scm_type="git")["id"]
             theirs = {"organization": other, "project": project, "inventory": inventory, "playbook": "site.yml"}
             made.add("job_templates", name="llamafleet deploy", **theirs)
             made.add("workflow_job_templates", name="llamafleet rollout", organization=other)
@@ -126,6 +133,46 @@ def test_a_second_run_changes_nothing(store):
     run = apply(store, *SETTINGS, *OPTIONAL)
     assert (run.status, run.changed) == (0, 0), run.output
     assert json.dumps([store.objects, list(store.links.values())]) == before
+
+
+def test_a_job_runs_what_was_committed_since(store):
+    made = copy.deepcopy(store)
+    made.commits.append(made.commits[-1])
+    assert {made.revision_at_launch(template) for template in own(made, "job_templates")} == {"2"}
+
+
+def test_another_run_fetches_the_project_after_a_failed_fetch_and_after_a_new_playbook():
+    store = shared_awx()
+    store.git_answers = False
+    apply(store, *SETTINGS).failed("Project update failed")
+
+    store.git_answers, today = True, store.commits[0]
+    store.commits = [[name for name in today if name != "status.yml"]]
+    apply(store, *SETTINGS).failed("Playbook not found for project")
+    assert [project["scm_revision"] for project in own(store, "projects")] == ["1"]
+
+    store.commits.append(today)
+    apply(store, *SETTINGS).succeeded()
+    assert "status.yml" in [template["playbook"] for template in own(store, "job_templates")]
+
+
+def test_an_organizations_admin_is_told_that_the_first_run_needs_a_superuser(store):
+    fresh = shared_awx()
+    fresh.is_superuser = False
+    before = json.dumps(fresh.objects)
+    apply(fresh, *SETTINGS).failed("Only a superuser of AWX may create or change credential types")
+    assert json.dumps(fresh.objects) == before
+
+    for kind in store.find("credential_types"):
+        fresh.add("credential_types", **{key: kind[key] for key in awx.KINDS["credential_types"].fields})
+    apply(fresh, *SETTINGS).succeeded()
+
+
+def test_another_failure_of_a_credential_type_still_stops_the_run(monkeypatch):
+    store = shared_awx()
+    monkeypatch.setattr(awx, "INPUT_KEYS", {"id", "label"})
+    run = apply(store, *SETTINGS).failed("An input lacks a key")
+    assert ("superuser" in run.text, own(store, "projects")) == (False, [])
 
 
 def test_the_stand_in_has_no_links_below_an_approval(store):

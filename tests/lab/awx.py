@@ -56,6 +56,8 @@ KINDS = {
         OWNED
         | {"scm_type": ("", "git", "svn", "insights", "archive"), "scm_url": str, "scm_branch": str}
         | {"credential": "credentials", "default_environment": "execution_environments"}
+        | {"scm_update_on_launch": bool},
+        below=("update",),
     ),
     "job_templates": Kind(
         OWNED
@@ -129,6 +131,10 @@ class Store:
 
     def __init__(self):
         self.objects, self.links = {}, {}
+        self.is_superuser = True  # or else an admin of the organization
+        self.commits = [sorted(path.name for path in PROJECT.glob("*.yml"))]  # the playbooks of each, in git
+        self.git_answers = True
+        self.updates = []  # of projects
 
     def add(self, kind, /, **fields):
         number = len(self.objects) + 1
@@ -152,13 +158,37 @@ class Store:
             _require(new.get(key), f"{key} is required.")
         same = self.find(item["kind_of"], **{key: new.get(key) for key in kind.unique}) if kind.unique else []
         _require(same in ([], [item]), f"The {' and '.join(kind.unique)} are taken.")
-        _require("playbook" not in new or (PROJECT / new["playbook"]).is_file(), "The project has no such playbook.")
+        if "playbook" in new:
+            _require(new["playbook"] in self._playbooks_of(new["project"]), "Playbook not found for project.")
         _require(not new.get("credential") or self.objects[new["credential"]]["kind"] == "scm", "It is not for git.")
         _check_credential_type(new.get("inputs", {}), new.get("injectors", {}))
         if new.get("unified_job_template"):
             item["related"]["unified_job_template"] = self.objects[new["unified_job_template"]]["url"]
+        is_moved = any(new.get(key) != item.get(key) for key in ("scm_type", "scm_url", "scm_branch"))
         item.update(sent)
+        if is_moved:
+            self.sync(item)
         return item
+
+    def sync(self, project):
+        """It has ended by the time that anyone asks."""
+        if self.git_answers:
+            project["scm_revision"] = str(len(self.commits))
+        number = len(self.updates) + 1
+        update = {"id": number, "url": f"/api/v2/project_updates/{number}/", "scm_revision": project["scm_revision"]}
+        update |= {"status": "successful" if self.git_answers else "failed", "failed": not self.git_answers}
+        self.updates.append(update | {"finished": True})
+        return self.updates[-1]
+
+    def revision_at_launch(self, template):
+        project = self.objects[template["project"]]
+        if project.get("scm_update_on_launch"):
+            self.sync(project)
+        return project["scm_revision"]
+
+    def _playbooks_of(self, project):
+        revision = self.objects[project]["scm_revision"]
+        return self.commits[int(revision) - 1] if revision else []
 
     def _fits(self, value, wanted):
         if isinstance(wanted, str):
@@ -193,6 +223,16 @@ class Store:
         route = re.fullmatch(r"/api/v2/(\w+)/(?:(\d+)/(?:(\w+)/)?)?", path)
         _require(route, "Not found.", 404)
         kind, number, below = route.groups()
+        _require(self.is_superuser or method == "GET" or kind != "credential_types", "No permission.", 403)
+        earlier = len(self.updates)
+        status, body = self._answer(method, kind, number, below, query, sent)
+        if not below and len(self.updates) > earlier:
+            body = body | {"summary_fields": {"current_update": self.updates[-1]}}
+        return status, body
+
+    def _answer(self, method, kind, number, below, query, sent):
+        if (method, kind) == ("GET", "project_updates"):
+            return 200, self.updates[int(number) - 1]
         if not number:
             _require(kind in {*KINDS, UNIFIED} - {APPROVALS}, "Not found.", 404)
             if method == "GET":
@@ -213,6 +253,8 @@ class Store:
                 check_survey(sent)
                 item["survey"] = sent
                 return 200, None
+            case "POST", "update":
+                return 202, self.sync(item)
             case "POST", "create_approval_template":
                 approval = self.add(APPROVALS, **sent)
                 self.update(item, {"unified_job_template": approval["id"]})
