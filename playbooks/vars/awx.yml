@@ -99,6 +99,11 @@ _awx_job_templates:
     playbook: bench.yml
     job_type: run
     survey: [*hosts]
+  - name: llamafleet support
+    description: Describe the fleet for a bug report, with no key, name or address. The job's artifact is the file.
+    playbook: support.yml
+    job_type: run
+    survey: [*hosts]
   - name: llamafleet calibrate
     description: Find faster flags on one node of each kind. Add the job's artifact to the project's lock file.
     playbook: calibrate.yml

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
 from datetime import datetime, timezone
 
 from ansible import context
@@ -12,14 +11,12 @@ from ..plugin_utils._ansible.action import FleetAction, Result
 from ..plugin_utils._ansible.command_line import command_line_of
 from ..plugin_utils._ansible.fleet import fleet_of
 from ..plugin_utils._ansible.output import save
-from ..plugin_utils._ansible.run import GATEWAY_PROGRESS, GATEWAYS, PROGRESS
+from ..plugin_utils._ansible.status import unread_hosts
 from ..plugin_utils._ansible.variables import plain
 from ..plugin_utils._fleet.plan import plan_fleet
 from ..plugin_utils._reports.page import status_page
-from ..plugin_utils._reports.status import HostStatus, unread
 from ..plugin_utils._reports.status_report import report_of
 from ..plugin_utils._reports.status_text import render
-from ..plugin_utils._resolve.fleet import Fleet
 from ..plugin_utils._settings.typed import Values
 
 
@@ -32,7 +29,7 @@ class ActionModule(FleetAction):
         names = plain(self.variables["ansible_play_hosts_all"])
         fleet, now = fleet_of(self), datetime.now(timezone.utc)
         report = report_of(
-            names, fleet, plan_fleet(fleet), _unread(names, fleet), command_line_of(context.CLIARGS), now
+            names, fleet, plan_fleet(fleet), unread_hosts(names, fleet), command_line_of(context.CLIARGS), now
         )
         report = report._replace(left_out=sorted({*self.members(), *self.gateways()} - set(names)))
         self._display.display(render(report, is_saved=not self._task.check_mode))
@@ -43,13 +40,3 @@ class ActionModule(FleetAction):
             self._display.display(f"Saved in {folder / 'status.html'} and status.json")
         unhealthy = [host["name"] for host in report.hosts if not host["healthy"]]
         return {"changed": False, "nodes": report.hosts, "problems": report.findings, "unhealthy": unhealthy}
-
-
-def _unread(names: Sequence[str], fleet: Fleet) -> dict[str, HostStatus]:
-    hosts = {}
-    for name in names:
-        if name in PROGRESS and name not in fleet.nodes and name not in fleet.externals:
-            hosts[name] = unread(name, PROGRESS[name])
-        elif name in GATEWAY_PROGRESS and name not in GATEWAYS:
-            hosts[name] = unread(name, GATEWAY_PROGRESS[name], is_node=name in fleet.nodes)
-    return hosts

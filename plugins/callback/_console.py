@@ -36,16 +36,18 @@ _BRIEF = (
     "rollback",
     "site",
     "status",
+    "support",
     "uninstall",
     "usage",
 )
-_REPORTING_FAILURES = ("bench", "status", "usage")  # a failure that they ignore becomes a row of their report
+_REPORTING_FAILURES = ("bench", "status", "support", "usage")  # a failure that they ignore goes into their report
 _PRINTING = (
     "_plan",
     "_job",
     "_report",
     "_status_report",
     "_bench_report",
+    "_support_report",
     "_usage_report",
     "_uninstall",
     "_fence",

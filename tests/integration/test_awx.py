@@ -76,7 +76,7 @@ def store():
 def test_every_template_has_its_playbook_survey_and_credentials(store):
     templates = own(store, "job_templates")
     assert [each["name"].removeprefix("llamafleet ") for each in templates if each["job_type"] == "run"] == [
-        "deploy", "status", "usage", "benchmark", "calibrate", "lock", "bundle", "roll back", "uninstall",
+        "deploy", "status", "usage", "benchmark", "support", "calibrate", "lock", "bundle", "roll back", "uninstall",
     ]  # fmt: skip
     for template in templates:
         assert (PROJECT / template["playbook"]).is_file()

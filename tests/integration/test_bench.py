@@ -34,6 +34,13 @@ def test_every_repeat_computes_the_whole_prompt(start_server, tiny, context, pro
     assert found["median"] == {key: sorted(each[key] for each in found["samples"])[2] for key in found["median"]}
 
 
+def test_a_brief_measurement_is_a_warm_up_and_one_sample(start_server, tiny):
+    server = Server(start_server("-m", tiny, "-c", 1024, "-np", 1).url)
+    found = bench.measure(server, tiny, brief=True)
+    assert (len(found["samples"]), found["kinds"]) == (1, {})
+    assert found["median"]["generated_tokens_per_second"] > 0
+
+
 def test_a_client_that_comes_and_goes_is_noticed(start_server, tiny, monkeypatch):
     server = Server(start_server("-m", tiny, "-c", 2048, "-np", 2).url)
     sample = bench._sample

@@ -13,7 +13,17 @@ from ansible import constants
 
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._base.sizes import MIB
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._ansible import variables
-from simulation import client_rules, key_rules, kind_rules, output_rules, own_rules, run_rules, status_rules, undo_rules
+from simulation import (
+    client_rules,
+    key_rules,
+    kind_rules,
+    output_rules,
+    own_rules,
+    run_rules,
+    status_rules,
+    support_rules,
+    undo_rules,
+)
 from simulation.controller.playbook import Command, PlaybookRun, matching
 from simulation.errors import ControllerLost
 from simulation.history import EXTERNAL, EXTERNAL_KEY, Run, edited, nodes_of, wishes_of
@@ -61,6 +71,14 @@ class World:
         for run in self.history.runs:
             self.take_step(run)
         status_rules.judge(self._run(status_rules.night_of(self.history)))
+        for run in support_rules.runs_after(self.history):
+            self.ask_for_support(run)
+
+    def ask_for_support(self, run):
+        before = support_rules.files_of(self.site)
+        record = self._run(run)
+        support_rules.judge(record, self.site, before)
+        return record
 
     def take_step(self, run):
         self.started += 1

@@ -28,6 +28,7 @@ PROMPT_TOKENS = 512
 GENERATED_TOKENS = 64
 REPEATS, KIND_REPEATS = 5, 3
 SECONDS = 600  # for one instance's warm-up and repeats
+BRIEF_SECONDS = 120
 
 # Only these are reported, since another flag may hold a secret. The context's size does not count while it is empty.
 _SPEED_FLAGS = re.compile(
@@ -50,16 +51,19 @@ def bench_node(request: object, secrets: JobSecrets) -> dict[str, BenchResult]:
         else:
             for model in release.served:
                 name = f"{instance.name}/{model['alias']}" if model["on_demand"] else instance.name
-                results[name] = _bench_model(instance, release, model, hardware)
+                results[name] = bench_model(instance, release, model, hardware)
     return results
 
 
-def _bench_model(instance: Instance, release: Release, model: Model, hardware: Hardware) -> BenchResult:
+def bench_model(
+    instance: Instance, release: Release, model: Model, hardware: Hardware, brief: bool = False
+) -> BenchResult:
     alias = model["alias"]
     if maintenance.state_of(instance) == "stopped":
         return {"model": alias, "problem": "It is stopped, as llama_state asks."}
     try:
-        measurement = measure(release.server(), release.model_path(model), alias if model["on_demand"] else None)
+        on_demand = alias if model["on_demand"] else None
+        measurement = measure(release.server(), release.model_path(model), on_demand, brief)
     except FleetError as error:
         return {"model": alias, "problem": release.without_secrets(str(error))}
     return {"model": alias, "setup": setup_of(hardware, model), "measurement": measurement}
@@ -86,8 +90,8 @@ def _nominal_gib(total: int) -> int:
     return (1 << (total - 1).bit_length()) // GIB
 
 
-def measure(server: Server, model_path: str, on_demand: str | None = None) -> Measurement:
-    """`on_demand` names the model, where the server is a router."""
+def measure(server: Server, model_path: str, on_demand: str | None = None, brief: bool = False) -> Measurement:
+    """`on_demand` names the model, where the server is a router. A brief one has one sample, and no kinds of prompt."""
     found = probe(
         server, model=on_demand, model_path=model_path, timeout=SECONDS if on_demand else PROBE_SECONDS, busy_ok=True
     )
@@ -95,21 +99,23 @@ def measure(server: Server, model_path: str, on_demand: str | None = None) -> Me
     if found["kind"] in ("embedding", "rerank"):
         raise FleetError(f"It serves {found['kind']} requests, and generates no text to measure.")
     generated = min(GENERATED_TOKENS, found["context"] // 4)
-    deadline = Deadline(SECONDS)
+    seconds = BRIEF_SECONDS if brief else SECONDS
+    deadline = Deadline(seconds)
     try:
         # The server stops generating just short of the context's end.
         prompt = _prompt(server, min(PROMPT_TOKENS, found["context"] - 2 * generated), deadline)
         _sample(server, prompt, generated, deadline)  # wakes the server, and pages the weights in
         before = server.counters(deadline)
-        samples = _repeat(server, prompt, generated, deadline)
+        samples = _repeat(server, prompt, generated, deadline, 1 if brief else REPEATS)
         after = server.counters(Deadline(PROBE_SECONDS))
     except ProbeError:
         if deadline.left:
             raise
         raise FleetError(
-            f"It did not finish a warm-up and a repeat within {SECONDS} s. "
+            f"It did not finish a warm-up and a repeat within {seconds} s. "
             "Run again when it has no other clients, or choose a smaller llama_model."
         ) from None
+    load = Workload(found["context"], generated, len(prompt), found["slots"])
     return Measurement(
         build=found["build"],
         prompt_tokens=len(prompt),
@@ -117,7 +123,7 @@ def measure(server: Server, model_path: str, on_demand: str | None = None) -> Me
         samples=samples,
         median=_medians(samples),
         slots=found["slots"],
-        kinds=_kinds(server, Workload(found["context"], generated, len(prompt), found["slots"]), deadline),
+        kinds={} if brief else _kinds(server, load, deadline),
         disturbed=served_others(before, after, generated * len(samples)),
     )
 
@@ -140,10 +146,10 @@ def _kinds(server: Server, load: Workload, deadline: Deadline) -> dict[str, floa
     return {kind: round(statistics.median(speeds), 2) for kind, speeds in found.items() if speeds}
 
 
-def _repeat(server: Server, prompt: list[int], generated: int, deadline: Deadline) -> list[Sample]:
+def _repeat(server: Server, prompt: list[int], generated: int, deadline: Deadline, most: int = REPEATS) -> list[Sample]:
     """A slow server gets fewer repeats rather than no result."""
     samples: list[Sample] = []
-    while len(samples) < REPEATS:
+    while len(samples) < most:
         left = deadline.left
         samples.append(_sample(server, prompt, generated, deadline))
         if deadline.left < 2 * (left - deadline.left):

@@ -20,6 +20,7 @@ PLAYBOOKS = {
     "site": Playbook("deploy", follows_tags=True),
     "rollback": Playbook("rollback"),
     "status": Playbook("inspect", reads_telemetry=True),
+    "support": Playbook("inspect", reads_telemetry=True),
     "usage": Playbook("inspect", reads_only_gateways=True),
     "calibrate": Playbook("inspect"),
     "lock": Playbook("inspect", writes_lock=True, takes_from_bundle=False),

@@ -14,7 +14,7 @@ from .._plan.outcome import NodeOutcome
 from .._settings.typed import NodeSettings
 from .._sharing.rounds import NodeStore
 
-Purpose = Literal["deploy", "rollback", "inspect"]  # an inspection looks no model up, and changes nothing
+Purpose = Literal["deploy", "rollback", "inspect"]  # an inspection need not look models up, and changes nothing
 
 
 @dataclass(frozen=True)

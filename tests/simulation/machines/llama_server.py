@@ -177,11 +177,14 @@ class Server(Process):
         pattern = _PATTERN.match(str(body["prompt"]))
         speed = 20.0 if model.flags.get("--spec-type") == "ngram-simple" else 10.0  # so that calibration finds a gain
         timings = {"predicted_per_second": speed, "prompt_per_second": 100.0, "predicted_n": body["n_predict"]}
-        return 200, {
+        if isinstance(body["prompt"], list):  # of tokens
+            timings["prompt_n"] = len(body["prompt"])
+        answer = {
             "content": pattern[3] if pattern else "Paris",
             "tokens_predicted": body["n_predict"],
             "timings": timings,
         }
+        return 200, f"data: {json.dumps(answer)}\n\n" if body.get("stream") else answer
 
 
 def _error(status, message):
