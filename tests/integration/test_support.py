@@ -16,7 +16,11 @@ def test_hosts_that_cannot_be_served_from_still_give_a_file(tmp_path):
         "zq-lost": {"ansible_host": "127.0.0.1", "ansible_port": free_port(), "ansible_user": "zqadmin"},
         "zq-here": {"ansible_connection": "local", "ansible_python_interpreter": sys.executable},
     }
-    settings = {"llama_model": "/zq/m.gguf", "llama_api_key": {"zqalice": "zqkey"}, "llama_port": "{{ zq_undefined }}"}
+    settings = {
+        "llama_model": "/zq/m.gguf",
+        "llama_api_key": {"zqalice": "zqkey"},
+        "llama_port": "{{ no_port }}",
+    }
     groups = {
         "llama_nodes": {"hosts": hosts, "vars": {**settings, "ansible_become": False}},
         "llama_gateway": {"hosts": {"zq-lost": None}},
@@ -39,5 +43,6 @@ def test_hosts_that_cannot_be_served_from_still_give_a_file(tmp_path):
     lost, here = document["hosts"]
     assert lost["servers"][0]["problem"] == "It cannot be reached: Connection refused."
     assert lost["settings"] == {"llama_model": "/private/m.gguf", "llama_api_key": "<left out>"}
+    assert lost["mistakes"][0].startswith("llama_port cannot be evaluated")
     assert here["kernel"]
     assert document["controller"]["collection"] == yaml.safe_load((PROJECT / "galaxy.yml").read_text())["version"]

@@ -140,7 +140,7 @@ def test_a_log_loses_its_prompts_keys_and_names():
     assert report(FIRST, prepare=log)["hosts"][0]["units"][0]["log"][-3:] == [
         "0.09.000 W common_chat_peg_parse: <left out>",
         "<lines left out: 1>",
-        "0.10.000 E srv  load_model: <secret> of <key-1> failed on host-2 at <address>",
+        "0.10.000 E srv  load_model: **** of <key-1> failed on host-2 at <address>",
     ]
 
 

@@ -73,6 +73,9 @@ def test_the_workflow_and_then_every_other_template(launch, nodes):
     (figures,) = launch("benchmark", hosts="lab-q").artifacts["llamafleet_bench"]
     assert figures["measurement"]["median"]["generated_tokens_per_second"] > 0
 
+    (described,) = launch("support", hosts="lab-q").artifacts["llamafleet_support"]["hosts"]
+    assert (described["name"], described["servers"][0]["context"]) == ("host-1", 768)
+
     assert list(launch("roll back").artifacts["llamafleet_fleet"]["urls"]) == ["tiny"]
     assert [node.model for node in nodes] == ["tiny", "tiny"]
 

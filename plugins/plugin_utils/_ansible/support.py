@@ -27,11 +27,12 @@ def inventory_of(action: FleetAction, in_run: Sequence[str]) -> Inventory:
     """A message may name any host of the inventory, also one that is outside the run."""
     hosts = plain(action.variables["groups"]["all"])
     ours = dict.fromkeys([*in_run, *action.members(), *action.gateways()])
-    nodes = set(action.members())
+    nodes = {host: action.listed(host) for host in action.members()}
     return Inventory(
         addresses={host: _variable(action, host, "ansible_host") for host in hosts},
         variables={host: action.given(action.templar_of(host))[0] for host in ours},
-        settings={host: action.listed(host).settings for host in ours if host in nodes},
+        settings={host: node.settings for host, node in nodes.items()},
+        mistakes={host: node.mistakes for host, node in nodes.items()},
         gateways=action.gateways(),
         users=[os.environ.get("USER", ""), Path.home().name, *(_variable(action, x, "ansible_user") for x in ours)],
         controller=platform.node(),

@@ -7,14 +7,15 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from ...module_utils._contracts.recipe import repository_of
 from ...module_utils._contracts.spec import models_of
 from ...module_utils._contracts.support import Identity, hosts_in
 from .._plan.hosts import Node
 from .._resolve.fleet import Fleet
 from .._settings import values
-from .._settings.typed import NodeSettings, Values
+from .._settings.typed import Mistake, NodeSettings, ServerSettings, Values
 from .scrub import PUBLIC_HOSTS, SECRET
-from .support_settings import public_environment, public_flags
+from .support_settings import public_environment, public_flags, public_image, public_version
 
 # As names, these tell nothing of their owner, and messages and logs are full of them.
 _COMMON = {
@@ -32,6 +33,7 @@ class Inventory(NamedTuple):
     addresses: Mapping[str, str]  # of all hosts, and empty where the name is the address
     variables: Mapping[str, Values]  # of the fleet's hosts, as the user has written them
     settings: Mapping[str, NodeSettings]  # of its nodes
+    mistakes: Mapping[str, Sequence[Mistake]] = {}  # in those
     gateways: Sequence[str] = ()
     users: Sequence[str] = ()
     controller: str = ""
@@ -57,6 +59,8 @@ def stand_ins_of(
         **{form: labels[host] for host, address in inventory.addresses.items() for form in _forms_of(address)},
         **{form: label for host, label in labels.items() for form in _forms_of(host)},
     }
+    withheld = [text for text in _texts(list(_withheld(inventory, fleet))) if len(text) >= _SHORTEST_VALUE]
+    names.update({text: SECRET for text in withheld if text not in names})
     names = {name: stand_in for name, stand_in in names.items() if len(name) > 1 and name.lower() not in _COMMON}
     return {**names, **dict.fromkeys(filter(None, _secrets(inventory, fleet)), SECRET)}
 
@@ -118,20 +122,36 @@ def _secrets(inventory: Inventory, fleet: Fleet) -> Iterator[str]:
     for setting in _SECRET_SETTINGS:  # as they are written, since a mistaken one is in no settings
         for text in _texts(list(_written(inventory.variables, setting))):
             yield from (line.strip() for line in text.splitlines())
-    left_out: list[object] = []
-    for settings in inventory.settings.values():
-        for server in (model for instance in settings.instances for model in (instance, *instance.models)):
-            yield from (*server.api_key, server.external_key, server.hf_token)
-            left_out += _left_out(server.args, public_flags(server.args))
-            left_out += _left_out(server.env, public_environment(server.env))
-    for node in fleet.nodes.values():
-        yield node.state["server_key"]
-        for model in (model for release in node.releases_in_use.values() for model in models_of(release["spec"])):
+    for server in _servers(inventory):
+        yield from (*server.api_key, server.external_key, server.hf_token)
+    yield from (node.state["server_key"] for node in fleet.nodes.values())
+    yield from (gateway.state["access"].monitoring_key for gateway in fleet.gateways.values())
+
+
+def _withheld(inventory: Inventory, fleet: Fleet) -> Iterator[object]:
+    """The values that the file leaves out of settings and releases. A step or a log may quote them."""
+    for server in _servers(inventory):
+        yield from _left_out(server.args, public_flags(server.args))
+        yield from _left_out(server.env, public_environment(server.env))
+        yield from _of_an_engine(server.version, server.image)
+    for release in (release for node in fleet.nodes.values() for release in node.releases_in_use.values()):
+        recipe: dict[str, object] = dict(release["spec"]["engine"])
+        yield from _of_an_engine(str(recipe.get("version", "")), str(recipe.get("image", "")))
+        for model in models_of(release["spec"]):
             flags = {flag: value for flag, value in model["flags"] if flag not in ("--alias", "--host")}
-            left_out += _left_out(flags, public_flags(flags))
-    for gateway in fleet.gateways.values():
-        yield gateway.state["access"].monitoring_key
-    yield from (text for text in _texts(left_out) if len(text) >= _SHORTEST_VALUE)
+            yield from _left_out(flags, public_flags(flags))
+
+
+def _servers(inventory: Inventory) -> list[ServerSettings]:
+    instances = [instance for settings in inventory.settings.values() for instance in settings.instances]
+    return [server for instance in instances for server in (instance, *instance.models)]
+
+
+def _of_an_engine(version: str, image: str) -> Iterator[str]:
+    if public_version(version) != version:
+        yield version
+    if public_image(image) != image:
+        yield from (image, repository_of(image))
 
 
 def _left_out(given: Mapping[str, object], public: Mapping[str, object]) -> list[object]:

@@ -17,7 +17,9 @@ PUBLIC_HOSTS = ("huggingface.co", "hf.co", "github.com", "ghcr.io", "nvcr.io", "
 _INSIDE_WORDS = 8  # a secret of this length is taken out even from the middle of a word
 
 _URL = re.compile(r"\b[a-zA-Z][a-zA-Z0-9+]{1,15}://[^\s'\"<>`]*[^\s'\"<>`.,:;)]")
-_PATH = re.compile(r"(?<![\w.>@/\])-])(?:~[\w.-]*|\.{1,2})?/[^\s'\"`,:;()\[\]]*[^\s'\"`,:;.()\[\]]")
+_PATH = re.compile(
+    r"(?:(?<![\w.>@/\])-])|(?<=-[IL]))(?!(?<=:)//)(?:~[\w.-]*|\.{1,2})?/[^\s'\"`,:;()\[\]]*[^\s'\"`,:;.()\[\]]"
+)
 _OF_THE_SYSTEM = re.compile(
     r"/(?:usr|lib|lib64|bin|sbin|dev|proc|sys|v1|etc/systemd|opt/(?:rocm|intel|nvidia)|(?:var/\w+|run)/llamafleet)\b"
     r"|/(?:health|completion|props|metrics|tokenize|models|home|root|tmp|srv|opt|etc|var|run)$"
@@ -27,7 +29,7 @@ _FILE_SUFFIXES = (
     "|safetensors|scope|service|sh|slice|so|socket|tar|target|timer|txt|weight|yaml|yml|zip"
 )
 _FILE = re.compile(rf".+\.(?:{_FILE_SUFFIXES})(?:\.\d+)*")
-_DOTTED_NAME = re.compile(r"(?<![\w.-])(?:[\w-]+\.)+[A-Za-z]{2,}(?![\w-]|\.\w)")
+_DOTTED_NAME = re.compile(r"(?<![\w.-])(?:[\w-]+\.)+[A-Za-z]{2,}(?![\w@-]|\.\w)")
 _IPV4 = re.compile(r"(?<![\d.])(?:\d{1,3}\.){3}\d{1,3}(?!\.?\d)")
 _IPV6 = re.compile(r"(?<!\w)(?:[0-9a-fA-F]{0,4}:){2,8}(?:(?:\d{1,3}\.){3}\d{1,3}|[0-9a-fA-F]{0,4})(?:%\w+)?(?!\w)")
 _TOKENS = re.compile(
@@ -41,7 +43,7 @@ _SERIAL_NUMBERS = re.compile(
 )
 _LOGIN = re.compile(r"(?<![\w.+>-])(?!llamafleet[\w-]*@)[\w.+-]+@(?=\[?<|host-\d)")
 _QUOTED_LOG = re.compile(r"^(?:  .*\n?)+", re.MULTILINE)
-_WRONG_VALUE = re.compile(r"(\bllama_\w+ (?:is|holds the name) )['\"\[{(].*['\"\]})](?=\. [A-Z])")
+_WRONG_VALUE = re.compile(r"(\bllama_\w+ (?:[a-z]+ ){1,6})['\"\[{(].*?['\"\]})](?=\. [A-Z])")
 
 
 class Scrubber:
@@ -116,7 +118,7 @@ def _url(found: re.Match[str]) -> str:
 def _path(found: re.Match[str]) -> str:
     """Folders are named after people, firms and projects."""
     path = found[0]
-    if _OF_THE_SYSTEM.match(path):
+    if _OF_THE_SYSTEM.match(posixpath.normpath(path)):
         return path
     name = posixpath.basename(path)
     is_a_home = re.fullmatch(r"/(?:home|Users)/[^/]+", path)

@@ -126,6 +126,7 @@ def _host(
     }
     if name in inventory.settings:
         host["settings"] = public_settings(inventory.settings[name], scrubber, labels)
+        host["mistakes"] = [scrubber.message(mistake.message) for mistake in inventory.mistakes.get(name, ())]
     if status:
         host["temperature"] = status["temperature"]
         host["servers"] = [_server(row, scrubber) for row in status["instances"]]

@@ -16,7 +16,7 @@ from ...module_utils._contracts.model import SIDE_FLAGS, Source, describe
 from ...module_utils._contracts.spec import FlagValue
 from .._settings import absorbed, on_demand
 from .._settings.reader import PREFIX, Reader
-from .._settings.role_data import OPTIONS
+from .._settings.role_data import OPTIONS, PROFILES
 from .._settings.server_flags import Flags
 from .._settings.typed import NodeSettings, ServerSettings, Values
 from .scrub import Scrubber, public_address
@@ -25,7 +25,7 @@ PRIVATE_FOLDER, PRIVATE_SERVER = "/private", "https://private.invalid"
 
 # Beside the switches, numbers and choices, these can hold nothing but numbers and words of ours.
 _PLAIN = (
-    "profile", "ctx_size", "gpu_layers", "threads", "probation", "idle_timeout", "bandwidth_limit", "model_sha256",
+    "ctx_size", "gpu_layers", "threads", "probation", "idle_timeout", "bandwidth_limit", "model_sha256",
     "archive_sha256",
 )  # fmt: skip
 _NUMBERS_OR_SWITCH = re.compile(r"[-+\d.,]{1,40}|on|off|true|false|auto|none|all", re.IGNORECASE)
@@ -109,7 +109,7 @@ def _instance(server: ServerSettings, scrubber: Scrubber, labels: Mapping[str, s
     if server.displaced_from:
         found["port"] = server.port
     if server.workers:
-        found["workers"] = [labels[worker] for worker in server.workers]
+        found["workers"] = [labels.get(worker, "host") for worker in server.workers]
     if server.models:
         found["models"] = {scrubber.name(model.alias): _model(model, scrubber) for model in server.models}
         found.pop("args", None)  # each model has them
@@ -125,7 +125,9 @@ def _server(server: ServerSettings, scrubber: Scrubber) -> Values:
     """A profile brings its own values again."""
     (default,) = _read({"llama_profile": server.profile}).instances
     decided = [flag[2:].replace("-", "_") for flag in server.own_flags - server.args.keys()]  # such as llama_parallel=1
-    found = _plain(server, default, ["profile", *decided] if server.profile else decided)
+    found = _plain(server, default, decided)
+    if server.profile in PROFILES:
+        found["profile"] = server.profile
     if server.model and server.model != default.model:
         found["model"] = _source(server.model, scrubber)
     if server.model and server.mmproj != "auto":
@@ -173,7 +175,8 @@ def _own_flags(server: ServerSettings, scrubber: Scrubber) -> Flags:
 
 def _source(source: Source, scrubber: Scrubber) -> str:
     if source["kind"] == "hub":
-        return scrubber.name(describe({**source, "revision": public_version(source["revision"])}))
+        repository = scrubber.text(source["repo"])  # a URL that lacks its https:// is read as one
+        return scrubber.name(describe({**source, "repo": repository, "revision": public_version(source["revision"])}))
     if source["kind"] == "url":
         return f"{PRIVATE_SERVER}/{scrubber.name(posixpath.basename(urlsplit(source['url']).path))}"
     return f"{PRIVATE_FOLDER}/{scrubber.name(posixpath.basename(source['path']))}"

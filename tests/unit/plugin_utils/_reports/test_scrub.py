@@ -20,7 +20,7 @@ SCRUBBER = Scrubber(
         ("10.1.2.3:8080, 127.0.0.1 and 0.0.0.0.", "<address>:8080, <loopback> and <any address>."),
         ("[2001:db8::7]:80 fe80::1%eth0 ::1", "[<address>]:80 <address> <loopback>"),
         ("at 2001:db8:1:2:3:4:5:6. Or ::ffff:10.1.2.3", "at <address>. Or <address>"),
-        ("client=2001:db8:1:2:3:4:5:6:44321 end", "client=<address> end"),
+        ("client=2001:db8:1:2:3:4:5:6:44321 end", "client=<address>:44321 end"),
         ("address:fd00::2", "address:<address>"),
         ("See https://bob:pw@files/a/b.gguf?sig=1.", "See <url>."),
         ("ssh://git@box/acme.git", "<url>"),

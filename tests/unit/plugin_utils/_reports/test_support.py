@@ -22,6 +22,7 @@ SETTINGS = [
     {"llama_engine": "existing", "llama_engine_path": "/opt/zq/llama-server"},
     {"llama_runtime": "docker", "llama_image": "zqregistry:5000/zq/server:zq"},
     {"llama_version": "zq-branch"},
+    {"llama_model": "zqnas.lan/models/m.gguf"},
     {"llama_host": "2001:db8::7", "llama_parallel": 1, "llama_threads": 3, "llama_idle_timeout": "10m"},
     {"llama_args": {"chat-template": "{{ zq }} system", "chat-template-kwargs": {"zq": 1}, "override-kv": "a=str:zq"}},
     {"llama_args": "--lora-scaled /srv/zq/a.gguf:0.5 --chat-template-file ./zq/t.jinja"},
@@ -65,9 +66,11 @@ def test_a_pasted_command_appears_as_its_meaning():
     }
 
 
-# Those that name the model and its server are shown, as the manual says.
-@pytest.mark.parametrize("name", sorted(OPTIONS.keys() - {"llama_alias", "llama_power_mode", "llama_cpu_governor"}))
-@pytest.mark.parametrize("value", ["zq private", "/zq/private", ["zq private"]], ids=["text", "path", "list"])
+SHOWN = {"llama_alias", "llama_power_mode", "llama_cpu_governor", "llama_cuda_architectures"}
+
+
+@pytest.mark.parametrize("name", sorted(OPTIONS.keys() - SHOWN))
+@pytest.mark.parametrize("value", ["zq_1 private", "/zq/private", ["zq_1 private"]], ids=["text", "path", "list"])
 def test_no_setting_shows_a_text_of_the_users(name, value):
     assert "zq" not in json.dumps(document({name: value}, states.bare("cpu")))
 
