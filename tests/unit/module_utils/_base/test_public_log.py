@@ -44,6 +44,8 @@ def test_a_line_of_a_known_source_is_kept(line):
         "terminate called after throwing 'std::runtime_error'\n  what():  Failed to parse: PRIVATE\nmain: PRIVATE",
         'client=192.0.2.1 key="PRIVATE" model="tiny" node=a route=/v1/models status=200',
         "KeyError: 'PRIVATE'",
+        "parse: error parsing grammar: expecting ::= at \nmain: PRIVATE",
+        "0.05.000.001 I slot release: id 0\nan unknown source quotes\nI think\nsrv  main: PRIVATE",
     ],
 )
 def test_what_a_client_may_have_written_is_left_out(log):
@@ -54,6 +56,11 @@ def test_what_a_client_may_have_written_is_left_out(log):
 def test_a_quote_ends_with_the_next_line_that_has_a_level():
     log = "0.01.000.000 W srv  operator(): got: a\nb\nc\n0.02.000.000 I slot release: id 0\nggml_abort: now\n"
     assert public_lines(log) == ["0.01.000 W srv  operator(): <left out>", "<lines left out: 3>", "ggml_abort: now"]
+
+
+def test_an_older_build_has_no_levels_and_its_lines_stay_between_unknown_ones():
+    log = "print_info: a\nggml_a: b\nparse: bad grammar\nggml_c: d\nslot release: id 0\nCUDA error: e"
+    assert public_lines(log) == ["<lines left out: 1>", "ggml_a: b", "<lines left out: 3>", "CUDA error: e"]
 
 
 def test_a_known_failure_from_an_unknown_source_is_still_told():
