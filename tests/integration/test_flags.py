@@ -9,8 +9,9 @@ import urllib.request
 import pytest
 
 import lab
+from ansible_collections.llamafleet.llamacpp.plugins.module_utils._contracts.flag_paths import path_flag
 from ansible_collections.llamafleet.llamacpp.plugins.module_utils._server.flags import parse_help, spell
-from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings import pasted
+from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings import pasted, side_files
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings.role_data import PROFILES
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings.server_flags import parse, problems
 from lab import sparse
@@ -98,6 +99,22 @@ def test_what_is_refused_is_refused_by_all_of_its_names(options):
         variables = re.findall(r"env: (LLAMA_\w+)", option.description)
         assert all(map(refused, plain_names(option))), option.names
         assert all(problems({}, {variable: "1"}, False) for variable in variables), variables
+
+
+def test_every_flag_that_names_a_path_is_followed_by_all_of_its_names(options):
+    def is_followed(name):
+        if name.startswith("-"):
+            flags, environment = parse([name, "/home/me/x"]), {}
+        else:
+            flags, environment = {}, {name: "/home/me/x"}
+        return path_flag(name) or problems(flags, environment, True) or side_files.split(flags, environment, "")[2]
+
+    named = [x for x in distinct(options) if re.match("FNAME|PATH|DIR|(.*_)?FILE", x.placeholder)]
+    names = [name for x in named for name in (*x.names, *re.findall(r"env: (LLAMA_\w+)", x.description))]
+    assert {"--log-file", "--lora", "--model"} <= set(names)
+    # --tts-lang takes a language, and other programs of llama.cpp take the rest.
+    others = {"--tts-lang", "-mv", "--model-vocoder", "-f", "--file", "-bf", "--binary-file"}
+    assert [name for name in names if name not in others and not is_followed(name)] == []
 
 
 def test_no_name_and_no_boolean_turns_on_a_refused_switch(options):

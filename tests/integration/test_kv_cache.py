@@ -83,6 +83,12 @@ def test_flags_that_change_the_cache(model, allocated, flags, options):
     assert cache.total == pytest.approx(allocated(4096, 2, *flags.split()), rel=0.01)
 
 
+@pytest.mark.parametrize("architecture", SHAPES)
+def test_a_shared_cache(model, allocated):
+    cache = cache_of(read_local(model)[0].header, CacheOptions(8192, 4, shared=True))
+    assert cache.total == pytest.approx(allocated(8192 // 4, 4, "--kv-unified"), rel=0.01)
+
+
 @pytest.mark.parametrize("architecture", ["qwen35"])
 @pytest.mark.parametrize(("drafts", "type_k"), [(3, "f16"), pytest.param(1, "q4_0", marks=slow)])
 def test_multi_token_prediction(model, allocated, capfd, drafts, type_k):

@@ -16,6 +16,8 @@ REPEATABLE = ("--logit-bias", "-l", "--dry-sequence-breaker")
 LOAD_SWITCHES = {"--mmap": "--no-mmap", "--mlock": "", "--direct-io": "--no-direct-io"}
 LOAD_MODE = ("--load-mode", "-lm", "--lm")
 LOAD_FLAGS = {*LOAD_MODE, *LOAD_SWITCHES, *LOAD_SWITCHES.values()}
+SHARED_CACHE = "--kv-unified"  # a spec has it in this spelling and with no value, or not at all
+SLOT_LIMIT = "--kv-unified-per-slot"
 # The plan writes these. Any other flag of a spec is from llama_args.
 PLANNED_FLAGS = {
     "--alias", "--host", "--port", "--ctx-size", "--parallel", "--device", "--n-gpu-layers", "--flash-attn",
@@ -210,8 +212,17 @@ def _model(spec: ServerSpec, model: OnDemand, folder: str) -> Model:
     return {**model, "engine": spec["engine"], "files": own_files, "folder": folder, "on_demand": is_router(spec)}
 
 
+def cache_size_of(model: Model) -> int:
+    """The tokens in a slot's cache, which may be that of all slots."""
+    flags = dict(model["flags"])
+    total = int(str(flags["--ctx-size"]))
+    return total if SHARED_CACHE in flags else total // model["parallel"]
+
+
 def context_of(model: Model) -> int:
-    return int(str(dict(model["flags"])["--ctx-size"])) // model["parallel"]
+    """The tokens that one request may use."""
+    size = cache_size_of(model)
+    return min(size, int(str(dict(model["flags"]).get(SLOT_LIMIT, size))))
 
 
 def sees(model: Model) -> bool:

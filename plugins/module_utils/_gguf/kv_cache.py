@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from .architectures import Layer, is_known, layers_of
+from .architectures import Layer, Metadata, is_known, layers_of
 from .header import BLOCKS, Header
+from .sparse_attention import COMPRESSED
 
 # The server's name for a cache type -> its ggml type
 CACHE_TYPES = {
@@ -26,10 +27,16 @@ class CacheOptions(NamedTuple):
     swa_full: bool = False
     mtp: bool = False
     rollback: int = 0  # drafted tokens that a recurrent state must be able to take back
+    shared: bool = False  # the slots share one cache of `context` tokens
+
+    @property
+    def streams(self) -> int:
+        return 1 if self.shared else self.parallel
 
     def cells(self, window: int = 0, stride: int = 1) -> int:
-        """Tokens, or groups of `stride` tokens, that a layer keeps for one slot."""
-        tokens = min(self.context, window + self.ubatch) if window and not self.swa_full else self.context
+        """Tokens, or groups of `stride` tokens, that a layer keeps for one stream."""
+        windows = window * self.parallel if self.shared else window
+        tokens = min(self.context, windows + self.ubatch) if window and not self.swa_full else self.context
         return _padded(-(-_padded(tokens) // stride))
 
 
@@ -45,19 +52,23 @@ class Cache(NamedTuple):
 
 def cache_of(header: Header, options: CacheOptions) -> Cache:
     layers = layers_of(header)
+    if Metadata(header).architecture in COMPRESSED:  # each slot gets a whole cache, whatever the flags say
+        options = options._replace(shared=False)
     # Without flash attention the values are transposed, and all as wide as the widest.
     least_values = 0 if options.flash_attn else max(layer.heads * layer.value_size for layer in layers)
     by_layer, irreversible, drafted = [0] * len(layers), 0, 0
     for index, layer in ((index, part) for index, block in enumerate(layers) for part in (block, *block.extras)):
         if layer.drafts:  # the draft context has cache types of its own
             size = _kv_bytes(layer, options._replace(type_k="f16", type_v="f16"), least_values) if options.mtp else 0
-            by_layer[index] += size * options.parallel
+            by_layer[index] += size * options.streams
             drafted += size
             continue
         size, state = _kv_bytes(layer, options, least_values), layer.state * FLOAT
-        slots = (size + state * (1 + options.rollback)) * options.parallel
+        slots = size * options.streams + state * (1 + options.rollback) * options.parallel
         by_layer[index] += (slots + _rotations(layer, options)) * layer.passes
-        irreversible += (state + (size if layer.window and not options.swa_full else 0)) * layer.passes
+        irreversible += state * layer.passes
+        if layer.window and not options.swa_full:
+            irreversible += _kv_bytes(layer, options._replace(shared=False), least_values) * layer.passes
     return Cache(by_layer, irreversible + drafted if irreversible else 0, is_known(header))
 
 
@@ -66,7 +77,7 @@ def _padded(cells: int) -> int:
 
 
 def _kv_bytes(layer: Layer, options: CacheOptions, least_values: int) -> int:
-    """For one slot."""
+    """For one stream."""
     cells, values = options.cells(layer.window, layer.stride), layer.heads * layer.value_size
     if layer.value_size and not layer.indexes:
         values = max(values, least_values)

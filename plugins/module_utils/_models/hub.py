@@ -122,9 +122,10 @@ class Hub:
                 + (f"Name one of these: {listing(known)}." if known else "Name a branch, a tag or a commit.")
             )
         # The Hub does not tell an unauthorized client whether a repository is private or missing.
-        nearest = self._nearest(repo)
+        nearest, owner = self._nearest(repo), repo.partition("/")[0]
         return FleetError(
             f"{redact(self.endpoint)} has no repository {repo}, or it is private (HTTP {error.status}). "
+            + (f"If {owner} is a mirror, move it to llama_hf_endpoint. " if "." in owner else "")
             + (f"Similar repositories: {listing(nearest)}. " if nearest else "")
             + "Check the name; for a private repository, "
             + ("check that llama_hf_token is valid and may read it." if self.token else "set llama_hf_token.")

@@ -19,7 +19,7 @@ from .._base.layout import Instance
 from .._base.words import called
 from .._contracts.calibration import CalibrationRequest, Changes, Finding, Speeds, Subject
 from .._contracts.jobs import JobSecrets, Outcome, Report
-from .._contracts.spec import Model, context_of
+from .._contracts.spec import SHARED_CACHE, Model, cache_size_of, context_of
 from .._releases import command_line, health, sense
 from .._releases.hooks import prepare_gpu
 from .._releases.release import Release
@@ -120,7 +120,8 @@ class Bench:
         # The user may have spelt a flag otherwise, and the last one counts.
         flags = {flag: value for flag, value in self._model["flags"] if flag not in (*changes, "--sleep-idle-seconds")}
         flags.update({**changes, "--host": "127.0.0.1", "--port": str(port)})
-        flags["--ctx-size"] = str(context_of(self._model) * int(str(flags["--parallel"])))
+        if SHARED_CACHE not in flags:
+            flags["--ctx-size"] = str(cache_size_of(self._model) * int(str(flags["--parallel"])))
         arguments = command_line.alone(self._release.path, {**self._model, "flags": list(flags.items())}, self._options)
         command = self._release.command(arguments, self._instance.container, key)
         prepare_gpu(self._release)

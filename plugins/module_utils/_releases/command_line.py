@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import json
+import os
 import re
 from pathlib import Path
 from typing import Callable, Iterator, NamedTuple
@@ -14,6 +15,7 @@ from .._base.errors import FleetError
 from .._base.known_failures import Trait
 from .._base.layout import Instance
 from .._contracts import preset
+from .._contracts.flag_paths import is_written
 from .._contracts.model import SIDE_FLAGS
 from .._contracts.spec import Flag, FlagValue, Model, Secrets, ServerSpec, Spec, is_router, models_of, sees
 from .._contracts.state import lacks_rpc
@@ -22,6 +24,7 @@ from .._server.flags import Option, parse_help, spell
 from .._server.preset import section
 from .._system import launch
 from .._system.process import last_lines
+from . import own_paths
 from .release import engine_manifest, entries_of, without_secrets
 from .traits import traits_of
 
@@ -89,13 +92,19 @@ def check_unwritten(spec: Spec, secrets: Secrets) -> None:
     options, lines = options_of(spec, secrets), {}
     for model in models_of(spec):
         flags = [(flag, value) for flag, value in _as_able(model, options)["flags"] if not _names_files(flag, model)]
+        flags = _without_written(flags)
         with _about(model["alias"]):
             lines[model["alias"]] = spell(flags, options)
     if spec["kind"] == "router":
-        line = CommandLine(spell(spec["flags"], options), lines, {})
+        line = CommandLine(spell(_without_written(spec["flags"]), options), lines, {})
     else:
         line = CommandLine(lines[spec["model"]["alias"]], {}, {})
     check(line, spec, secrets, functools.partial(_engine_command, spec, secrets=secrets))
+
+
+def _without_written(flags: list[Flag]) -> list[Flag]:
+    """Even --help empties a log file, and wants a folder that only a real run makes."""
+    return [(flag, value) for flag, value in flags if not is_written(flag)]
 
 
 def alone(path: Path, model: Model, options: dict[str, Option]) -> list[str]:
@@ -196,7 +205,9 @@ def _located(roles: FlagValue, paths: dict[str, str]) -> str:
 
 def _engine_command(spec: ServerSpec, arguments: list[str], secrets: Secrets) -> launch.Command:
     engine, mounts = entries_of(spec)[0], [each for each in arguments if each.startswith("/") and Path(each).exists()]
-    environment = {**spec["environment"], **secrets["environment"]}
+    given = {**spec["environment"], **secrets["environment"]}
+    environment = {name: value for name, value in given.items() if not is_written(name)}
+    mounts += filter(os.path.exists, own_paths.read_by(spec, environment))
     return launch.command(engine, engine_manifest(engine), arguments, environment, spec["docker_flags"], mounts)
 
 

@@ -49,6 +49,7 @@ def pick(instance: Instance) -> None:
         services.supervisor.start("docker.service")  # the unit cannot want it: a native node may have it off
     _remove_container(instance, release)
     page.provide(instance, release)
+    release.make_folders()  # someone may have emptied the cache
     if failures > 2:  # a board that is short of memory gains nothing from a load every other second
         time.sleep(min(2 ** min(failures - 2, 10), MAX_BACKOFF_SECONDS))
     if instance.is_worker:

@@ -8,10 +8,11 @@ from pathlib import Path
 
 from .._base import files, store
 from .._base.errors import FleetError
-from .._base.layout import DataDir
+from .._base.layout import CACHE, DataDir
 from .._base.urls import host_in_url
 from .._contracts.recipe import EngineDetails, engine_details, engine_name
 from .._contracts.spec import (
+    LOAD_MODE,
     RELEASE_FORMAT,
     Model,
     ReleaseManifest,
@@ -28,6 +29,7 @@ from .._engines.existing import fingerprint, worker_of
 from .._migration import format_1
 from .._server.client import Server
 from .._system import launch
+from . import own_paths
 
 # Any client with a key may ask a router to download a model. This one finds no hub, and no cache to list.
 _NO_DOWNLOADS = {"MODEL_ENDPOINT": "http://127.0.0.1:1/", "LLAMA_CACHE": "/nonexistent"}
@@ -109,6 +111,12 @@ class Release:
             keys = ",".join('"{}"'.format(key.replace('"', '""')) for key in secrets["keys"])
             environment.update({**_NO_DOWNLOADS, **({"LLAMA_API_KEY": keys} if keys else {})})
         docker_flags = [] if self.spec["kind"] == "worker" else self.spec["docker_flags"]
+        if self._locks_memory(environment):  # the unit's LimitMEMLOCK does not reach a container
+            docker_flags = [*docker_flags, "--ulimit=memlock=-1"]
+        own_files += own_paths.read_by(self.spec, environment)
+        if own_paths.written_by(self.spec, environment, self._cache):
+            docker_flags = [*docker_flags, launch.mount(str(self._cache))]
+            own_files = [path for path in own_files if not f"{path}/".startswith(f"{self._cache}/")]
         return launch.command(
             self.engine,
             self._program(),
@@ -117,6 +125,19 @@ class Release:
             [*docker_flags, *([f"--name={container}"] if container else [])],
             [*map(str, [self.path, *self.models]), *filter(os.path.exists, own_files)],
         )
+
+    def make_folders(self) -> None:
+        """Those that its flags tell the server to write in."""
+        own_paths.make_folders(own_paths.written_by(self.spec, self.secrets()["environment"], self._cache), self._cache)
+
+    def _locks_memory(self, environment: dict[str, str]) -> bool:
+        flags = [flag for model in self.served for flag in model["flags"]]
+        modes = [environment.get("LLAMA_ARG_LOAD_MODE"), *(value for flag, value in flags if flag in LOAD_MODE)]
+        return "--mlock" in dict(flags) or "LLAMA_ARG_MLOCK" in environment or "mlock" in str(modes)
+
+    @property
+    def _cache(self) -> Path:
+        return CACHE / self.path.parent.parent.name  # instances/NAME/releases/ID
 
     def _program(self) -> EngineDetails:
         manifest = engine_manifest(self.engine)

@@ -69,6 +69,7 @@ def write(instance: Instance, spec: Spec, secrets: Secrets, notes: ReleaseNotes)
     release = Release.at(path)
     if release is None:
         raise FleetError(f"{path} was removed while it was being written. Run the playbook again.")
+    release.make_folders()
     command_line.check(line, spec, secrets, release.command)
     return release, is_new
 

@@ -82,7 +82,7 @@ def _in_container(
         "--env=HOME=/tmp",
         *(f"--group-add={each}" for each in groups if each != group),
         *(f"--env={name}" if name in handed_on else f"--env={name}={value}" for name, value in environment.items()),
-        *(_read_only_mount(path) for path in sorted(set(mounts))),
+        *(f"{mount(path)},readonly" for path in sorted(set(mounts))),
         *docker_flags,
         *([f"--entrypoint={manifest['entrypoint']}"] if manifest["entrypoint"] else []),
         manifest["image"],
@@ -92,6 +92,6 @@ def _in_container(
     return Command(argv, {"PATH": PATH, **handed_on}, False)
 
 
-def _read_only_mount(path: str) -> str:
+def mount(path: str) -> str:
     quoted = path.replace('"', '""')  # the option is a CSV record
-    return f'--mount=type=bind,"source={quoted}","target={quoted}",readonly'
+    return f'--mount=type=bind,"source={quoted}","target={quoted}"'

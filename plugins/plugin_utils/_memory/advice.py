@@ -17,7 +17,7 @@ def refusal(tenants: Sequence[Tenant], room: Room) -> str:
     tenant = max(tenants, key=lambda each: (each.memory[short_of], each.footprint.total))
     left = room.beside([each for each in tenants if each.server.name != tenant.server.name])
     need, load = tenant.footprint, tenant.load
-    requests = f"{load.parallel} requests of " if load.parallel > 1 else ""
+    requests = f"{load.parallel} requests of " if load.parallel > 1 and not load.shares_cache else ""
     weights = need.weights + need.projector
     offer = human_size(max(left.main, 0))
     if room.beside(tenants).reach < 0:

@@ -17,6 +17,7 @@ from typing import NamedTuple
 from ...module_utils._base.errors import FleetError
 from ...module_utils._base.sizes import MIB
 from ...module_utils._contracts.model import Resolution
+from ...module_utils._contracts.spec import SHARED_CACHE
 from ...module_utils._gguf.architectures import Metadata, layers_of
 from ...module_utils._gguf.header import Header, has_mtp_layers
 from ...module_utils._gguf.kv_cache import CACHE_TYPES, FLOAT, Cache, CacheOptions, cache_of
@@ -40,7 +41,7 @@ _MAX_FLAG_NUMBER = 2**31 - 1
 
 @dataclass(frozen=True)
 class Load:
-    context: int  # of one slot
+    context: int  # of one slot, or of all if they share a cache
     parallel: int
     backend: str
     gpu_layers: int | str  # or "all"
@@ -52,6 +53,15 @@ class Load:
     draft: Header | None = None
     adapters: int = 0  # bytes
     whole_inputs: bool = False  # a batch is as long as the context, as the model cannot read a text in pieces
+
+    @property
+    def shares_cache(self) -> bool:
+        return SHARED_CACHE in self.flags and self.flags[SHARED_CACHE] is None and self.parallel > 1
+
+    @property
+    def total_context(self) -> int:
+        """--ctx-size, which the server divides among slots that do not share it."""
+        return self.context if self.shares_cache else self.context * self.parallel
 
     @property
     def batch_flags(self) -> Flags:
@@ -145,7 +155,7 @@ def _draft(header: Header, load: Load) -> Footprint:
 
 def _draft_load(load: Load) -> Load:
     """A draft model has a cache of its own for the same context."""
-    shared = ("--batch-size", "--ubatch-size", "--swa-full", "--kv-offload", "--no-kv-offload")
+    shared = ("--batch-size", "--ubatch-size", "--swa-full", "--kv-offload", "--no-kv-offload", SHARED_CACHE)
     flags = {flag: value for flag, value in load.flags.items() if flag in shared}
     flags.update({flag: load.flags.get(f"{flag}-draft", "f16") for flag in ("--cache-type-k", "--cache-type-v")})
     layers = str(load.flags.get("--gpu-layers-draft"))
@@ -225,7 +235,7 @@ def _attention_scratch(header: Header, load: Load, options: CacheOptions) -> int
         return 0
     # A GPU's kernels work on an f16 copy of one layer's cache.
     sizes = [options.cells(each.window) * each.heads * (each.key_size + each.value_size) for each in layers_of(header)]
-    return max(sizes) * options.parallel * _HALF
+    return max(sizes) * options.streams * _HALF
 
 
 def _graph_inputs(header: Header, options: CacheOptions) -> int:
@@ -244,11 +254,12 @@ def _cache_options(load: Load) -> CacheOptions:
         parallel=load.parallel,
         type_k=_cache_type(flags, "--cache-type-k"),
         type_v=_cache_type(flags, "--cache-type-v"),
-        ubatch=min(_number(flags, "--ubatch-size", UBATCH) or batch, batch, load.context * load.parallel),
+        ubatch=min(_number(flags, "--ubatch-size", UBATCH) or batch, batch, load.total_context),
         flash_attn=load.flash_attn != "off",
         swa_full=is_on(flags, "--swa-full"),
         mtp="draft-mtp" in speculation,
         rollback=_number(flags, "--spec-draft-n-max", 3) if re.search(_REWINDS_STATE, speculation) else 0,
+        shared=load.shares_cache,
     )
 
 

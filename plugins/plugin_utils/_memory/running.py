@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from ...module_utils._contracts.model import Resolution
-from ...module_utils._contracts.spec import Model, context_of, models_of
+from ...module_utils._contracts.spec import Model, cache_size_of, models_of
 from ...module_utils._contracts.state import ReleaseState
 from .footprint import Footprint, Load, footprint
 
@@ -23,7 +23,7 @@ def footprint_of(model: Model, resolution: Resolution, changes: Mapping[str, str
         return int(str(flags[flag])) if str(flags.get(flag)).isdigit() else 0
 
     load = Load(
-        context=context_of(model),
+        context=cache_size_of(model),
         parallel=number("--parallel"),
         backend="gpu" if "--n-gpu-layers" in flags else "cpu",
         gpu_layers=str(flags.get("--n-gpu-layers", 0)),

@@ -11,6 +11,7 @@ from ...module_utils._contracts.hardware import Hardware
 from ...module_utils._contracts.recipe import Recipe, engine_name
 from ...module_utils._contracts.spec import (
     LOAD_FLAGS,
+    SHARED_CACHE,
     Flag,
     Head,
     ModelSpec,
@@ -112,14 +113,13 @@ def _model_flags(tenant: Tenant, hardware: Hardware, page: Flags) -> Flags:
     if devices and hardware["memory"]["shared_with_gpu"] and (loads_late or devices[0].startswith("CUDA")):
         loading = {"--load-mode": "dio"}  # such a GPU cannot claim the page cache, which a load would fill
     return {
-        # Given a number of slots, the server divides the context among them.
-        "--ctx-size": str(size.context * server.parallel),
+        "--ctx-size": str(size.total_context),
         "--parallel": str(server.parallel),
         # A named device that is missing fails the start. Otherwise the server would quietly use the CPU.
         "--device": ",".join(devices) or "none",
         **({"--n-gpu-layers": str(size.gpu_layers)} if devices else {}),
         "--flash-attn": server.flash_attn,
-        **({} if server.threads == "auto" else {"--threads": str(server.threads)}),
+        **({} if server.threads == "auto" else {"--threads": str(_threads(server, hardware))}),
         "--fit": "off",  # it would resize by the memory that happens to be free at each start
         **({} if LOAD_FLAGS & set(server.args) else loading),
         "--cache-ram": str(size.cache_ram),
@@ -128,8 +128,13 @@ def _model_flags(tenant: Tenant, hardware: Hardware, page: Flags) -> Flags:
         **({"--sleep-idle-seconds": str(server.idle_timeout)} if server.idle_timeout else {}),
         **page,
         **size.batch_flags,
-        **server.args,
+        # One slot has nobody to share with, and the flag would only cost it a restart.
+        **{flag: value for flag, value in server.args.items() if flag != SHARED_CACHE or size.shares_cache},
     }
+
+
+def _threads(server: ServerSettings, hardware: Hardware) -> int | str:
+    return hardware["cpu"]["cores"] if server.threads == "all" else server.threads
 
 
 def _devices(tenant: Tenant) -> list[str]:
@@ -161,7 +166,7 @@ def _with_workers(spec: ServerFields, split: Split, workers: Sequence[Worker]) -
 def worker_spec(
     server: ServerSettings, engine: Engine, devices: list[str], hardware: Hardware, settings: NodeSettings
 ) -> WorkerTemplate:
-    threads = server.threads
+    threads = _threads(server, hardware)
     if threads == "auto" and hardware["architecture"] != "x86_64":
         threads = hardware["cpu"]["cores"]  # by itself it takes half of the threads, as if every core had two
     flags: list[Flag] = [("--device", ",".join(devices))]

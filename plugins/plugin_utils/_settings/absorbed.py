@@ -9,10 +9,12 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ...module_utils._contracts.recipe import without_logins
-from ...module_utils._contracts.spec import FlagValue
-from . import server_flags, side_files, values
+from ...module_utils._contracts.spec import SHARED_CACHE, SLOT_LIMIT, FlagValue
+from . import container_gpus, sandbox, server_flags, side_files, values
+from .docker_run import Container
 from .pasted import Command
 from .server_flags import Flags
+from .unknown import OF_THE_OLD_PLACE
 from .values import BadValueError
 
 # Flags by their long name, with their other names. A variable LLAMA_ARG_X stands for the flag --x.
@@ -42,6 +44,7 @@ _FLAGS = {
 }
 _NAMES = {name: flag for flag, others in _FLAGS.items() for name in (flag, *others.split())}
 _OPPOSITES = {"no-mmproj": "mmproj-auto", "no-mmproj-auto": "mmproj-auto", "no-ui": "ui", "no-webui": "ui"}
+_OWN_CACHES = ("--no-kv-unified", "-no-kvu", "--no-kvu")
 _SWITCHES = ("mmproj-auto", "ui", "kv-unified", "flash-attn")
 _VARIABLES = {
     "HF_TOKEN": "hf_token",
@@ -49,9 +52,8 @@ _VARIABLES = {
     "MODEL_ENDPOINT": "hf_endpoint",
     "GGML_CUDA_ENABLE_UNIFIED_MEMORY": "unified_memory",
 }
-# They describe the folders of the installation that the command was written for.
-_OF_THE_OLD_PLACE = ("PATH", "HOME", "LD_LIBRARY_PATH", "LLAMA_CACHE", "HF_HOME", "HF_HUB_CACHE")
 _HARMLESS = re.compile(r"(GGML|CUDA|HIP|HSA|ROCR|OMP|NVIDIA)_(?!.*(KEY|TOKEN|SECRET)).*")
+_VISIBLE = "NVIDIA_VISIBLE_DEVICES"
 _ALL_LAYERS = ("99", "999", "9999")
 SECRET = ("api_key", "hf_token")
 
@@ -68,8 +70,15 @@ class Absorbed(NamedTuple):
     notes: list[str]
 
 
-def absorb(command: Command, parallel: int) -> Absorbed:
-    """`parallel` is the number of slots, unless the command gives one."""
+class Slots(NamedTuple):
+    """What the settings say, for a command that does not."""
+
+    count: int
+    shared: bool
+    context: object  # llama_ctx_size, if it is set beside the command
+
+
+def absorb(command: Command, slots: Slots) -> Absorbed:
     settings: dict[str, Given] = {}
     taken: dict[str, Given] = {}
     flags, environment, dropped = dict(command.flags), {}, list(command.dropped)
@@ -82,7 +91,7 @@ def absorb(command: Command, parallel: int) -> Absorbed:
             _take(taken, flag, Given(name, text))
         elif name.startswith("LLAMA_ARG_") and (planned := server_flags.planned_name(flag)):
             flags.setdefault(planned, text)
-        elif name in _OF_THE_OLD_PLACE or name == "LLAMA_ARG_ENDPOINT_METRICS":
+        elif name in OF_THE_OLD_PLACE or name == "LLAMA_ARG_ENDPOINT_METRICS":
             dropped.append(name)
         else:
             environment[name] = text
@@ -90,12 +99,35 @@ def absorb(command: Command, parallel: int) -> Absorbed:
     for flag in [each for each in flags if each.lstrip("-") in (*_NAMES, *_OPPOSITES)]:
         _take(from_flags, flag.lstrip("-"), Given(flag, flags.pop(flag)))
     taken.update(from_flags)  # llama-server reads its environment first
-    settings.update({**_model(taken, command), **_access(taken, command), **_sizes(taken, parallel)})
+    for flag in _OWN_CACHES:
+        if flag in flags:  # it stays among the flags, as releases have it there
+            taken["kv-unified"] = Given(flag, values.is_false(flags[flag]))
+    context, cache_flags = _context(taken, slots)
+    flags.update(cache_flags)
+    settings.update({**_model(taken, command), **_access(taken, command), **_sizes(taken), **context})
     if command.container:
-        settings.update(runtime=Given("docker run", "docker"), image=Given("the image", command.container.image))
+        visible = environment.get(_VISIBLE, "")
+        settings.update(_container(command.container, visible))
+        if visible != container_gpus.ALL or "container_gpus" in settings:
+            environment.pop(_VISIBLE, None)  # the plan sets it
     if command.is_whole:
         flags = side_files.with_paths(flags, command.host_path)
-    return Absorbed(settings, flags, environment, _notes(taken, settings, dropped))
+        flags, environment = sandbox.with_node_paths(flags, environment, command)
+    return Absorbed(settings, flags, environment, [*_notes(taken, settings, dropped), *command.notes])
+
+
+def long_name(name: str) -> str | None:
+    """Of a flag that has a setting. Both are without dashes."""
+    return _OPPOSITES.get(name) or _NAMES.get(name)
+
+
+def _container(container: Container, visible: str) -> dict[str, Given]:
+    settings = {"runtime": Given("docker run", "docker"), "image": Given("the image", container.image)}
+    if cards := container_gpus.chosen(container.gpus, visible):
+        settings["container_gpus"] = Given("a choice of GPUs", cards)
+    elif visible in ("none", "void") and not container.gpus:
+        settings["backend"] = Given(_VISIBLE, "cpu")
+    return settings
 
 
 def _take(taken: dict[str, Given], name: str, given: Given) -> None:
@@ -151,7 +183,7 @@ def _access(taken: Mapping[str, Given], command: Command) -> dict[str, Given]:
     return settings
 
 
-def _sizes(taken: Mapping[str, Given], parallel: int) -> dict[str, Given]:
+def _sizes(taken: Mapping[str, Given]) -> dict[str, Given]:
     settings = {}
     if "flash-attn" in taken:
         settings["flash_attn"] = taken["flash-attn"]
@@ -161,25 +193,34 @@ def _sizes(taken: Mapping[str, Given], parallel: int) -> dict[str, Given]:
         settings["threads"] = Given(given.flag, "auto" if given.value in ("-1", "0") else given.value)
     if (given := taken.get("parallel")) and given.value != "-1":
         settings["parallel"] = given
-        parallel = int(given.value) if re.fullmatch("[1-9][0-9]{0,2}", given.value) else 1
-    if given := taken.get("kv-unified-per-slot"):
-        settings["ctx_size"] = given
-    elif given := taken.get("ctx-size"):
-        # The slots divide the context among them, unless they share one cache.
-        is_divided = re.fullmatch("[1-9][0-9]{0,11}", given.value) and not _shares_cache(taken)
-        settings["ctx_size"] = Given(given.flag, max(int(given.value) // parallel, 256)) if is_divided else given
     return settings
 
 
-def _shares_cache(taken: Mapping[str, Given]) -> bool:
-    return "kv-unified" in taken and bool(taken["kv-unified"].value)
+def _context(taken: Mapping[str, Given], slots: Slots) -> tuple[dict[str, Given], Flags]:
+    """llama_ctx_size, and the flags that say how the slots hold their caches."""
+    size, limit = taken.get("ctx-size"), taken.get("kv-unified-per-slot")
+    count = _count(taken["parallel"].value if "parallel" in taken else None) or slots.count
+    shared = bool(taken["kv-unified"].value) if "kv-unified" in taken else slots.shared
+    flags: Flags = {SHARED_CACHE: None if shared else False} if "kv-unified" in taken else {}
+    total = _count(size.value if size else slots.context if shared else None)
+    if limit and not 0 < total < _count(limit.value) * count:
+        # Each slot can reach its limit, so there is nothing to share.
+        return {"ctx_size": limit}, {SHARED_CACHE: False} if shared else flags
+    if limit and shared and _count(limit.value) < total:
+        flags[SLOT_LIMIT] = limit.value
+    if size and total and not shared:
+        size = Given(size.flag, max(total // count, 256))
+    return {"ctx_size": size} if size else {}, flags
+
+
+def _count(value: object) -> int:
+    """Or 0, for what is no positive number."""
+    return int(str(value)) if re.fullmatch("[1-9][0-9]{0,11}", str(value)) else 0
 
 
 def _notes(taken: Mapping[str, Given], settings: Mapping[str, Given], dropped: list[str]) -> list[str]:
     notes = [f"Dropped, as the service needs none of it: {', '.join(dict.fromkeys(dropped))}."] if dropped else []
-    if _shares_cache(taken):
-        notes.append(f"{taken['kv-unified'].flag} was dropped: each request gets a whole context of its own.")
-    elif "ctx-size" in taken and str(settings["ctx_size"].value) != taken["ctx-size"].value:
+    if "ctx-size" in taken and str(settings["ctx_size"].value) != taken["ctx-size"].value:
         notes.append(f"The slots divide {taken['ctx-size'].flag} among them, and llama_ctx_size is for one request.")
     return notes
 
@@ -203,7 +244,7 @@ def shown(setting: str, value: Any) -> Any:
         }
     if setting == "args":
         return without_logins(shlex.join(word for flag, each in value.items() for word in (flag, *_words(each))))
-    if setting == "alias":
+    if setting in ("alias", "container_gpus"):
         return ",".join(value)
     return without_logins(value) if isinstance(value, str) else value
 

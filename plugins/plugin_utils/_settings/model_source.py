@@ -23,6 +23,8 @@ MAX_LENGTH = 8192
 
 _PADDING = " \t\r\n\u00a0\u200b\"'`\u2018\u2019\u201c\u201d"
 _HUB_HOSTS = ("huggingface.co", "www.huggingface.co", "hf.co", "www.hf.co")
+_HOST = re.compile(r"(([\w-]+\.)+[A-Za-z]{2,}|[0-9]+(\.[0-9]+){3}|localhost|\[[0-9a-fA-F:]+\])(:[0-9]+)?|[\w-]+:[0-9]+")
+_REGISTRIES = ("ollama.com", "registry.ollama.ai", "docker.io", "ghcr.io", "quay.io", "nvcr.io")
 _SPELLINGS = "Write owner/repo:QUANT, owner/repo/file.gguf, an http(s) URL, or a path that starts with /, ~/ or ./."
 _REVISION = r"refs/(?:pr|convert|heads|tags)/[^/:]+|[^/:]+"
 _HUB_NAME = re.compile(
@@ -116,6 +118,7 @@ def _parse(text: str, endpoint: str) -> Source:
         return _link(text, endpoint)
     if is_http_url(endpoint) and text.lower().startswith(f"{_address(endpoint)}/"):
         return _link(f"{urlsplit(endpoint).scheme}://{text}", endpoint)
+    _refuse_mirror(text)
     is_bare_file = _is_file(text) if "/" not in text else is_gguf(text) and text.count("/") == 1
     if text.startswith(("~", ".", "$")) or (is_bare_file and ":" not in text):
         raise _MisspeltError(
@@ -142,7 +145,35 @@ def _link(text: str, endpoint: str) -> Source:
         # A mirror's server may hold plain files as well.
         if match and (match["view"] or match["tag"] or not (match["file"] or _is_file(name))):
             return _hub(f"{name}?{link.query}")
+    page = _HUB_NAME.fullmatch(link.path.strip("/"))
+    if page and not link.query and not page["file"] and _is_plainly_a_repository(page):
+        raise _on_a_mirror(f"{link.scheme}://{link.netloc.rpartition('@')[2]}", page[0])
     return _url(link)
+
+
+def _is_plainly_a_repository(name: re.Match[str]) -> bool:
+    return not _is_file(name["repo"]) and bool(name["tag"] or name["view"] or name["repo"].upper().endswith("-GGUF"))
+
+
+def _refuse_mirror(text: str) -> None:
+    """Ollama takes HOST/owner/repo:QUANT. That host is not simply used, as it would be sent the Hub's token."""
+    host, _slash, rest = text.partition("?")[0].partition("/")
+    name = _HUB_NAME.fullmatch(re.sub(r"^models/(?=[^/]+/[^/])", "", rest).rstrip("/"))
+    if not _HOST.fullmatch(host) or not name:
+        return
+    # An owner's name may have a dot too. If a folder of its repository may follow, the look-up decides.
+    if ":" not in host and not _is_plainly_a_repository(name):
+        return
+    if host.lower() in _REGISTRIES:
+        raise _MisspeltError(f"names a model in the registry {host}, which cannot be read. {_SPELLINGS}")
+    raise _on_a_mirror(f"https://{host}", name[0], f" If {host} is the owner, write hf.co/ before it.")
+
+
+def _on_a_mirror(endpoint: str, name: str, otherwise: str = "") -> _MisspeltError:
+    return _MisspeltError(
+        f"names a repository on another host than the Hub. If that is a mirror, set llama_hf_endpoint={endpoint}, "
+        f"and write {name}. For a plain file, write its whole URL.{otherwise}"
+    )
 
 
 def _address(url: str) -> str:

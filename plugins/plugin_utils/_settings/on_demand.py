@@ -11,7 +11,7 @@ from typing import Any
 
 from ...module_utils._contracts import preset
 from ...module_utils._contracts.spec import REPEATABLE, folder_of
-from . import role_data, values
+from . import models_ini, role_data, values
 from .typed import ServerSettings, Values
 from .values import BadValueError
 
@@ -27,6 +27,8 @@ _OF_THE_ROUTER = re.compile(r"--?(to|timeout|threads-http|cors-.*|(web)?ui-.*|lo
 def entries(value: Any) -> list[tuple[str, Values]]:
     """Each model's name, which a list leaves open, and its settings as they were written."""
     listed = values.structured(value)
+    if models_ini.is_models_ini(listed):
+        listed = {name: {"args": command} for name, command in models_ini.read(listed).items()}
     if isinstance(listed, str) and not listed.strip().startswith(("[", "{")):
         listed = [each.strip() for each in re.split(r"[,\n]", listed) if each.strip()]
     if not listed or not isinstance(listed, (dict, list)):

@@ -10,7 +10,20 @@ from typing import Any, Callable, NamedTuple
 
 from ...module_utils._base.errors import FleetError
 from ...module_utils._contracts.model import is_path
-from . import absorbed, conflicts, on_demand, pasted, ports, role_data, server_flags, side_files, values
+from ...module_utils._contracts.spec import SHARED_CACHE
+from . import (
+    absorbed,
+    conflicts,
+    models_ini,
+    on_demand,
+    pasted,
+    ports,
+    role_data,
+    sandbox,
+    server_flags,
+    side_files,
+    values,
+)
 from .assets import assets_of
 from .model_source import default_alias, parse_mmproj, parse_model
 from .typed import GatewaySettings, Mistake, NodeSettings, ServerSettings, Values
@@ -49,7 +62,7 @@ _CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "ctx_size": values.context_size,
     "parallel": values.number(1, 256),
     "gpu_layers": values.gpu_layers,
-    "threads": values.number(1, 1024, "auto"),
+    "threads": values.number(1, 1024, "auto", "all"),
     "args": pasted.read,
     "update_lock": values.lock_entries,
     "env": values.environment,
@@ -202,25 +215,33 @@ class Reader:
         typed = {}
         for name, written in variables.items():
             value = self._as_meant(name, written, where)
+            setting = name[len(PREFIX) :]
+            if name == "llama_args" and models_ini.is_models_ini(value):
+                setting = "models"
+                if not values.is_blank(variables.get("llama_models")):
+                    self._note(name, f"{where}llama_args holds a models.ini, and llama_models is set too. Keep one.")
             if name in role_data.OPTIONS and not values.is_blank(value):
                 try:
                     values.require_writable(value)
-                    typed[name[len(PREFIX) :]] = _converter(name)(value)
+                    typed[setting] = _converter(PREFIX + setting)(value)
                 except BadValueError as error:
                     self._note(name, f"{where}{name} {error}")
-                    self._wrong.add(name[len(PREFIX) :])
+                    self._wrong.add(setting)
         if "args" in typed:
-            self._absorb(typed, where, {**(shared or {}), **typed})
+            self._absorb(typed, where, shared or {})
         command = variables.get("llama_args")
         if "args" in self._wrong and isinstance(command, str) and not command.startswith(("-", "{", "[")):
             self._wrong.update(("model", "api_key"))  # the command may well hold both
         return typed
 
-    def _absorb(self, typed: Values, where: str, inherited: Values) -> None:
+    def _absorb(self, typed: Values, where: str, shared: Values) -> None:
         """Replace the command in `typed` by its flags, and by the settings that it stands for."""
         command: pasted.Command = typed.pop("args")
+        inherited = {**shared, **typed}
+        shares_cache = shared.get("args", {}).get(SHARED_CACHE, False) is None
+        slots = absorbed.Slots(inherited.get("parallel", 1), shares_cache, typed.get("ctx_size"))
         try:
-            found = absorbed.absorb(command, inherited.get("parallel", 1))
+            found = absorbed.absorb(command, slots)
         except (BadValueError, FleetError) as error:
             self._note("args", where + (f"llama_args {error}" if isinstance(error, BadValueError) else str(error)))
             self._wrong.update(("args", "model", "api_key"))
@@ -366,6 +387,10 @@ class Reader:
         ]
         files, file_mistakes = _split_side_files(values)
         flag_problems = server_flags.problems(values["args"], values["env"], values["allow_tools"])
+        if values["runtime"] != "external":
+            flag_problems += sandbox.problems(values["args"], values["env"], name, values["runtime"] == "docker")
+            warnings = [where + each for each in sandbox.warnings(values["args"], values["env"])]
+            self.warnings += [each for each in warnings if each not in self.warnings]
         found += [Mistake("llama_args", problem) for problem in flag_problems]
         found += file_mistakes + self._load_tls(values) + _parse_model(values)
         # A mistake in a setting that the instances share is reported once.

@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
-from ...module_utils._base.layout import is_hidden
 from ...module_utils._contracts.spec import REPEATABLE, FlagValue
 from . import values
 from .values import BadValueError
@@ -39,12 +38,13 @@ _OWNED = [
     _Owned("Set llama_api_key", "api-key api-key-file"),
     _Owned("Set llama_tls_cert and llama_tls_key", "ssl-cert-file ssl-key-file"),
     _Owned("Set llama_web_ui", "ui no-ui webui no-webui"),
-    _Owned("Set llama_ctx_size", "c ctx-size kv-unified-per-slot"),
-    _Owned("Set llama_parallel", "np parallel kvu kv-unified", "N_PARALLEL"),
+    _Owned("Set llama_ctx_size", "c ctx-size"),
+    _Owned("Set llama_parallel", "np parallel", "N_PARALLEL"),
     _Owned("Set llama_gpu_layers", "ngl gpu-layers n-gpu-layers"),
     _Owned("Set llama_flash_attn", "fa flash-attn"),
     _Owned("Set llama_threads", "t threads"),
-    _Owned("Serve several models with llama_models", "models-dir models-preset"),
+    _Owned("Serve several models with llama_models", "models-dir"),
+    _Owned("Paste the text of that file into llama_models", "models-preset"),
     _Owned("It would hide the routes that prove the server works", "api-prefix no-metrics", "ENDPOINT_METRICS"),
     _Owned("It would end the server at once", "h help usage version list-devices cl cache-list completion-bash"),
 ]
@@ -52,7 +52,7 @@ _DANGEROUS_SWITCHES = r"ag|agent|connect|(web)?ui-mcp-proxy|(?!no-).*-allow-priv
 _DANGEROUS = re.compile(
     rf"{_DANGEROUS_SWITCHES}|tools|tools-runtime|connect-code|mcp-.*|(static-|media-|slot-save-)?path|log-prompts-dir"
 )
-_GUARDED_SWITCHES = re.compile(rf"{_DANGEROUS_SWITCHES}|metrics|kvu|kv-unified")
+_GUARDED_SWITCHES = re.compile(rf"{_DANGEROUS_SWITCHES}|metrics")
 # The memory plan reads these, so each has one spelling, and none may hide in the environment.
 _PLANNED = {
     "--batch-size": "b batch",
@@ -64,6 +64,8 @@ _PLANNED = {
     "--device": "dev",
     "--fit": "",
     "--swa-full": "",
+    "--kv-unified": "kvu",
+    "--kv-unified-per-slot": "",
     "--spec-type": "",
     "--spec-draft-n-max": "draft draft-n draft-max",
     "--embeddings": "embedding",
@@ -116,8 +118,6 @@ def problems(flags: Flags, environment: dict[str, str], allow_tools: bool) -> li
     found = []
     for flag, value in flags.items():
         found += _objections(f"llama_args holds {flag}", _meaning(flag, value), allow_tools)
-        for path in [each for each in _texts(value) if each.startswith("~/") or is_hidden(each)]:
-            found.append(f"llama_args names {path}, which the server's sandbox hides. Put it under /srv or /opt.")
         if flag == "--cache-ram" and not re.fullmatch("[0-9]{1,12}", str(value)):
             found.append("llama_args must give --cache-ram a size in MiB. Without a limit it fills the node's memory.")
     for variable in environment:

@@ -84,6 +84,11 @@ def with_paths(flags: Flags, host_path: Callable[[str], str]) -> Flags:
     return {name: moved(flag, value) if (flag := side[name]) else value for name, value in flags.items()}
 
 
+def long_name(name: str) -> str | None:
+    """Of a flag that names a side file. Both are without dashes."""
+    return _NAMES[name][2:] if name in _NAMES else None
+
+
 def is_remote(text: str) -> bool:
     if is_path(text) or text.startswith("~"):
         return False

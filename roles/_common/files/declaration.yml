@@ -360,7 +360,9 @@ settings:
     default: auto
     roles: [service]
   llama_parallel:
-    description: How many requests the server handles at the same time. Each one gets the full context size.
+    description: >-
+      How many requests the server handles at the same time. Each one gets the full context size, unless O(llama_args)
+      holds C(--kv-unified), with which they share it.
     type: int
     default: 1
     roles: [service]
@@ -378,7 +380,7 @@ settings:
     default: auto
     roles: [service]
   llama_threads:
-    description: How many CPU threads generate text, as a number or V(auto).
+    description: How many CPU threads generate text, as a number or V(auto). V(all) is as many as the node has.
     type: str
     default: auto
     roles: [service]

@@ -21,6 +21,7 @@ PIECES = """
     LLAMA_ARG_PORT= LLAMA_ARG_MODEL= LLAMA_ARG_CTX_SIZE= LLAMA_ARG_BATCH= LLAMA_API_KEY= HF_ENDPOINT= A=1
     auto none all max true off 0 -1 1 8080 16k 1.5 10MB/s 25% external native existing archive 127.0.0.1 ::1
     https://host/a.gguf http://[ http://host:port hf.co/ hf:// file:// ./a.gguf /srv/a.gguf ~/a a.gguf a/b:Q4 a:0.5
+    bash -c eval numactl A=( ) $A ${A[@]} $(nproc) $((1/0)) [Container] Image= services: image: [*] --gpus --device
     -----BEGIN concurrent per_minute [ ] { } [] {} , : = " ' \\ $ ${ $( # ; & | > - -- . / % \u00b2 \u0663 \u0130
 """
 FLAG_NAMES = """

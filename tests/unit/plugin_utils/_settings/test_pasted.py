@@ -12,8 +12,10 @@ from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._settings.role
 from unit import nodes
 from unit.recipes import RESOLUTIONS
 from unit.states import bare, idle, plan
+from unit.states import flags as planned_flags
 
 KEY = "sk-hunter2-0123456789"
+LIMIT = "--kv-unified-per-slot"
 BASICS = f"-m /srv/a.gguf --api-key {KEY}"
 
 
@@ -31,6 +33,7 @@ def server(command, **others):
 def mistake(command, **others):
     (only,) = nodes.messages(read(command, **others)[1])
     assert KEY not in only
+    assert "\0" not in only
     return only
 
 
@@ -52,6 +55,29 @@ def mistake(command, **others):
         f'[Service]\nWorkingDirectory=/srv\nEnvironment="LLAMA_API_KEY={KEY}"\nExecStart=-/opt/llama-server \\\n'
         "# the model\n -m a.gguf --api-key ${LLAMA_API_KEY} --temp 0.2\nRestart=always\n"
         "[Install]\nWantedBy=multi-user.target",
+        # Flags in a variable
+        f'OPTS="{BASICS}"\nOPTS+=" --temp 0.2"\nNONE=\nllama-server $OPTS $NONE "$@"',
+        f'export OPTS="{BASICS}"; CMD="llama-server $OPTS"; $CMD --temp 0.2',
+        f'declare -a A=(\n {BASICS} # the model\n)\nA+=(--temp "0.2")\nexec llama-server "${{A[@]}}"',
+        f"OPTS=\"{BASICS} --temp '0.2'\"\neval llama-server $OPTS",
+        f"[Service]\nEnvironment=\"OPTS={BASICS} --temp '0.2'\" NONE=\nExecStart=/opt/llama-server $OPTS $NONE",
+        f"Environment=\"OPTS={BASICS}\"\nExecStart=/bin/bash -lc 'exec llama-server $$OPTS --temp 0.2'",
+        f"LLAMA_API_KEY={KEY}\nexport LLAMA_API_KEY\n: ${{M:=${{D:-/srv}}/a.gguf}}\nllama-server -m $M --temp 0.2",
+        # Wrappers, and lines that change nothing
+        f"numactl --cpunodebind=0 -m 0 taskset -c 0-3 nice -n -5 ionice -c2 -n0 llama-server {BASICS} --temp 0.2",
+        f"sudo -u server env -i -C /srv LLAMA_API_KEY={KEY} chrt -f 50 stdbuf -oL llama-server -m a.gguf --temp 0.2",
+        f"screen -dmS server timeout -k 5 1h llama-server {BASICS} --temp 0.2 2>&1 | tee -a log",
+        f"tmux new-session -d -s llm 'cd /srv && llama-server -m a.gguf --api-key {KEY} --temp 0.2'",
+        f'su - llm -c "llama-server {BASICS} --temp 0.2"',
+        f"systemd-run --unit llm -E LLAMA_API_KEY={KEY} llama-server -m /srv/a.gguf --temp 0.2",
+        "#!/bin/bash\nset -euo pipefail\nsource /opt/intel/oneapi/setvars.sh\nulimit -l unlimited\n"
+        f'cd /srv || exit 1\necho "Start (at $(date))"\nllama-server {BASICS} --temp 0.2 &\necho $! > pid\nwait',
+        # Unknown values that reach nothing
+        f'HERE="$(cd "$(dirname "$0")" && pwd)"\ncd "$HERE"\n"$HERE/llama-server" {BASICS} --temp 0.2 > $(date +%F).log',
+        f"OMP_NUM_THREADS=$(nproc) HF_TOKEN=$HF_TOKEN $(which llama-server) {BASICS} --temp 0.2 -t $(($(nproc) / 2))",
+        f"taskset -c 0-$(($(nproc) - 1)) $BUILD/bin/llama-server -m $(realpath /srv/a.gguf) --api-key {KEY} --temp 0.2",
+        f"{BASICS} --temp ${{TEMP:-0.2}}",
+        f"\ufeffllama-server {BASICS} \\\r\n --temp 0.2\r\n",
         ["llama-server", "-m", "/srv/a.gguf", "--api-key", KEY, "--temp", 0.2],
         {"m": "/srv/a.gguf", "api_key": KEY, "temp": 0.2},
     ],
@@ -64,7 +90,6 @@ def test_every_form_gives_the_same_server(command):
     ("flags", "expected"),
     [
         ("-c 4096 -np 2", {"ctx_size": 2048, "parallel": 2}),
-        ("-c 4096 -np 2 -kvu", {"ctx_size": 4096, "parallel": 2}),
         ("-c 4096 -np -1", {"ctx_size": 4096, "parallel": 1}),
         ("-c 0 -np 4", {"ctx_size": "max"}),
         ("-ngl 99 -fa -t -1", {"gpu_layers": "all", "flash_attn": "on", "threads": "auto"}),
@@ -72,6 +97,9 @@ def test_every_form_gives_the_same_server(command):
         ("--flash-attn auto --no-webui --no-mmproj", {"flash_attn": "auto", "web_ui": False, "mmproj": None}),
         ("-a one,two --host localhost --port 9000", {"alias": "one", "other_names": ["two"], "host": "127.0.0.1"}),
         ("--api-key -b,c", {"api_key": [KEY, "-b", "c"]}),
+        ("-t $(nproc)", {"threads": "all"}),
+        ('-t "`getconf _NPROCESSORS_ONLN`"', {"threads": "all"}),
+        ("-c $((4 * (512 + 512))) -np 2", {"ctx_size": 2048}),
         ("-hft hf_abc", {"hf_token": "hf_abc"}),
     ],
 )
@@ -100,6 +128,55 @@ def test_the_model(program, flags, model):
     assert describe(server(program + flags, api_key=KEY).model) == model
 
 
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ("-c 4096 -np 4 --kv-unified", {"--ctx-size": "4096", "--kv-unified": None}),
+        ("-c 4096 -np 4 -kvu --kv-unified-per-slot 2048", {"--ctx-size": "4096", "--kv-unified": None, LIMIT: "2048"}),
+        ("-c 4096 -np 4 -kvu --kv-unified-per-slot 512", {"--ctx-size": "2048"}),
+        ("-c 4096 -np 4 --kv-unified-per-slot 2048", {"--ctx-size": "4096"}),
+        ("-c 4096 -np 4 -kvu --no-kv-unified", {"--ctx-size": "4096"}),
+        ("-c 4096 -kvu", {"--ctx-size": "4096"}),
+    ],
+)
+def test_a_shared_cache_is_as_large_as_the_command_says(flags, expected):
+    found = planned_flags(plan({"llama_args": flags}, bare("spark")))
+    assert {flag: found[flag] for flag in ("--ctx-size", "--kv-unified", LIMIT) if flag in found} == expected
+    understood = read(f"{BASICS} {flags}")[1].understood[0].settings
+    assert nodes.read(understood | {"llama_api_key": KEY})[0].instances == [server(f"{BASICS} {flags}")]
+
+
+def test_a_shared_cache_is_planned_once():
+    def memory(flags):
+        return plan({"llama_args": f"{flags} -ctxcp 0"}, bare("spark")).work["releases"][0]["memory"]["main"]
+
+    one, shared, four = map(memory, ("-c 16384", "-c 16384 -np 4 -kvu", "-c 65536 -np 4"))
+    assert one <= shared < one + (four - one) / 10
+
+
+def test_an_instance_inherits_a_shared_cache_or_ends_it():
+    instances = {"a": {"args": "-c 4096"}, "b": {"args": {"c": 4096, "kv-unified": False}}}
+    settings = nodes.settings({"llama_args": "-np 2 -kvu", "llama_instances": instances})
+    assert [(x.ctx_size, x.args["--kv-unified"]) for x in settings.instances] == [(4096, None), (2048, False)]
+
+
+def test_nproc_is_what_the_node_has():
+    state = bare("spark")
+    found = planned_flags(plan({"llama_args": "-t $(nproc) -tb $(nproc)"}, state))
+    assert (found["--threads"], found["-tb"]) == (str(state["hardware"]["cpu"]["cores"]), "-1")
+
+
+def test_a_variable_is_split_only_where_a_shell_would_split_it():
+    command = pasted.read('A="x  y"; B=$A; L=(1 "2 3"); llama-server -a "$B" -r $B --tags "${L[@]}" -j "${L[*]}"')
+    assert command.flags == {"-a": "x  y", "-r": ["x", "y"], "--tags": ["1", "2 3"], "-j": "1 2 3"}
+    assert pasted.read('Environment="A=x y"\nExecStart=llama-server -a ${A}').flags == {"-a": "x y"}
+
+
+def test_a_dropped_limit_is_told():
+    (note,) = read(f"sudo numactl -N 0 llama-server {BASICS}")[1].understood[0].notes
+    assert note.startswith("numactl was dropped")
+
+
 def test_a_units_user_owns_its_home():
     found = server("User=llm\nExecStart=llama-server -m %h/x.gguf -r <|end|>", api_key=KEY)
     assert (describe(found.model), found.args) == ("~llm/x.gguf", {"-r": "<|end|>"})
@@ -114,20 +191,39 @@ def test_docker_run(start):
     )
     assert (found.runtime, found.image) == ("docker", "registry.example/llama.cpp:full")
     assert (found.host, found.port, found.api_key) == ("127.0.0.1", 9000, [KEY])
-    assert found.env == {"CUDA_VISIBLE_DEVICES": "1", "GGML_X": "1"}
+    assert (found.env, found.container_gpus) == ({"GGML_X": "1"}, ["1"])
     assert [asset.label for asset in found.assets] == ["~/models/sub/x.gguf", "/srv/t/a.jinja"]
 
 
 @pytest.mark.parametrize(
     ("command", "named"),
     [
-        (f"llama-server {BASICS} | tee log", "a pipe (|)"),
-        (f"llama-server {BASICS}|tee log", "a pipe (|)"),
-        (f"llama-server {BASICS} -t $(nproc)", "$(...)"),
+        (f"llama-server {BASICS} | grep error", "a pipe (|)"),
+        (f"llama-server {BASICS}|tee log|sh", "a pipe (|)"),
+        (f"llama-server {BASICS} -np $(nproc)", "$(...)"),
         (f'llama-server {BASICS} --chat-template "$(cat t)"', "$(...)"),
-        (f"llama-server {BASICS} -t `nproc`", "`...`"),
+        (f"llama-server {BASICS} -a `hostname`", "`...`"),
         (f"llama-server {BASICS} --port $PORT", "$PORT"),
         (f"llama-server {BASICS}; rm -r x", "a second command"),
+        (f"llama-server $EXTRA {BASICS}", "$EXTRA"),
+        (f"llama-server {BASICS} $EXTRA", "$EXTRA"),
+        (f'llama-server {BASICS} "${{EXTRA[@]}}"', "$EXTRA"),
+        (f"$SERVER {BASICS}", "$SERVER"),
+        (f'llama-server --api-key {KEY} -m "$1"', "$1"),
+        (f"cd $MODELS; llama-server --api-key {KEY} -m a.gguf", "$MODELS"),
+        (f"CUDA_VISIBLE_DEVICES=$GPU llama-server {BASICS}", "$GPU"),
+        ("LLAMA_API_KEY=$(cat key) llama-server -m /srv/a.gguf", "$(...)"),
+        (f"docker run -v $MODELS:/srv image {BASICS}", "$MODELS"),
+        (f"docker run -v /a:/srv -p $PORT:8080 image {BASICS}", "$PORT"),
+        (f"docker run -v /a:/srv --gpus device=$GPU image {BASICS}", "$GPU"),
+        (f"docker run -v /a:/srv --device /dev/dri/by-path/pci-0-render image {BASICS}", "llama_container_gpus"),
+        (f"source .env\nllama-server {BASICS}", "sources a file"),
+        (f"if true; then llama-server {BASICS}; fi", "the shell's if"),
+        (f"A=({BASICS}\nllama-server", "no closing parenthesis"),
+        ("A=aaaa\n" + "A=$A$A\n" * 40 + "llama-server $A", "grows too long"),
+        ("eval " * 10 + "llama-server", "scripts within scripts"),
+        (f"numactl -N 0 llama-cli {BASICS}", "runs llama-cli"),
+        (f"llama-server {BASICS} --models-preset models.ini", "text of that file into llama_models"),
         (f"llama-cli {BASICS}", "runs llama-cli"),
         (f"llama-server {BASICS} --port", "--port without a value"),
         (f"llama-server {BASICS} -c 512 --ctx-size 1024", "both -c and --ctx-size"),
@@ -144,7 +240,7 @@ def test_what_cannot_be_meant_gets_one_message_that_names_it(command, named):
 
 
 @pytest.mark.parametrize(
-    ("flags", "named"), [("| tee log", "a pipe"), ("-t $(nproc)", "$(...)"), ("-t $N_CPU", "$N_CPU")]
+    ("flags", "named"), [("| grep error", "a pipe"), ("-a $(hostname)", "$(...)"), ("-t $N_CPU", "$N_CPU")]
 )
 def test_flags_alone_reach_no_shell_either(flags, named):
     assert named in mistake(f"--temp 1 {flags}", model="a/b", api_key=KEY)
@@ -210,7 +306,9 @@ def test_unquoted_text_among_flags_keeps_its_meaning(text):
     assert pasted.read(f"-r {text} --temp 1").flags == {"-r": text, "--temp": "1"}
 
 
-@pytest.mark.parametrize("piece", ["\\ ", " ", '"', "> ", "${", "\n", "a=1 ", "\\"])
+@pytest.mark.parametrize(
+    "piece", ["\\ ", " ", '"', "> ", "${", "\n", "a=1 ", "\\", "$(", "$((", '"$(a)', "${a:-", "$a "]
+)
 @pytest.mark.parametrize("start", ["llama-server -r ", "-r ", "ExecStart=llama-server -r "])
 def test_a_very_long_text_is_read_as_a_short_one_is(start, piece):
     def outcome(count):

@@ -117,7 +117,7 @@ def test_false_is_judged_by_what_it_would_do(off):
     assert objections(dict.fromkeys(DANGEROUS_SWITCHES, off)) == []
     assert objections({"no-host": off, "no-metrics": off, "kv-unified": off}) == []
     negatives = ["no-agent", "-no-ag", "no_ui_mcp_proxy", "no-webui-mcp-proxy"]
-    for flag in [*negatives, *DANGEROUS_WITH_VALUE, "metrics", "no-kv-unified"]:
+    for flag in [*negatives, *DANGEROUS_WITH_VALUE, "metrics"]:
         assert len(objections({flag: off})) == 1, flag
 
 
@@ -161,15 +161,11 @@ def test_ordinary_flags_and_variables_pass():
     assert problems(parse(args), {"LLAMA_ARG_TOP_K": "1", "TOOLS": "1", "LLAMA_ARG_NO_AGENT": "1"}, False) == []
 
 
-@pytest.mark.parametrize("name", ["BATCH", "UBATCH", "CACHE_TYPE_K", "CACHE_RAM", "DEVICE", "FIT", "RERANKING"])
+@pytest.mark.parametrize(
+    "name", ["BATCH", "UBATCH", "CACHE_TYPE_K", "CACHE_RAM", "DEVICE", "FIT", "RERANKING", "KV_UNIFIED"]
+)
 def test_what_the_plan_reads_cannot_hide_in_the_environment(name):
     assert "in llama_args instead" in problems({}, {f"LLAMA_ARG_{name}": "1"}, False)[0]
-
-
-@pytest.mark.parametrize("value", ["/home/nvidia/a.gguf", "~/a.gguf", ["/srv/a.gguf", "/tmp/b.gguf"]])
-def test_a_file_that_the_sandbox_hides_is_refused(value):
-    (problem,) = objections({"shard": value})
-    assert "sandbox hides" in problem
 
 
 def test_the_prompt_cache_needs_a_limit():
