@@ -42,6 +42,43 @@ def test_pasted_commands_serve(site, pair):
         assert (prompt_of(node), node.answers(key="wrong")) == ("first hi", False)
 
 
+def test_a_script_and_a_compose_service_share_a_cache_and_write_a_log(site, pair):
+    log = "/var/cache/llamafleet/default/logs/server.log"
+    for node in pair:
+        node.sh(f"curl -sf --create-dirs -o /srv/pasted/m.gguf {lab.FILES_URL}/tiny-F16.gguf")
+    flags = f"-c 1024 -np 2 --kv-unified --api-key {KEY} --log-file {log}"
+    script = f"""#!/bin/bash
+        OPTIONS=(-m /srv/pasted/m.gguf {flags})
+        numactl --membind=0 "$(dirname "$0")/llama-server" "${{OPTIONS[@]}}" -t $(nproc) 2>&1 | tee llama.log
+    """
+    compose = f"""
+        services:
+          chat:
+            image: {ADDRESS}:{PORTS["registry"]}/llama.cpp:server
+            ports: ["8080:8080"]
+            volumes: [/srv/pasted:/models]
+            command: -m /models/m.gguf -t 1 {flags}
+    """
+    site.set(args="{{ lookup('file', inventory_dir ~ '/' ~ inventory_hostname ~ '.txt') }}")
+    for name, text in zip(BOTH.split(","), (script, compose)):
+        (site.folder / f"{name}.txt").write_text(text)
+    assert "numactl was dropped" in site.run(BOTH).succeeded().text
+    for node in pair:
+        properties = node.request("/props")[1]
+        assert (properties["total_slots"], properties["default_generation_settings"]["n_ctx"]) == (2, 1024)
+        assert "kv_unified = 'true'" in node.sh(f"cat {log}")
+    site.serve(args="--log-file /var/log/server.log")
+    site.run("lab-n1", "--check").failed("--log-file")
+
+
+@pytest.mark.slow
+def test_a_models_ini_serves_its_models(site, pair):
+    ini = "[*]\nc = 512\nt = 1\n[first]\nhf = lab/tiny-GGUF:F16\n[second]\nhf = lab/tiny-GGUF:F16\ntemp = 0\n"
+    site.set(api_key=KEY, args=ini)
+    site.run("lab-n1").succeeded()
+    assert sorted(model["id"] for model in pair[0].request("/v1/models")[1]["data"]) == ["first", "second"]
+
+
 def test_an_edit_is_deployed_a_broken_one_is_undone_and_a_rollback_brings_the_old_back(site, pair):
     def edit(text):
         (site.folder / "chat.jinja").write_text(text)

@@ -73,7 +73,7 @@ class Absorbed(NamedTuple):
 class Slots(NamedTuple):
     """What the settings say, for a command that does not."""
 
-    count: int
+    parallel: int
     shared: bool
     context: object  # llama_ctx_size, if it is set beside the command
 
@@ -199,7 +199,7 @@ def _sizes(taken: Mapping[str, Given]) -> dict[str, Given]:
 def _context(taken: Mapping[str, Given], slots: Slots) -> tuple[dict[str, Given], Flags]:
     """llama_ctx_size, and the flags that say how the slots hold their caches."""
     size, limit = taken.get("ctx-size"), taken.get("kv-unified-per-slot")
-    count = _count(taken["parallel"].value if "parallel" in taken else None) or slots.count
+    count = _count(taken["parallel"].value if "parallel" in taken else None) or slots.parallel
     shared = bool(taken["kv-unified"].value) if "kv-unified" in taken else slots.shared
     flags: Flags = {SHARED_CACHE: None if shared else False} if "kv-unified" in taken else {}
     total = _count(size.value if size else slots.context if shared else None)

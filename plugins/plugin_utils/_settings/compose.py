@@ -44,7 +44,7 @@ def is_compose(value: Any) -> bool:
     """A whole file, a service with its name, or only a service's keys."""
     if isinstance(value, dict):
         return "services" in value or "image" in value or any(map(_is_service, value.values()))
-    starts_with_a_key = re.match(r"(?:[ \t]*(?:#.*|---)?\r?\n)*[ \t]*[\w.-]+:\s", value)
+    starts_with_a_key = re.match(r"(?:[ \t\r]*(?:#.*|---\r?)?\n)*[ \t]*[\w.-]+:\s", value)
     return bool(starts_with_a_key and re.search(r"(?m)^[ \t]*(services|image):\s", value))
 
 
@@ -86,7 +86,7 @@ def _the_server(services: dict[Any, Any]) -> Any:
     """The image tells best. A chat page's service may name the server in its variables."""
     if len(services) == 1:
         return next(iter(services))
-    for keys in (("image",), ("entrypoint", "command", "environment")):
+    for keys in (("image",), ("entrypoint", "command"), ("environment",)):
         found = [name for name, service in services.items() if _mentions_llama_cpp(service, keys)]
         if len(found) == 1:
             return found[0]

@@ -9,7 +9,7 @@ from . import absorbed, pasted, server_flags, side_files, units
 from .server_flags import Flags
 from .values import BadValueError
 
-_START = re.compile(r"(?:[ \t]*(?:[;#].*|version[ \t]*=.*)?\r?\n)*[ \t]*\[[^]\n\"',]+\][ \t]*(?:[;#].*)?\r?\n")
+_START = re.compile(r"(?:[ \t\r]*(?:[;#].*|version[ \t]*=.*)?\n)*[ \t]*\[[^]\n\"',]+\][ \t]*(?:[;#].*)?\r?\n")
 # The router decides these for all of its models. It ignores most of them in a section too.
 _OF_THE_ROUTER = re.compile(
     r"--(host|port|api-key(-file)?|ssl-.*|(no-)?(web)?ui|(no-)?models-.*|load-on-startup|stop-timeout|dedup-cache-models)"

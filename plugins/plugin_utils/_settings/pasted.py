@@ -70,6 +70,13 @@ def read(value: Any) -> Command:
     return _command(script)
 
 
+def may_be_whole(value: Any) -> bool:
+    """For a value that could not be read: whether it is more than flags."""
+    if isinstance(value, str):
+        return not value.startswith(("-", "{", "[")) or units.is_unit(value) or compose.is_compose(value)
+    return isinstance(value, dict) and compose.is_compose(value)
+
+
 def without_wrapping(text: str) -> str:
     """An editor's byte order mark, and Markdown's fences."""
     return re.sub(r"(?m)^[ \t]*```\w*[ \t\r]*$", "", text.removeprefix("\ufeff"))

@@ -229,8 +229,7 @@ class Reader:
                     self._wrong.add(setting)
         if "args" in typed:
             self._absorb(typed, where, shared or {})
-        command = variables.get("llama_args")
-        if "args" in self._wrong and isinstance(command, str) and not command.startswith(("-", "{", "[")):
+        if "args" in self._wrong and pasted.may_be_whole(variables.get("llama_args")):
             self._wrong.update(("model", "api_key"))  # the command may well hold both
         return typed
 

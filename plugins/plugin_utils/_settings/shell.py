@@ -13,12 +13,13 @@ from .values import BadValueError
 # A list of flags, and a unit's ExecStart, never met a shell: there, `<|im_end|>` and `(1|2)` are ordinary text.
 Dialect = Literal["shell", "unit", "flags"]
 
-_TEE = r"\|&?\s*(?:sudo[ \t]+)?tee(?:[ \t]+[^\s&|;]+)*"
-_REDIRECTION = r"(?:\d?>>?|&>>?)(?:&\d|[ \t]*[^\s&|;'\"-][^\s&|;]*)"
+_TARGET = rf"""(?:{SUBSTITUTION}|"[^"\n]*"|[^\s&|;])+"""
+_TEE = rf"\|&?\s*(?:sudo[ \t]+)?tee\b(?:[ \t]+{_TARGET})*"
+_REDIRECTION = rf"(?:\d?>>?|&>>?)(?:&\d|[ \t]*(?!['\"-]){_TARGET})"
 _ITEMS = r"""(?<!\S)"\$(?:\{(?P<array>\w+)\[@\]\}|@|\{@\})"(?![^\s;&|)])"""
 _QUOTED = rf'"(?P<double>(?:{SUBSTITUTION}|{BRACES}|\$(?![({{])|[^"\\$]|\\.)*)"'
 _SHELL = rf"""(?P<comment>(?<!\S)\#[^\n]*|\|\|[ \t]*(?:exit(?:[ \t]+\d+)?|true)\b)
-    | (?P<dropped>{_TEE}|(?<!\S){_REDIRECTION}|>>?[ \t]*[^\s&|;]+|<[ \t]*/dev/null)
+    | (?P<dropped>{_TEE}|(?<!\S){_REDIRECTION}|(?:(?<!\S)\d|&)?>>?[ \t]*{_TARGET}|<[ \t]*/dev/null)
     | (?P<end>&&|[;\n]) | (?P<background>&) | (?P<items>{_ITEMS}) | {_QUOTED}
     | (?P<expansion>{SUBSTITUTION}|{BACKTICKS}|{BRACES}|\$[A-Za-z_]\w*|(?<!\S)\$[1-9@*](?!\S))
     | (?P<parenthesis>[()]) | (?P<refused>\|\|?|[<>`]|\$\()"""

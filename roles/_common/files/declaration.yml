@@ -394,8 +394,8 @@ settings:
     roles: [build, service]
   llama_args:
     description: >-
-      Flags of llama-server, as a mapping, a list or one string. You can also paste a whole command, a C(docker run) or
-      a systemd unit. A flag that names a file accepts what O(llama_model) accepts.
+      Flags of llama-server, as a mapping, a list or one string. You can also paste a whole command, a C(docker run), a
+      systemd unit, a Quadlet, a Compose file or a C(models.ini). A flag that names a file accepts what O(llama_model) accepts.
     type: raw
     roles: [service]
   llama_env:

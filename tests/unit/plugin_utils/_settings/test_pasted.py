@@ -60,7 +60,7 @@ def mistake(command, **others):
         f'export OPTS="{BASICS}"; CMD="llama-server $OPTS"; $CMD --temp 0.2',
         f'declare -a A=(\n {BASICS} # the model\n)\nA+=(--temp "0.2")\nexec llama-server "${{A[@]}}"',
         f"OPTS=\"{BASICS} --temp '0.2'\"\neval llama-server $OPTS",
-        f"[Service]\nEnvironment=\"OPTS={BASICS} --temp '0.2'\" NONE=\nExecStart=/opt/llama-server $OPTS $NONE",
+        f"[Service]\nEnvironment=\"OPTS={BASICS} --temp '0.2'\"\nExecStart=/opt/llama-server $OPTS",
         f"Environment=\"OPTS={BASICS}\"\nExecStart=/bin/bash -lc 'exec llama-server $$OPTS --temp 0.2'",
         f"LLAMA_API_KEY={KEY}\nexport LLAMA_API_KEY\n: ${{M:=${{D:-/srv}}/a.gguf}}\nllama-server -m $M --temp 0.2",
         # Wrappers, and lines that change nothing
@@ -73,7 +73,8 @@ def mistake(command, **others):
         "#!/bin/bash\nset -euo pipefail\nsource /opt/intel/oneapi/setvars.sh\nulimit -l unlimited\n"
         f'cd /srv || exit 1\necho "Start (at $(date))"\nllama-server {BASICS} --temp 0.2 &\necho $! > pid\nwait',
         # Unknown values that reach nothing
-        f'HERE="$(cd "$(dirname "$0")" && pwd)"\ncd "$HERE"\n"$HERE/llama-server" {BASICS} --temp 0.2 > $(date +%F).log',
+        f'HERE="$(cd "$(dirname "$0")" && pwd)"\ncd "$HERE"\n"$HERE/llama-server" {BASICS} --temp 0.2',
+        f'llama-server {BASICS} --temp 0.2 > logs/$(date +%F).log 2> "$LOGS/my errors"',
         f"OMP_NUM_THREADS=$(nproc) HF_TOKEN=$HF_TOKEN $(which llama-server) {BASICS} --temp 0.2 -t $(($(nproc) / 2))",
         f"taskset -c 0-$(($(nproc) - 1)) $BUILD/bin/llama-server -m $(realpath /srv/a.gguf) --api-key {KEY} --temp 0.2",
         f"{BASICS} --temp ${{TEMP:-0.2}}",
@@ -169,7 +170,7 @@ def test_nproc_is_what_the_node_has():
 def test_a_variable_is_split_only_where_a_shell_would_split_it():
     command = pasted.read('A="x  y"; B=$A; L=(1 "2 3"); llama-server -a "$B" -r $B --tags "${L[@]}" -j "${L[*]}"')
     assert command.flags == {"-a": "x  y", "-r": ["x", "y"], "--tags": ["1", "2 3"], "-j": "1 2 3"}
-    assert pasted.read('Environment="A=x y"\nExecStart=llama-server -a ${A}').flags == {"-a": "x y"}
+    assert pasted.read('Environment="A=x y" B=\nExecStart=llama-server -a ${A} $B').flags == {"-a": "x y"}
 
 
 def test_a_dropped_limit_is_told():
@@ -306,9 +307,7 @@ def test_unquoted_text_among_flags_keeps_its_meaning(text):
     assert pasted.read(f"-r {text} --temp 1").flags == {"-r": text, "--temp": "1"}
 
 
-@pytest.mark.parametrize(
-    "piece", ["\\ ", " ", '"', "> ", "${", "\n", "a=1 ", "\\", "$(", "$((", '"$(a)', "${a:-", "$a "]
-)
+@pytest.mark.parametrize("piece", ["\\ ", " ", '"', "> ", "${", "\n", "a=1 ", "\\", "$(", "$((", '"$(', "${a", "$a "])
 @pytest.mark.parametrize("start", ["llama-server -r ", "-r ", "ExecStart=llama-server -r "])
 def test_a_very_long_text_is_read_as_a_short_one_is(start, piece):
     def outcome(count):
