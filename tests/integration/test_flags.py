@@ -104,9 +104,9 @@ def test_what_is_refused_is_refused_by_all_of_its_names(options):
 def test_every_flag_that_names_a_path_is_followed_by_all_of_its_names(options):
     def is_followed(name):
         if name.startswith("-"):
-            flags, environment = parse([name, "/home/me/x"]), {}
+            flags, environment = parse([name, "/srv/x:1"]), {}
         else:
-            flags, environment = {}, {name: "/home/me/x"}
+            flags, environment = {}, {name: "/srv/x"}
         return path_flag(name) or problems(flags, environment, True) or side_files.split(flags, environment, "")[2]
 
     named = [x for x in distinct(options) if re.match("FNAME|PATH|DIR|(.*_)?FILE", x.placeholder)]

@@ -60,7 +60,7 @@ def test_a_script_and_a_compose_service_share_a_cache_and_write_a_log(site, pair
             command: -m /models/m.gguf -t 1 {flags}
     """
     site.set(args="{{ lookup('file', inventory_dir ~ '/' ~ inventory_hostname ~ '.txt') }}")
-    for name, text in zip(BOTH.split(","), (script, compose)):
+    for name, text in {"lab-n1": script, "lab-d1": compose}.items():
         (site.folder / f"{name}.txt").write_text(text)
     assert "numactl was dropped" in site.run(BOTH).succeeded().text
     for node in pair:

@@ -62,7 +62,7 @@ def read(words: list[str], variables: dict[str, str]) -> Container:
             return container
         attached = re.fullmatch(r"(--[\w-]+)=(.*)|(-[epvuw])=?(.+)", word, re.DOTALL)
         option, value = (attached[1] or attached[3], attached[2] or attached[4] or "") if attached else (word, None)
-        if _SWITCHES.fullmatch(option):
+        if _SWITCHES.fullmatch(known(option)):
             container.dropped.append(option)
         else:
             _apply(container, option, next(rest, "") if value is None else value, variables)

@@ -192,6 +192,11 @@ def test_an_unknown_repository_lists_the_nearest(hub, token):
         ask(hub, "owner/n-GGUF", token=token)
 
 
+def test_an_unknown_owner_that_looks_like_a_host_may_be_a_mirror(hub):
+    with pytest.raises(FleetError, match=r"If other\.example is a mirror, move it to llama_hf_endpoint"):
+        ask(hub, "other.example/owner/m")
+
+
 @pytest.mark.parametrize(("token", "fix"), [(None, "set llama_hf_token"), ("secret", "llama_hf_token is valid")])
 def test_a_gated_repository_names_the_token(hub, token, fix):
     hub.gate = "right"

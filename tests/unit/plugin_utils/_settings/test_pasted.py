@@ -214,6 +214,7 @@ def test_docker_run(start):
         (f"cd $MODELS; llama-server --api-key {KEY} -m a.gguf", "$MODELS"),
         (f"CUDA_VISIBLE_DEVICES=$GPU llama-server {BASICS}", "$GPU"),
         ("LLAMA_API_KEY=$(cat key) llama-server -m /srv/a.gguf", "$(...)"),
+        (f"docker run --$OPTION image {BASICS}", "$OPTION"),
         (f"docker run -v $MODELS:/srv image {BASICS}", "$MODELS"),
         (f"docker run -v /a:/srv -p $PORT:8080 image {BASICS}", "$PORT"),
         (f"docker run -v /a:/srv --gpus device=$GPU image {BASICS}", "$GPU"),
