@@ -184,7 +184,7 @@ argument_specs:
         default: auto
       llama_parallel:
         description: How many requests the server handles at the same time. Each one gets the full context
-          size.
+          size, unless O(llama_args) holds C(--kv-unified), with which they share it.
         type: int
         default: 1
       llama_gpu_layers:
@@ -201,7 +201,8 @@ argument_specs:
           - 'off'
         default: auto
       llama_threads:
-        description: How many CPU threads generate text, as a number or V(auto).
+        description: How many CPU threads generate text, as a number or V(auto). V(all) is as many as
+          the node has.
         type: str
         default: auto
       llama_unified_memory:
@@ -215,8 +216,8 @@ argument_specs:
         default: auto
       llama_args:
         description: Flags of llama-server, as a mapping, a list or one string. You can also paste a whole
-          command, a C(docker run) or a systemd unit. A flag that names a file accepts what O(llama_model)
-          accepts.
+          command, a C(docker run), a systemd unit, a Quadlet, a Compose file or a C(models.ini). A flag
+          that names a file accepts what O(llama_model) accepts.
         type: raw
       llama_env:
         description: Environment variables for llama-server, as a mapping or as C(NAME=value) words. They
