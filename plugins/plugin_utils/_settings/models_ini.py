@@ -9,7 +9,7 @@ from . import absorbed, pasted, server_flags, side_files, units
 from .server_flags import Flags
 from .values import BadValueError
 
-_START = re.compile(r"(?:[ \t\r]*(?:[;#].*|version[ \t]*=.*)?\n)*[ \t]*\[[^]\n\"',]+\][ \t]*(?:[;#].*)?\r?\n")
+_START = re.compile(r"(?:[ \t\r]*(?:[;#].*|version=.*|[\w-]+ +=.*)?\n)*[ \t]*\[[^]\n\"',]+\][ \t]*(?:[;#].*)?\r?\n")
 # The router decides these for all of its models. It ignores most of them in a section too.
 _OF_THE_ROUTER = re.compile(
     r"--(host|port|api-key(-file)?|ssl-.*|(no-)?(web)?ui|(no-)?models-.*|load-on-startup|stop-timeout|dedup-cache-models)"
@@ -62,7 +62,10 @@ def _sections(text: str) -> dict[str, Flags]:
             section = sections[heading[1].strip()] = {}
         elif line and not (equals and re.fullmatch(r"[A-Za-z_][\w.-]*", key)):
             raise BadValueError(f"holds a models.ini whose line {number} is neither [name] nor key = value.")
-        elif line and key != "version":
+        elif line and key.lower() != "version":
+            if not sections:
+                raise BadValueError(f"holds a models.ini whose line {number} is in no section. Put [*] above it.")
+            value = re.sub(r"""^(["'])([^"']*)\1$""", r"\2", value)  # the format has no quotes, but people write them
             section.update(server_flags.parse({_flag(key): _BOOLEANS.get(value, value)}))
     return sections
 

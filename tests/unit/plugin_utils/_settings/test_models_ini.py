@@ -44,7 +44,9 @@ def read(**settings):
 
 
 @pytest.mark.parametrize("setting", ["args", "models"])
-@pytest.mark.parametrize("text", [INI, "\ufeff" + INI.replace("\n", "\r\n"), f"```ini\n{INI}```"])
+@pytest.mark.parametrize(
+    "text", [INI, "\ufeff" + INI.replace("\n", "\r\n"), f"```ini\n{INI}```", INI.replace("8192", '"8192"')]
+)
 def test_each_section_is_a_model(setting, text):
     assert read(**{setting: text}) == (read(models=MODELS)[0], [])
 
@@ -53,6 +55,7 @@ def test_each_section_is_a_model(setting, text):
     ("settings", "named"),
     [
         ({"args": "[chat]\nc = 512"}, "section [chat] names no model"),
+        ({"args": "c = 512\n[a/b]\nt = 1"}, "line 1 is in no section"),
         ({"args": "[*]\nc = 512"}, "without a model"),
         ({"args": "[chat]\nhf_secret"}, "line 2 is neither"),
         ({"args": "[a/b]\nagent = true"}, "llama_allow_tools"),
