@@ -362,7 +362,9 @@ settings:
     default: auto
     roles: [service]
   llama_parallel:
-    description: How many requests the server handles at the same time. Each one gets the full context size.
+    description: >-
+      How many requests the server handles at the same time. Each one gets the full context size, unless O(llama_args)
+      holds C(--kv-unified), with which they share it.
     type: int
     default: 1
     roles: [service]
@@ -380,7 +382,7 @@ settings:
     default: auto
     roles: [service]
   llama_threads:
-    description: How many CPU threads generate text, as a number or V(auto).
+    description: How many CPU threads generate text, as a number or V(auto). V(all) is as many as the node has.
     type: str
     default: auto
     roles: [service]
@@ -394,8 +396,8 @@ settings:
     roles: [build, service]
   llama_args:
     description: >-
-      Flags of llama-server, as a mapping, a list or one string. You can also paste a whole command, a C(docker run) or
-      a systemd unit. A flag that names a file accepts what O(llama_model) accepts.
+      Flags of llama-server, as a mapping, a list or one string. You can also paste a whole command, a C(docker run), a
+      systemd unit, a Quadlet, a Compose file or a C(models.ini). A flag that names a file accepts what O(llama_model) accepts.
     type: raw
     roles: [service]
   llama_env:
