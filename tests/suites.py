@@ -15,7 +15,7 @@ from pathlib import Path
 PROJECT = Path(__file__).resolve().parents[1]
 CHECKS = ["lint", "types", "unit", "simulation", "integration"]  # each is a target of the Makefile
 SCENARIOS = sorted(path.parent.name for path in PROJECT.glob("molecule/*/molecule.yml"))
-SLOW_SCENARIOS = ["arm64", "gpu", "interruptions", "memory", "replay", "shipping", "systems", "versions"]
+SLOW_SCENARIOS = ["arm64", "boards", "gpu", "interruptions", "memory", "replay", "shipping", "systems", "versions"]
 FAST_SCENARIOS = [name for name in SCENARIOS if name not in SLOW_SCENARIOS]
 # These start first, so that no lane is left with a long part when the others are done.
 LONGEST = [

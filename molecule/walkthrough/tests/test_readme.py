@@ -1,12 +1,13 @@
 import lab
+from lab import pages
 from lab.clients import chat, client_of
 from lab.fleet import Node
 
 BOARDS = ["lab-orin-01", "lab-orin-02"]
 
 
-def test_the_readme_serves_a_fleet(read, reader):
-    page = read("README.md")
+def test_the_readme_serves_a_fleet(reader):
+    page = pages.read("README.md")
     (run,) = reader.follow(page.pop("Serve a fleet"))
 
     key = (reader.clone / ".credentials/api_key").read_text().strip()

@@ -13,7 +13,7 @@ import pytest
 import yaml
 
 import lab
-from lab import release, source
+from lab import pages, release, source
 from lab.clients import chat, client_of, loses_no_request
 from lab.fleet import Node
 from lab.reader import SUDO_PASSWORD, Reader
@@ -258,8 +258,8 @@ STEPS = {
 }
 
 
-def test_the_walkthrough(read, reader):
-    page = read("docs/walkthrough.md")
+def test_the_walkthrough(reader):
+    page = pages.read("docs/walkthrough.md")
     assert list(page) == list(STEPS), "Each heading with a block needs a step, in the order of the page."
     for name in BOARDS:
         ask_for_a_password(name)
