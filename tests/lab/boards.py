@@ -106,14 +106,12 @@ def host(name):
 
 def dress(name, board):
     """Makes a host that has booted into that board, across reboots too."""
+    null_devices = [f"c+ {path} 0660 root {group} - 1:3\n" for path, group in board.device_nodes.items()]
     files = {
         **board.files,
         "usr/lib/board/device-nodes": "\n".join(board.device_nodes),
-        # Each is a null device, so that only its permissions matter.
-        "etc/tmpfiles.d/board.conf": "".join(
-            f"c+ {x} 0660 root {group} - 1:3\n" for x, group in board.device_nodes.items()
-        ),
-        "usr/lib/systemd/system/gdm.service": "[Service]\nExecStart=sleep infinity\n[Install]\nAlias=display-manager.service\n",
+        "etc/tmpfiles.d/board.conf": "".join(null_devices),
+        "usr/lib/systemd/system/gdm.service": _DESKTOP,
         "usr/lib/board/on_paper.py": _own("on_paper.py"),
     }
     for folder, packages in {"installed": board.installed, "offered": board.offered}.items():
@@ -123,6 +121,7 @@ def dress(name, board):
     hosts.run(name, _DRESS.format(repository=REPOSITORY, python=board.python))
 
 
+_DESKTOP = "[Service]\nExecStart=sleep infinity\n[Install]\nAlias=display-manager.service\n"
 _DRESS = """set -e
 test "$(findmnt --noheadings --output FSTYPE /dev)" = tmpfs  # the host's own, and not the machine's
 groupadd --system --force render
@@ -137,7 +136,8 @@ find . -mindepth 2 -maxdepth 2 -type d -exec dpkg-deb --build {{}} ';'
 dpkg --install installed/*.deb
 for file in */*.deb; do
     dpkg-deb --field "$file"
-    printf 'Filename: %s\\nSize: %s\\nSHA256: %s\\n\\n' "$file" "$(stat -c %s "$file")" "$(sha256sum < "$file" | cut -c-64)"
+    stat --printf 'Filename: %n\\nSize: %s\\n' "$file"
+    printf 'SHA256: %.64s\\n\\n' "$(sha256sum < "$file")"
 done > Packages
 echo 'deb [trusted=yes] file:{repository} ./' > /etc/apt/sources.list.d/nvidia-l4t-apt-source.list
 """
