@@ -19,7 +19,7 @@ BIN := "$(LLAMAFLEET_LAB_CACHE)"/venv/bin
 SUITE = $(BIN)/python tests/suites.py --jobs=$(JOBS)
 
 .NOTPARALLEL:
-.PHONY: help demo test test-all soak lint types unit simulation integration molecule bench docs clean setup tools lab
+.PHONY: help demo test test-all soak lint types unit simulation integration molecule bench gpu docs clean setup tools lab
 .PHONY: lint-ansible lint-python lint-format lint-imports
 
 help: ## List the targets
@@ -68,6 +68,9 @@ molecule: lab ## Scenarios on lab hosts; choose with SCENARIOS="..."
 
 bench: lab ## Benchmarks, as ratios taken in turns within one run; choose with BENCHMARKS="..."
 	PYTHONPATH=collections:tests $(BIN)/python -m benchmarks $(BENCHMARKS)
+
+gpu: tools ## On an unused machine with an NVIDIA GPU: serve from it, write support.json, and uninstall
+	tests/gpu/run.sh tests/gpu/inventory.ini
 
 docs: tools ## Write the generated parts of the manual
 	PYTHONPATH=collections $(BIN)/python tests/manual.py

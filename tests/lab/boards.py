@@ -118,7 +118,16 @@ def dress(name, board):
         for package in packages:
             files |= _package_tree(f"{REPOSITORY[1:]}/{folder}/{package.name}", package)
     hosts.run(name, "base64 --decode | tar -x -C /", input=_packed(files))
-    hosts.run(name, _DRESS.format(repository=REPOSITORY, python=board.python))
+    hosts.run(name, _DRESS.format(repository=REPOSITORY))
+    use_python(name, board.python)
+
+
+def use_python(name, interpreter):
+    """PYTHON becomes that interpreter, on a board."""
+    home = PYTHON.removesuffix("/bin/python")
+    hosts.run(name, f"{interpreter} -m venv --clear --without-pip --system-site-packages {home}")
+    start = 'import runpy; runpy.run_path("/usr/lib/board/on_paper.py")\n'
+    hosts.run(name, f"cd {home}/lib/python*/site-packages && cat > board.pth", input=start)
 
 
 _DESKTOP = "[Service]\nExecStart=sleep infinity\n[Install]\nAlias=display-manager.service\n"
@@ -128,9 +137,6 @@ groupadd --system --force render
 systemd-tmpfiles --create board.conf
 systemctl enable gdm
 systemctl set-default graphical.target
-{python} -m venv --without-pip --system-site-packages /usr/lib/board/python
-echo 'import runpy; runpy.run_path("/usr/lib/board/on_paper.py")' \\
-    > "$(echo /usr/lib/board/python/lib/python*/site-packages)/board.pth"
 cd {repository}
 find . -mindepth 2 -maxdepth 2 -type d -exec dpkg-deb --build {{}} ';'
 dpkg --install installed/*.deb
