@@ -23,7 +23,7 @@ def reader(reader_of):
 
 def test_the_command_for_owners_of_a_gpu_serves_reports_and_leaves(reader):
     reader.type(GPU_TEST).succeeded()
-    (report,) = reader.clone.rglob("llamafleet-output/support.json")
+    (report,) = reader.clone.rglob("output/support.json")
     assert "NVIDIA GB10" in report.read_text()
     Node(NAME).sh("! pgrep llama-server")
 
