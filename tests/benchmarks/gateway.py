@@ -126,12 +126,15 @@ def with_many_streams():
         return chunks / (cpu_seconds(processes) - before), chunks
 
     async def compare():
-        port, runner = free_port(), web.ServerRunner(web.Server(answer))
+        runner, routes = web.ServerRunner(web.Server(answer)), []
         await runner.setup()
-        await web.TCPSite(runner, "127.0.0.1", port, backlog=STREAMS).start()
+        for _ in range(2):  # a server has at most 256 slots
+            port = free_port()
+            await web.TCPSite(runner, "127.0.0.1", port, backlog=STREAMS).start()
+            routes.append((port, "tiny", STREAMS // 2))
 
         def in_turns():
-            with both_gateways((port, "tiny", STREAMS)) as (gateway, old):
+            with both_gateways(*routes) as (gateway, old):
                 ours = [gateway.haproxy.pid, gateway.routers[-1].pid]
                 return rate_of(gateway.port, ours), rate_of(old.port, old.processes)
 
