@@ -72,7 +72,7 @@ class Accounts:
             if tokens is not None:
                 self._counters["tokens_total"][key, call.model, direction] += tokens
         is_cancelled = ending == "C-"
-        is_error = not is_cancelled and (status >= 400 or ending == "S-")
+        is_error = not is_cancelled and (status >= 400 or call.verdict is not None)
         if call.method != "GET" or call.path == paths.REALTIME:  # looking at the list of models is no use of one
             counts = (1, int(is_error), int(is_cancelled), prompt or 0, generated or 0, call.waited)
             self._add(UsageRow(_today().isoformat(), key, call.model, "", *counts))

@@ -34,10 +34,11 @@ class Meter:
     @property
     def tokens(self) -> tuple[int | None, int | None]:
         """The prompt's and the generated ones."""
+        counts = self._counts
         if self._timings:
             prompts, generated = zip(*self._timings.values())
-            return sum(prompts), sum(generated)
-        counts = self._counts
+            # Several choices in one OpenAI answer have the first one's timings, and the sum of their tokens.
+            return sum(prompts), max(sum(generated), counts.get(b"completion_tokens", 0))
         prompt = counts.get(b"prompt_tokens", counts.get(b"input_tokens"))
         if prompt is not None:
             prompt += counts.get(b"cache_read_input_tokens", 0)

@@ -64,7 +64,9 @@ class ActionModule(FleetAction):
         hosts = self.gateways()
         proved = [host for host, progress in GATEWAY_PROGRESS.of(hosts).items() if progress.switched]
         gateways = [gateway_of(host, GATEWAYS[host]) for host in proved]
-        routes = routes_of([*servers, *unchanged], gateways)
+        refused = GATEWAYS.of([host for host, plan in GATEWAY_PLANS.of(hosts).items() if plan.problems])
+        as_they_were = [gateway_of(host, x, x.state["listener"]) for host, x in refused.items() if x.state["running"]]
+        routes = routes_of([*servers, *unchanged], [*gateways, *as_they_were])
         if not halted:
             self._display.display("")
         key_files = KeyFiles()

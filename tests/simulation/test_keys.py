@@ -2,6 +2,7 @@
 
 import pytest
 
+from simulation.draw import MODELS
 from simulation.history import KEYS, Fault, Run
 from simulation.test_shape import fleet
 
@@ -69,3 +70,49 @@ def test_limits_on_any_nodes_line_hold_and_the_lowest_wins():
         )
         assert world.attempt(Run(edits=edits)).is_green
         assert table_at(world, "gate").limits == {"bob": {"concurrent": 1, "per_minute": 5}}
+
+
+def test_the_administrators_key_is_replaced_in_one_run_while_named_keys_stay():
+    with fleet("gate") as world:
+        assert world.attempt(with_keys(ADMINISTRATOR, {"bob": BOB})).is_green
+        assert world.attempt(with_keys(SECOND, {"bob": BOB})).is_green
+        assert keys_at(world, "gate") == {SECOND, BOB}
+        assert ADMINISTRATOR not in world.view("now").servers["a"]["default"].keys
+
+
+def test_a_gateway_does_not_revoke_the_keys_that_a_node_refuses_to_replace():
+    def of_a(*keys):
+        return Run(edits=(("a", {"api_key": list(keys)}),))
+
+    with fleet("gate", a={"alias": "private", "model": MODELS[1], "api_key": [BOB]}) as world:
+        assert "would be locked out" in world.attempt(of_a(SECOND)).playbook.failures["a"]
+        assert keys_at(world, "gate") == {ADMINISTRATOR, BOB}
+        assert world.attempt(of_a(BOB, SECOND)).is_green  # as it advises
+
+
+@pytest.mark.parametrize("old", ["a", "gate"])
+def test_a_key_that_an_old_gateway_keeps_does_not_pass_for_revoked(old):
+    with fleet(old) as world:
+        assert world.attempt(with_keys(ADMINISTRATOR, {"bob": BOB})).is_green
+        world.set_gateways("b")
+        world.file = "moved.yml"
+        assert world.attempt(Run()).is_green
+        record = world.attempt(with_keys(ADMINISTRATOR))
+        assert "the key bob, but the old gateway at" in record.playbook.failures["b"]
+        assert (keys_at(world, "b"), keys_at(world, old)) == ({ADMINISTRATOR}, {ADMINISTRATOR, BOB})
+
+
+def test_the_keys_that_only_an_old_gateway_has_are_named():
+    with fleet("a") as world:
+        assert world.attempt(with_keys(ADMINISTRATOR, {"bob": BOB})).is_green
+        world.set_gateways("b")
+        world.file = "moved.yml"
+        assert world.attempt(with_keys(ADMINISTRATOR)).said("It accepts the key bob, which this inventory does not")
+
+
+def test_a_refused_gateway_is_still_the_url_for_clients():
+    with fleet("gate") as world:
+        assert world.attempt(with_keys(ADMINISTRATOR, {"bob": BOB})).is_green
+        urls = world.attempt(with_keys(ADMINISTRATOR)).playbook.artifacts["llamafleet_fleet"]["urls"]
+        record = world.attempt(with_keys(ADMINISTRATOR, {"bob": BOB}))
+        assert (record.is_green, record.playbook.artifacts["llamafleet_fleet"]["urls"]) == (False, urls)

@@ -88,8 +88,9 @@ def test_a_change_of_keys_or_a_restart_is_no_run_to_undo():
     assert (servers["a"]["default"].temperature, servers["a"]["default"].keys) == (None, {KEYS[1]})
 
 
-def test_an_added_instance_goes_and_is_then_refused():
-    record, servers = played(site(("a", WITH_CODE)), ROLLBACK, Run())
+@pytest.mark.parametrize("code", [CODE, {"alias": "second", "model": MODELS[1]}], ids=["its own port", "a free port"])
+def test_an_added_instance_goes_and_is_then_refused(code):
+    record, servers = played(site(("a", {"instances": {"default": {}, "code": code}})), ROLLBACK, Run())
     assert list(servers["a"]) == ["default"]
     assert "A rollback has removed the instance code" in record.playbook.failures["a"]
 

@@ -183,8 +183,10 @@ def _check_keys(draft: SwitchDraft, server: ServerSettings, node: Node) -> None:
 
 def _key_problems(server: ServerSettings, release: ReleaseState, node: Node) -> Iterator[str]:
     called, listed = node.called(server.name), key_tags_of(server)
-    taken = set(release["key_tags"]) - {key_tag(node.state["server_key"])}
-    if taken and listed and taken.isdisjoint(listed) and not server.replace_keys:
+    own_key = node.state["server_key"]
+    taken = set(release["key_tags"]) - {key_tag(own_key)}
+    has_team = own_key in server.own_keys and bool(server.key_names)  # the gateway knows whether those keys stay
+    if taken and listed and taken.isdisjoint(listed) and not has_team and not server.replace_keys:
         yield (
             f"llama_api_key has no key that {called} accepts now, so every client would be locked out. "
             "Was a new key generated on another controller? Use the current key, list it beside the new one, "

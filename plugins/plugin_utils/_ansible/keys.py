@@ -9,6 +9,7 @@ from dataclasses import replace
 from ...module_utils._contracts.routes import GatewayState
 from .._gateway.access import key_problems, keys_in_words
 from .._gateway.host import Gateway
+from .._gateway.old import OldGateway
 from .._gateway.orders import Orders, has_key_mistake, orders_of
 from .._resolve.fleet import Fleet
 from .._settings.typed import Mistake, NodeSettings
@@ -36,6 +37,8 @@ def with_orders(action: FleetAction, fleet: Fleet) -> Fleet:
         for name, gateway in fleet.gateways.items()
     }
     returning = {tag: name for tag, name in orders.names.items() if tag in orders.revoked}
+    old_gateways = [_with_its_keys(old, outside, orders) for old in fleet.shape.old_gateways]
+    fleet = replace(fleet, shape=replace(fleet.shape, old_gateways=old_gateways))
     return replace(fleet, gateways=gateways, missed_revocations=missed, returning_keys=returning)
 
 
@@ -51,6 +54,26 @@ def _missed_revocations(fleet: Fleet, outside: Mapping[str, GatewayState], order
                 f"The inventory no longer has {keys_in_words(gone, names)}, but --limit or --tags leaves out the "
                 f"gateway {gateway}, which still accepts that. Include the gateway."
             )
+    for old in fleet.shape.old_gateways:
+        names = _keys_that_stay(old, outside)
+        if gone := (names.keys() - orders.names.keys()) & {*in_run, *orders.revoked}:
+            yield (
+                f"The inventory no longer has {keys_in_words(gone, names)}, but the old gateway at {old.url} stays, "
+                f"and still accepts that. {old.why_it_stays}"
+            )
+
+
+def _keys_that_stay(old: OldGateway, outside: Mapping[str, GatewayState]) -> Mapping[str, str]:
+    return outside[old.host]["access"].names if old.why_it_stays and old.host in outside else {}
+
+
+def _with_its_keys(old: OldGateway, outside: Mapping[str, GatewayState], orders: Orders) -> OldGateway:
+    """They may be another inventory's, or else keys that the user believes to be revoked."""
+    names = _keys_that_stay(old, outside)
+    if others := names.keys() - orders.names.keys():
+        warning = f"It accepts {keys_in_words(others, names)}, which this inventory does not have."
+        return old._replace(why_it_stays=f"{warning} {old.why_it_stays}")
+    return old
 
 
 def _orders(action: FleetAction, fleet: Fleet, states: Sequence[GatewayState]) -> Orders:

@@ -23,10 +23,30 @@ def key_problems(orders: Orders, before: Access) -> Iterator[str]:
     elif replaces_a_key(orders.generated, before.names, orders.names):
         yield GENERATED_REPLACES
     elif before.names and before.names.keys().isdisjoint(orders.names) and (orders.names or not _is_open(orders)):
-        yield (
-            "llama_api_key has no key that the gateway accepts now, so every client would be locked out. "
-            "Use the current key, list it beside the new one, or set llama_replace_keys=true."
-        )
+        yield _locked_out("the gateway")
+    elif place := next(_instances_losing_all_keys(orders, before), None):
+        yield _locked_out(place)
+
+
+def _locked_out(place: str) -> str:
+    return (
+        f"llama_api_key has no key that {place} accepts now, so every client would be locked out. "
+        "Use the current key, list it beside the new one, or set llama_replace_keys=true."
+    )
+
+
+def _instances_losing_all_keys(orders: Orders, before: Access) -> Iterator[str]:
+    """Their nodes refuse that, so the gateway must not revoke those keys first."""
+    unnamed = {tag for tag, name in before.names.items() if not name}
+    for node, listings in orders.listings.items():
+        for instance, listing in listings.items():
+            old = before.grant(node, instance) & unnamed
+            if listing.is_guarded and old and old.isdisjoint(listing.tags or ()):
+                yield _place(node, instance)
+
+
+def _place(node: str, instance: str) -> str:
+    return node if instance == "default" else f"{node}/{instance}"
 
 
 def revoked_before(tags: Collection[str], names: Mapping[str, str]) -> str:
@@ -116,7 +136,7 @@ def _grant_changes(before: Access, after: Access) -> Iterator[str]:
             old = before.grants.get(node, {}).get(instance, tags)
             for verb, changed in (("open {} to", (tags - old) & staying), ("close {} to", (old - tags) & staying)):
                 if changed:
-                    places[verb, changed].append(node if instance == "default" else f"{node}/{instance}")
+                    places[verb, changed].append(_place(node, instance))
     for (verb, tags), where in places.items():
         yield f"{verb.format(_some(where))} {keys_in_words(tags, after.names)} at the gateway"
 

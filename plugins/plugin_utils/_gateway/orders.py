@@ -18,6 +18,7 @@ class Listing(NamedTuple):
 
     tags: frozenset[str] | None  # None for a server on loopback that has no key, and is open to all the fleet's
     models: Collection[str] | None  # None if their names are not known
+    is_guarded: bool = False  # its node refuses to replace all of its keys at once
 
 
 class Orders(NamedTuple):
@@ -50,7 +51,8 @@ def orders_of(nodes: Mapping[str, tuple[NodeSettings, Sequence[Mistake]]], gener
                 guarded.update(own)
             tags = frozenset(own or [NO_KEY] * server.allow_anonymous)
             models = [model.alias for model in server.served if model.alias] or None
-            listings[node][server.name] = Listing(key_sets.setdefault(tags, tags) or None, models)
+            is_guarded = bool(own) and not server.key_names and not server.replace_keys
+            listings[node][server.name] = Listing(key_sets.setdefault(tags, tags) or None, models, is_guarded)
     return Orders(listings, names, mistaken, generated, frozenset(names.keys() - guarded))
 
 

@@ -68,7 +68,8 @@ def _node_warnings(gateway: Gateway, routes: Sequence[Route]) -> Iterator[str]:
     for node in sorted(seen - {route["node"] for route in routes}):
         yield f"The gateway lacks the key of {node}, and does not route to it. Run site.yml for both hosts together."
     if gateway.orders.holds_keys and gateway.orders.mistaken and state["routes"] and not gateway.only_routes:
-        yield f"No key or limit changes at the gateway, as the keys of {min(gateway.orders.mistaken)} cannot be read."
+        mistaken = min(gateway.orders.mistaken)
+        yield f"No key is added, limited or revoked at the gateway, as the keys or limits of {mistaken} have a mistake."
 
 
 def _describe(draft: Draft, gateway: Gateway, routes: Sequence[Route], access: Access, change: GatewayChange) -> None:

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from ...module_utils._contracts.keys import NO_KEY, Access, key_tag
 from ...module_utils._contracts.router import UNKNOWN_INSTANCE
-from ...module_utils._contracts.routes import UNIT
+from ...module_utils._contracts.routes import UNIT, Listener
 from .._gateway.host import Gateway
 from .._plan.endpoints import Endpoint, url_of
 from .._plan.outcome import NodeOutcome, ServerOutcome
@@ -127,8 +127,9 @@ def as_probed(node: str, address: str, outcomes: Sequence[ServerOutcome]) -> lis
     return servers
 
 
-def gateway_of(node: str, gateway: Gateway) -> GatewayEntry:
-    listener, targets, monitored = gateway.listener, set(), set()
+def gateway_of(node: str, gateway: Gateway, running: Listener | None = None) -> GatewayEntry:
+    """`running` is for one that has not taken its settings."""
+    listener, targets, monitored = running or gateway.listener, set(), set()
     for route in gateway.state["routes"]:
         target = Target(route["node"], route["instance"], route["model"])
         targets.add(target)

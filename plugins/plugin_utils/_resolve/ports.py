@@ -15,6 +15,9 @@ def with_ports(node: Node, gateway: Gateway | None) -> Node:
     """`gateway` is the one on the same host."""
     instances = dict(node.state["instances"])
     specs = {name: found["release"]["spec"] for name, found in instances.items() if found["release"]}
+    if "rollback" not in node.settings.force:  # on another port, one that a rollback has removed would pass for new
+        rejected = {name: found["rejected"]["spec"] for name, found in instances.items() if found["rejected"]}
+        specs = {**rejected, **specs}
     held = {name: Held(spec["port"], spec.get("displaced_from", 0)) for name, spec in specs.items()}
     in_use = set(node.state["listening"])
     # A rollback needs these.

@@ -308,9 +308,17 @@ def named_keys(value: Any) -> dict[str, str]:
     if not named and not isinstance(mapping, dict):
         return dict.fromkeys(keys(value), "")
     found = dict.fromkeys(keys([item for item in items if not isinstance(item, dict)]), "")
+    if any(re.fullmatch(r"[A-Za-z][A-Za-z._-]{0,15}:\S+", key) for key in found):
+        raise BadValueError(
+            "has an entry like name:key among its named keys, which would be an administrator's key. "
+            "Put a space after the colon."
+        )
     for name, own in named:
         if not str(name).isprintable() or not 0 < len(str(name)) <= 64 or name in RESERVED_KEY_NAMES:
-            raise BadValueError(f"needs names of 1 to 64 characters, other than {', '.join(RESERVED_KEY_NAMES)}.")
+            raise BadValueError(
+                f"has the name {shown_name(name)!r}, and needs names of 1 to 64 characters, "
+                f"other than {', '.join(RESERVED_KEY_NAMES)}."
+            )
         for key in keys([None] if is_blank(own) else own):
             if len(str(name)) >= max(KEY_LIKE, len(key)) and re.search(r"\d", str(name)):
                 raise BadValueError("has a name that looks like a key, and names are logged. Write the name first.")

@@ -37,6 +37,7 @@ def test_a_revocation_ends_that_keys_requests_and_no_others(puppet, gateway):
     wait_until(lambda: len(server.abandoned) == 2, "the server to stop working for that key", 20)
     server.release.set()
     assert answer_of(running[1]).status == 200
+    assert sum(row.errors for row in gateway.usage if row.key == "bob") == 3
 
 
 def test_limits_and_counts_outlast_a_change_of_routes(puppet, gateway):

@@ -40,3 +40,8 @@ def test_the_input_of_a_tool_is_left_alone():
     answer = {"content": [{"input": json.loads(SAID) | {"output_tokens": 1}}], "usage": usage}
     shown, tokens = passed(answer, 5, hides_cache=True, is_anthropic=True)
     assert (shown, tokens) == (answer | {"usage": usage | {"cache_read_input_tokens": 0, "input_tokens": 32}}, (32, 7))
+
+
+def test_all_choices_of_one_answer_count():
+    answer = {"choices": [{"index": 0}, {"index": 1}], "usage": {"completion_tokens": 14}, "timings": TIMINGS}
+    assert passed(answer, 7, hides_cache=False, answers=2)[1] == (32, 14)

@@ -297,3 +297,8 @@ def test_force_with_an_unknown_guard_lifts_none():
 def test_a_time_that_is_unclear_is_refused(written):
     (problem,) = problems({"llama_probation": written})
     assert "Write seconds" in problem
+
+
+def test_a_named_key_without_its_space_is_not_taken_for_an_administrators():
+    (problem,) = problems({"llama_api_key": [f"gina:{SECRET}", {"alice": "another-key"}]})
+    assert "Put a space after the colon" in problem and SECRET not in problem
