@@ -58,7 +58,7 @@ def test_a_gateway_that_cannot_be_read_fails_the_run_after_the_report(fleet, tmp
     run = fleet.run("all", f"--inventory={tmp_path / 'far.json'}", playbook="usage.yml", output_dir=str(tmp_path))
     run.failed("far could not be read", "GENERATED TOKENS")
     assert json.loads((tmp_path / "usage.json").read_text())["missing"] == ["far"]
-    fleet.run("all", playbook="usage.yml", since="24h").failed("llama_since is '24h'")
+    fleet.run("all", playbook="usage.yml", since="24h").failed("llama_since is", "24h", "recorded by the day")
     fleet.run("lab-a", playbook="usage.yml").failed("--limit matches no gateway")
 
 
