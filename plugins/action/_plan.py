@@ -78,7 +78,8 @@ class ActionModule(FleetAction):
             hosts = plain(self.variables["ansible_play_batch"])
             scratch.once(["warnings", self._task._uuid, *hosts], lambda: self._warn(_plans_of(hosts)))
         if all(plan.problems for plan in plans):
-            raise FleetError(self._refusal(plans[0]))
+            lines = "\n".join(map(self._refusal, reversed(plans))).splitlines()  # a node may be refused for its gateway
+            raise FleetError("\n".join(dict.fromkeys(lines)))
         result = self._show(plans) if is_first else {"changed": False}
         node = plans[0]
         if not isinstance(node, NodePlan) or node.problems:

@@ -255,6 +255,12 @@ def test_a_node_is_told_that_the_host_of_its_gateway_has_failed():
         assert "that host has failed, for the reason above. Fix a first" in record.playbook.failures["b"]
 
 
+def test_a_node_that_is_its_own_gateway_is_told_why_that_is_refused():
+    with fleet("a") as world:
+        record = world.attempt(Run(edits=(("a", {"port": 8090, "gateway_host": "203.0.113.9"}),)))
+        assert "is not an address of this host" in record.playbook.failures["a"]
+
+
 def test_an_external_server_with_another_model_leaves_the_routes():
     def is_routed():
         return EXTERNAL in {answer.node for answer in world.view("now").answers["gate"]}
