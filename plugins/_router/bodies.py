@@ -115,7 +115,7 @@ def read_form(raw: bytes, content_type: str) -> Question:
     if raw.count(boundary) > MAX_PARTS:
         raise RefusalError(413, f"The form has more than {MAX_PARTS} parts.")
     for part in (b"\r\n" + raw).split(b"\r\n" + boundary + b"\r\n")[1:]:
-        head, _, value = part[:2048].partition(b"\r\n\r\n")
+        head, _gap, value = part[:2048].partition(b"\r\n\r\n")
         if BytesHeaderParser().parsebytes(head).get_param("name", header="content-disposition") == "model":
             return Question(value.partition(b"\r\n")[0].decode(errors="replace") or None)
     return Question()

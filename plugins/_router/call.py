@@ -15,6 +15,7 @@ from .answers import Meter
 from .bodies import Question
 from .errors import RefusalError
 from .fleet import Client, Server
+from .upstream import NO_HEADERS
 
 CLIENT_HEADER, ENCODING_HEADER = "x-llamafleet-client", "x-llamafleet-encoding"  # HAProxy sets both
 
@@ -60,11 +61,11 @@ class Call:
         if not self.outlives_client:
             self.end()
 
-    def reply(self, body: bytes, content_type: str, status: int = 200, headers: Mapping[str, str] = {}) -> None:
+    def reply(self, body: bytes, content_type: str, status: int = 200, headers: Mapping[str, str] = NO_HEADERS) -> None:
         own = {"Content-Type": content_type, **self.cors_headers(), **headers}
         self.response = web.Response(status=status, body=body, headers=own)
 
-    def reply_json(self, document: object, status: int = 200, headers: Mapping[str, str] = {}) -> None:
+    def reply_json(self, document: object, status: int = 200, headers: Mapping[str, str] = NO_HEADERS) -> None:
         self.reply(json.dumps(document).encode(), "application/json; charset=utf-8", status, headers)
 
     def refuse(self, refusal: RefusalError) -> None:

@@ -29,7 +29,9 @@ class Catalog:
         return {
             "object": "list",
             "data": [_entry(listing, model, name) for listing, model, name in named],
-            "models": [{**_first(listing.get("models")), "name": name, "model": name} for listing, _, name in named],
+            "models": [
+                {**_first(listing.get("models")), "name": name, "model": name} for listing, _model, name in named
+            ],
         }
 
     async def model(self, client: Client, name: str) -> Entry:

@@ -88,7 +88,9 @@ class _Process:
         _notify("READY=1")
         chores = [self._every(TICK_SECONDS, self._tick), self._every(TIDY_SECONDS, self._tidy), self._keep_saving()]
         ending = asyncio.ensure_future(self._end(stop, clients))
-        done, _ = await asyncio.wait([ending, *map(asyncio.ensure_future, chores)], return_when="FIRST_COMPLETED")
+        done, _pending = await asyncio.wait(
+            [ending, *map(asyncio.ensure_future, chores)], return_when="FIRST_COMPLETED"
+        )
         await router.close()
         for task in done:
             task.result()  # a chore that has failed ends the process, and systemd starts another

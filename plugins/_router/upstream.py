@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import hashlib
 import json
+from types import MappingProxyType
 from typing import Any, Callable, Mapping, NamedTuple, Sequence, TypeVar
 
 import aiohttp
@@ -15,6 +16,7 @@ from .fleet import Server
 CONNECT_SECONDS = 2
 ANSWER_SECONDS = 2
 LONGEST_ANSWER = 4 << 20
+NO_HEADERS: Mapping[str, str] = MappingProxyType({})
 _T = TypeVar("_T")
 
 
@@ -68,7 +70,7 @@ class Upstream:
         )
 
     async def fetch(
-        self, server: Server, key: str, target: str, headers: Mapping[str, str] = {}, body: bytes | None = None
+        self, server: Server, key: str, target: str, headers: Mapping[str, str] = NO_HEADERS, body: bytes | None = None
     ) -> Reply:
         async with await self.send(server, key, "POST" if body else "GET", target, headers, body) as response:
             text = b""
@@ -81,7 +83,7 @@ class Upstream:
         server: Server,
         key: str,
         target: str,
-        headers: Mapping[str, str] = {},
+        headers: Mapping[str, str] = NO_HEADERS,
         body: bytes | None = None,
         seconds: float = ANSWER_SECONDS,
     ) -> Reply:
@@ -91,7 +93,12 @@ class Upstream:
             return NO_REPLY
 
     async def remembered(
-        self, server: Server, key: str | None, target: str, read: Callable[[Reply], _T], headers: Mapping[str, str] = {}
+        self,
+        server: Server,
+        key: str | None,
+        target: str,
+        read: Callable[[Reply], _T],
+        headers: Mapping[str, str] = NO_HEADERS,
     ) -> _T | None:
         """A server is asked once, and again after it has been down, as it is at each restart."""
         downs = server.downs

@@ -76,7 +76,8 @@ def _opened(path: Path) -> Iterator[Any]:
     import sqlite3  # slow, and few runs need it
 
     try:
-        with contextlib.closing(sqlite3.connect(path, timeout=10)) as database, database:
+        database = sqlite3.connect(path, timeout=10)
+        with contextlib.closing(database), database:
             (version,) = database.execute("PRAGMA user_version").fetchone()
             if version > _FORMAT:
                 raise FleetError(f"{path} was written by a newer llamafleet.llamacpp. Upgrade the collection.")

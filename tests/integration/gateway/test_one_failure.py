@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ansible_collections.llamafleet.llamacpp.plugins.plugin_utils._gateway import files as table
-from lab.common import wait_until
+from lab.common import LabError, wait_until
 from lab.fleet import KEY
 from lab.gateway import answer_of, ask, route
 
@@ -25,6 +25,13 @@ def nested(depth):
     """A request with a schema, whose JSON is that deep."""
     schema = '{"type":"array","items":' * (depth - 2) + '{"type":"string"}' + "}" * (depth - 2)
     return f'{{"prompt":"a","n_predict":1,"json_schema":{schema}}}'.encode()
+
+
+@pytest.fixture
+def sees_clients_leave(request, gateway):
+    if gateway.system == "debian-11":
+        reason = "HAProxy 2.2.9 does not read from a client that waits, despite `option abortonclose`"
+        request.applymarker(pytest.mark.xfail(reason=reason, raises=LabError, strict=True))
 
 
 def fill(gateway, count, body=HOLD):
@@ -94,6 +101,7 @@ def test_a_queued_request_is_not_lost_in_the_port_of_a_dying_server(puppet, gate
         assert [answer_of(each).json.get("port") for each in queued] == [twin.port] * 2
 
 
+@pytest.mark.usefixtures("sees_clients_leave")
 def test_a_client_that_leaves_frees_its_place_its_slot_and_the_server(puppet, gateway):
     server = puppet()
     gateway.load(route(server.port, slots=1, keys={"team": KEY}), limits={"team": {"concurrent": 2}})
@@ -104,6 +112,19 @@ def test_a_client_that_leaves_frees_its_place_its_slot_and_the_server(puppet, ga
     gateway.wait_for("requests_total", 2, status=499)
     wait_until(lambda: server.abandoned == server.seen, "the server to see its clients go", 20)
     assert gateway.post({}).status == 200
+
+
+def test_requests_whose_clients_have_left_hold_nothing_once_their_turn_is_over(puppet, gateway):
+    server = puppet()
+    gateway.load(route(server.port, slots=1, keys={"team": KEY}), limits={"team": {"concurrent": 2}})
+    for connection in fill(gateway, 2):
+        connection.close()
+    server.release.set()
+    gateway.wait_for("(?:slots_in_use|queue_length)", 0)
+    server.release.clear()
+    later = fill(gateway, 2)
+    server.release.set()
+    assert [answer_of(each).status for each in later] == [200, 200]
 
 
 def test_the_queue_goes_to_new_routes_also_in_a_router_that_has_been_replaced(puppet, gateway):
@@ -259,6 +280,7 @@ def test_a_large_request_for_an_idle_model_passes_those_for_busy_ones(puppet, ga
     assert gateway.post({"model": "d"} | large if model_first else large | {"model": "d"}).status == 200
 
 
+@pytest.mark.usefixtures("sees_clients_leave")
 def test_large_requests_whose_clients_have_left_do_not_pile_up(puppet, gateway):
     server = puppet()
     (served,) = fill(gateway.load(route(server.port, slots=1)), 1)
