@@ -11,6 +11,7 @@ from typing import Match
 
 _HELD_BYTES = 1 << 16
 _LONGEST_MATCH = 1024
+_TELLING_TOKENS = 128
 _TIMINGS = re.compile(rb'"timings":(\{"(?:cache_n|prompt_n)":[^{}]*\})')
 _COUNT = re.compile(rb'"(prompt_tokens|completion_tokens|input_tokens|output_tokens|cache_read_input_tokens)":(\d+)')
 _INDEX = re.compile(rb'"index":(\d+)')
@@ -23,6 +24,7 @@ _OF_THE_PROMPT = ("prompt_ms", "prompt_per_token_ms", "prompt_per_second")
 class Meter:
     def __init__(self, hides_cache: bool, is_anthropic: bool, answers: int) -> None:
         self.completion_id = ""
+        self.reading_speed = 0.0  # tokens in a second, if the server has read enough to tell
         self._hides_cache = hides_cache
         self._is_anthropic = is_anthropic  # its tool calls are plain JSON, with any names
         self._is_several = answers > 1
@@ -72,6 +74,8 @@ class Meter:
     def _pass_timings(self, found: Match[bytes]) -> bytes:
         timings = json.loads(found[1])
         prompt = timings.get("cache_n", 0) + timings["prompt_n"]
+        if timings["prompt_n"] >= _TELLING_TOKENS and timings.get("prompt_ms"):
+            self.reading_speed = 1000 * timings["prompt_n"] / timings["prompt_ms"]
         self._note_index(found.string, found.start())
         self._timings[self._index] = prompt, timings.get("predicted_n", 0)
         if not self._hides_cache:

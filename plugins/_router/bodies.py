@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import itertools
 import json
+import re
 import zlib
 from email.message import Message
 from email.parser import BytesHeaderParser
-from typing import Any, Mapping, NamedTuple
+from typing import Any, Mapping, NamedTuple, Sequence
 
 from .errors import RefusalError
 
@@ -16,14 +17,23 @@ MAX_OUTLINE = 4 << 20  # bytes of JSON, without its long strings
 LONGEST_KEPT = 256  # bytes of a string
 MAX_PARTS = 256
 MAX_ANSWERS = 1024
+KNOWN_MESSAGES = 256  # of a conversation
+_DIGEST = re.compile(r"([0-9]{3,8})-[0-9]+")
 _FORM = "multipart/form-data"  # llama-server reads any other type as JSON, and so must the gateway
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _STEPS = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 
 
+class Prefix(NamedTuple):
+    """A conversation, up to the end of one of its messages."""
+
+    digest: int
+    size: int  # bytes of text
+
+
 class Question(NamedTuple):
     model: str | None = None
-    conversation: str | None = None
+    prefixes: Sequence[Prefix] = ()
     answers: int = 1  # how many it asks for, each of which takes a slot
     fields: Mapping[str, Any] = {}  # with a digest in place of each long string
 
@@ -57,9 +67,7 @@ def read_json(raw: bytes, max_nesting: int) -> Question:
     if not isinstance(fields, dict):
         return Question()
     model = fields.get("model")
-    return Question(
-        model if model and isinstance(model, str) else None, _conversation(fields), _answers(fields), fields
-    )
+    return Question(model if model and isinstance(model, str) else None, _prefixes(fields), _answers(fields), fields)
 
 
 def _outline(raw: bytes, max_nesting: int) -> bytes:
@@ -85,18 +93,30 @@ def _too_many_values() -> RefusalError:
     return RefusalError(413, "The JSON has too many small values. Split it into several requests.")
 
 
-def _conversation(fields: Mapping[str, Any]) -> str | None:
-    """It is known by its first message that is not a system prompt, which many may share."""
+def _prefixes(fields: Mapping[str, Any]) -> list[Prefix]:
+    """One for the system prompt, and one for each message after it."""
     messages = fields.get("messages") or fields.get("input")
-    for message in messages if isinstance(messages, list) else ():
+    prefixes = [Prefix(0, _size_of(_texts(fields.get("system") or fields.get("instructions"))))]
+    for message in messages[:KNOWN_MESSAGES] if isinstance(messages, list) else ():
         if not isinstance(message, dict):
-            return None
-        if message.get("role") not in ("system", "developer"):
-            content = message.get("content")
-            parts = content if isinstance(content, list) else [content]
-            texts = [part.get("text") if isinstance(part, dict) else part for part in parts[:16]]
-            return str(hash(tuple(text for text in texts if isinstance(text, str))))
-    return None
+            break
+        last, texts = prefixes[-1], _texts(message.get("content") or message.get("output"))
+        longer = Prefix(hash((last.digest, texts)), last.size + _size_of(texts))
+        if len(prefixes) == 1 and message.get("role") in ("system", "developer"):
+            prefixes.pop()
+        prefixes.append(longer)
+    return prefixes if len(prefixes) > 1 else []
+
+
+def _texts(content: object) -> tuple[str, ...]:
+    parts = content[:16] if isinstance(content, list) else [content]
+    texts = [part.get("text") or part.get("content") if isinstance(part, dict) else part for part in parts]
+    return tuple(text for text in texts if isinstance(text, str))
+
+
+def _size_of(texts: Sequence[str]) -> int:
+    """The digest of a long text begins with its length."""
+    return sum(int(found[1]) if (found := _DIGEST.fullmatch(text)) else len(text) for text in texts)
 
 
 def _answers(fields: Mapping[str, Any]) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Sequence
+from typing import Any, Mapping, NamedTuple, Sequence
 
 from ..module_utils._contracts.keys import NO_KEY, Access, key_tag
 from ..module_utils._contracts.router import NO_CONNECTION, UP, Route, is_closed, names_of, pending_models
@@ -45,6 +45,7 @@ class Server:
     looked_up_at: float | None = None
     busy: int = 0
     turn: int = 0  # when it last got a request
+    reading_speed: float = 1000  # tokens of a prompt in a second, by its last long one
     errors: int = 0  # in a row
     failing_until: float = 0
     other_model_until: float = 0
@@ -187,12 +188,13 @@ class Fleet:
         usable = [server for server in servers if self.can_ask(client, server) and server.understands(sent_name)]
         return [server for server in usable if not server.is_failing] or usable
 
-    def free_server(self, usable: Sequence[Server], last_used: Server | None) -> Server | None:
-        """The one with the conversation's cache. Otherwise one that has the model loaded, and is the least busy."""
-        free = [server for server in usable if server.busy < server.route["slots"]]
-        if last_used in free and last_used and not self._cost_of_loading(last_used):
-            return last_used
-        return min(free, key=lambda x: (self._cost_of_loading(x), x.busy / x.route["slots"], x.turn), default=None)
+    def free_server(self, usable: Sequence[Server], held: Mapping[Server, int]) -> Server | None:
+        """One that has the model loaded, holds the most of the prompt, and is the least busy."""
+
+        def rank(server: Server) -> tuple[int, int, float, int]:
+            return self._cost_of_loading(server), -held.get(server, 0), server.busy / server.route["slots"], server.turn
+
+        return min((server for server in usable if server.busy < server.route["slots"]), key=rank, default=None)
 
     def _cost_of_loading(self, server: Server) -> int:
         """A load may wait for the requests to the other models of its port."""

@@ -126,6 +126,7 @@ class _Process:
     def _tick(self) -> None:
         self._follow_table()
         self._router.start_checks()
+        self._router.end_waits()
 
     def _tidy(self) -> None:
         self._router.tidy()

@@ -87,7 +87,7 @@ class Relay:
         if len(usable) > 1:
             await self._see_who_has_it_loaded(client, usable)
         bounds, called, question = self._bounds(), asyncio.Event(), call.question
-        ticket = Ticket(client, call.model, question.model, question.conversation, question.answers, called.set)
+        ticket = Ticket(client, call.model, question.model, question.prefixes, question.answers, called.set)
         slot.callback(self.queues.leave, ticket)
         self.queues.join(ticket, bounds["queue_length"])
         if not called.is_set():
@@ -148,6 +148,8 @@ class Relay:
                 if call.path in paths.KINDS:
                     await self.health.note_status(server, key, answer.status)
                 await self._pass_answer(call, answer)
+                if call.meter and call.meter.reading_speed:
+                    server.reading_speed = call.meter.reading_speed
         except _NOT_BEGUN:
             raise
         except aiohttp.ClientError:

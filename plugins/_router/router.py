@@ -50,6 +50,9 @@ class Router:
         """A server that has left the routes is checked for as long as it has requests."""
         return self._relay.health.start_checks(dict.fromkeys([*self.fleet.servers, *self._servers_at_work()]))
 
+    def end_waits(self) -> None:
+        self._relay.queues.end_waits()
+
     def tidy(self) -> None:
         for call in self.calls:
             if call.server and health.is_lost(call.server):

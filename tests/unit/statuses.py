@@ -35,7 +35,7 @@ def crash(seconds_ago, kind="crash", cause="It was killed by SIGKILL.", log="I s
 def node(state, variables=None, name="orin", gated=False, **telemetry):
     used = {instance: 3 * GIB for instance, found in state["instances"].items() if found["probe"]}
     gauges = {"disk_free": 120 * GIB, "temperature": 52.9, "power_mode": "MAXN_SUPER", "memory_used": used}
-    gauges |= {"time": NOW.timestamp(), "down_seconds": {}, "disks": [], **telemetry}
+    gauges |= {"time": NOW.timestamp(), "down_seconds": {}, "disks": [], "cached_share": {}, **telemetry}
     return states.node(variables, {**state, "telemetry": gauges}, found=False, gated=gated, address=f"{name}.example")
 
 

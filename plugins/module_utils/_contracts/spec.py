@@ -22,7 +22,7 @@ SLOT_LIMIT = "--kv-unified-per-slot"
 PLANNED_FLAGS = {
     "--alias", "--host", "--port", "--ctx-size", "--parallel", "--device", "--n-gpu-layers", "--flash-attn",
     "--threads", "--fit", "--load-mode", "--cache-ram", "--ctx-checkpoints", "--metrics", "--no-webui",
-    "--models-max", "--sleep-idle-seconds", "--rpc", "--no-mmproj",
+    "--models-max", "--sleep-idle-seconds", "--rpc", "--no-mmproj", "--slot-prompt-similarity",
 }  # fmt: skip
 
 FlagValue = Union[None, bool, str, List[str], Dict[str, object]]
@@ -36,7 +36,18 @@ class SpecFile(TypedDict):
     sha256: str | None  # unknown only in a plan, until the file has been fetched
 
 
-class ModelSpec(TypedDict):
+class Spare(TypedDict):
+    """What a model got of its node's spare memory. Its flags include that."""
+
+    cache: int  # MiB
+    slots: int
+
+
+class _WithSpare(TypedDict, total=False):
+    spare: Spare
+
+
+class ModelSpec(_WithSpare):
     alias: str
     other_names: list[str]  # llama-server answers to any name, and would sort these before the main one
     parallel: int

@@ -158,6 +158,7 @@ class Telemetry(TypedDict):
     temperature: float | None
     power_mode: str | None
     memory_used: dict[str, int | None]  # by instance
+    cached_share: dict[str, float | None]  # likewise: of the tokens of all prompts since its start
 
 
 class EngineFacts(TypedDict):

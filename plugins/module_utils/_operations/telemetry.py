@@ -10,8 +10,11 @@ from .._base import files
 from .._base.layout import Instance
 from .._contracts.state import Telemetry
 from .._hardware.sysfs import find_program, matches, read_counters, read_text, run, whole_number
+from .._releases import router
 from .._releases.release import Release
 from .._system import disks, services
+
+ASKING_SECONDS = 3
 
 
 def read_telemetry(data_dir: Path, power_mode: str | None) -> Telemetry:
@@ -25,7 +28,14 @@ def read_telemetry(data_dir: Path, power_mode: str | None) -> Telemetry:
         temperature=temperature(),
         power_mode=power_mode,
         memory_used={name: _memory_of(Instance(name), release) for name, release in releases.items() if release},
+        cached_share={name: _cached_share(release) for name, release in releases.items() if release and release.served},
     )
+
+
+def _cached_share(release: Release) -> float | None:
+    found = [each for each in router.activities(release, ASKING_SECONDS).values() if each and "cached_tokens" in each]
+    cached, read = sum(each["cached_tokens"] for each in found), sum(each["read_tokens"] for each in found)
+    return round(cached / (cached + read), 3) if cached + read else None
 
 
 def _down_since(instance: Instance) -> float | None:

@@ -34,7 +34,12 @@ class ProbeError(FleetError):
         self.kind = kind
 
 
-class Activity(TypedDict):
+class _OfNewerBuilds(TypedDict, total=False):
+    read_tokens: int  # of all prompts so far
+    cached_tokens: int  # those that it did not have to read
+
+
+class Activity(_OfNewerBuilds):
     asleep: bool
     requests: int  # being served or queued
     decoded: int  # batches computed so far: the only counter that moves during a request
@@ -170,9 +175,13 @@ class Server:
             processing, deferred, decoded = (
                 int(float(counters[name])) for name in ("requests_processing", "requests_deferred", "n_decode_total")
             )
+            activity = Activity(asleep=False, requests=processing + deferred, decoded=decoded)
+            if "prompt_tokens_cached_total" in counters:
+                activity["read_tokens"] = int(float(counters["prompt_tokens_total"]))
+                activity["cached_tokens"] = int(float(counters["prompt_tokens_cached_total"]))
         except (ProbeError, KeyError, ValueError, OverflowError):
             return None
-        return Activity(asleep=False, requests=processing + deferred, decoded=decoded)
+        return activity
 
 
 class Call:

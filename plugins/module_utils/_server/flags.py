@@ -13,7 +13,7 @@ from .._contracts.spec import LOAD_MODE, LOAD_SWITCHES, REPEATABLE, Flag, FlagVa
 
 _TRUE, _FALSE = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
 # The collection adds these flags itself, so they are left out for an older engine that lacks them.
-_IF_KNOWN = ("--cache-ram", "--ctx-checkpoints", "--fit", "--direct-io")
+_IF_KNOWN = ("--cache-ram", "--ctx-checkpoints", "--fit", "--direct-io", "--slot-prompt-similarity")
 # --load-mode replaced these flags, and no build has both.
 _LOAD_MODES = {
     "auto": [],

@@ -33,7 +33,7 @@ from .._resolve.runs import remembered
 from .._resolve.wishes import ResolvedNode
 from .._settings.role_data import UNITS
 from .._settings.typed import ServerSettings
-from .._size import speed
+from .._size import spare, speed
 from .._size.stage import NewRelease, SizedNode
 from .only_copies import plan_only_copies
 
@@ -296,7 +296,16 @@ def _size_of(tenant: Tenant, sized: Sized) -> str:
         memory = "memory not certain"
     else:
         memory = f"up to {human_size(tenant.footprint.total)}"
-    return f"{tenant.server.alias} ({tenant.load.context} tokens, {memory})"
+    return f"{tenant.server.alias} ({tenant.load.context} tokens, {memory}{_bought(tenant)})"
+
+
+def _bought(tenant: Tenant) -> str:
+    if not tenant.spare:
+        return ""
+    slots = f"; answers {tenant.load.parallel} requests at once" if tenant.spare["slots"] else ""
+    count = spare.conversations_kept(tenant)
+    kept = f"; keeps about {count} conversations of {spare.conversation_tokens(tenant):,} tokens" if count > 1 else ""
+    return slots + kept
 
 
 def _share_of(part: Part) -> str:

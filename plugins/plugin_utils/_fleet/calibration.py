@@ -191,8 +191,9 @@ def _changes(model: Model, resolution: Resolution, cores: int) -> Iterator[tuple
         yield {"--flash-attn": "on"}, {}
     elif flags.get("--cache-type-v", "f16") == "f16":
         yield {"--flash-attn": "off"}, {}
-    for slots in (2, 4):
-        if slots > model["parallel"]:
+    automatic = model["spare"]["slots"] if "spare" in model else 0
+    for slots in (1, 2, 4):
+        if slots != model["parallel"] and slots >= model["parallel"] - automatic:
             yield {"--parallel": str(slots)}, {}
     for length in ("16", "48", "96"):
         yield {"--spec-ngram-simple-size-m": length}, {"--spec-type": "ngram-simple"}

@@ -79,7 +79,7 @@ def crowding(tenants: Sequence[Tenant], free: int) -> Iterator[str]:
         yield (
             f"The servers may need {human_size(need)}, but other programs leave {human_size(free)} free. Stop them "
             "(Ollama with llama_stop_ollama=true, a desktop with `sudo systemctl set-default multi-user.target` and "
-            "a reboot), or lower llama_ctx_size."
+            "a reboot), or lower llama_ctx_size, and --cache-ram in llama_args."
         )
 
 

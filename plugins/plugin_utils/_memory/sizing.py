@@ -14,7 +14,7 @@ from typing import Any, Callable, NamedTuple
 from ...module_utils._base.sizes import GIB, MIB
 from ...module_utils._contracts.hardware import Hardware
 from ...module_utils._contracts.model import Resolution
-from ...module_utils._contracts.spec import PlannedMemory
+from ...module_utils._contracts.spec import PlannedMemory, Spare
 from ...module_utils._gguf.architectures import layers_of
 from ...module_utils._gguf.header import Header
 from .._platforms.backends import UNIFIED_MEMORY
@@ -43,6 +43,7 @@ class Tenant(NamedTuple):
     load: Load
     placement: Placement
     at_once: int = 0  # for a model of a router, how many of them may be loaded
+    spare: Spare | None = None  # what its size includes of the node's spare memory
 
     @property
     def on_card(self) -> bool:

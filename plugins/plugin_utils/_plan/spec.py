@@ -97,12 +97,13 @@ def make_spec(sized: Sized, hardware: Hardware, settings: NodeSettings, workers:
 
 def _model(tenant: Tenant, sized: Sized) -> ModelSpec:
     server = tenant.server
-    return ModelSpec(
+    model = ModelSpec(
         alias=server.alias,
         other_names=server.other_names,
         parallel=server.parallel,
         speculates_if_able=any("--spec-type" in boost.flags for boost in sized.boosts.get(server.alias, [])),
     )
+    return {**model, "spare": tenant.spare} if tenant.spare else model
 
 
 def _model_flags(tenant: Tenant, hardware: Hardware, page: Flags) -> Flags:
@@ -124,6 +125,7 @@ def _model_flags(tenant: Tenant, hardware: Hardware, page: Flags) -> Flags:
         **({} if LOAD_FLAGS & set(server.args) else loading),
         "--cache-ram": str(size.cache_ram),
         "--ctx-checkpoints": str(size.checkpoints),
+        **_saving_flags(tenant),
         "--metrics": None,  # tells a busy server from an idle or a stuck one
         **({"--sleep-idle-seconds": str(server.idle_timeout)} if server.idle_timeout else {}),
         **page,
@@ -131,6 +133,17 @@ def _model_flags(tenant: Tenant, hardware: Hardware, page: Flags) -> Flags:
         # One slot has nobody to share with, and the flag would only cost it a restart.
         **{flag: value for flag, value in server.args.items() if flag != SHARED_CACHE or size.shares_cache},
     }
+
+
+def _saving_flags(tenant: Tenant) -> Flags:
+    """By itself, the server overwrites a conversation unsaved if the next shares half of it, such as a system prompt.
+
+    With several slots this flag would send a turn to another slot, before its last one has reached the cache.
+    """
+    is_open = "--slot-prompt-similarity" not in tenant.load.flags
+    if tenant.spare and tenant.load.cache_ram and tenant.load.parallel == 1 and is_open:
+        return {"--slot-prompt-similarity": "0.98"}  # saving a token costs about a hundredth of reading it
+    return {}
 
 
 def _threads(server: ServerSettings, hardware: Hardware) -> int | str:
@@ -240,7 +253,10 @@ def differences(old: ServerSpec, new: ServerSpec) -> list[str]:
     changed = [key for key in changed if not (key.startswith("--") and key[2:] in changed)]  # a file, and its flag
     if "llama_models" in changed:  # a model that comes or goes is not listed flag by flag
         changed = [key for key in changed if key == "llama_models" or (key in before and key in after)]
-    return changed or ([] if old == new else ["the order of the flags"])
+    if changed or old == new:
+        return changed
+    shares = [[model.get("spare") for model in models_of(spec)] for spec in (old, new)]
+    return ["the order of the flags" if shares[0] == shares[1] else "which sizes are automatic"]
 
 
 def diff(header: str, old: ServerSpec | None, new: ServerSpec) -> Diff:

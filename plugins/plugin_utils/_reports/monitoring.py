@@ -110,6 +110,11 @@ def _by_key(metric: str, by: str, more: str = "") -> str:
     return f"sum by ({by}) (rate(llamafleet_{metric}{{{_OF_KEY}{more}}}[{_RATE}]))"
 
 
+def _cached_share() -> str:
+    cached, read = (f"rate(llamacpp:prompt_tokens{kind}_total{{{_OF_NODE}}}[{_RATE}])" for kind in ("_cached", ""))
+    return _once(f"{cached} / ({cached} + {read} > 0)")
+
+
 PANELS = [
     Panel("Servers that answer", "none", {"{{model}}": f"sum by (model) ({_answers(f'{_SERVERS},{_OF_NODE}')})"}),
     Panel(
@@ -122,6 +127,7 @@ PANELS = [
     ),
     Panel("Generation speed", "tokens/s", {"{{model}} on {{node}}": _speed("generation", f"{{{_OF_NODE}}}", _RATE)}),
     Panel("Prompt speed", "tokens/s", {"{{model}} on {{node}}": _speed("prompt", f"{{{_OF_NODE}}}", _RATE)}),
+    Panel("Prompt tokens from the cache", "percentunit", {"{{model}} on {{node}}": _cached_share()}),
     Panel("Slots in use", "none", {"{{model}} on {{node}}": _once(f"llamacpp:requests_processing{{{_OF_NODE}}}")}),
     Panel(
         "Share of the slots in use",

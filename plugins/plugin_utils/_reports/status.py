@@ -64,6 +64,7 @@ class InstanceStatus(TypedDict):
     device: str | None
     context: int | None
     tokens_per_second: float | None
+    cached_share: float | None
     restarts: int | None
     crashes: list[CrashStatus] | None
     probation: ProbationStatus | None
@@ -104,6 +105,7 @@ def status_of(
         status["instances"] = [_blank("default", "absent", "It is not installed. Correct the settings.")]
     for row, found in zip(status["instances"], state["instances"].values()):
         row["crashes"], row["probation"] = _past(found, clock_offset)
+        row["cached_share"] = telemetry["cached_share"].get(str(row["name"])) if telemetry else None
         if found["release"] and row["state"] == "down":
             row["problem"] = "".join([*workers_at_fault(found["release"]["spec"], others or {}), str(row["problem"])])
         if found["release"] and row["state"] not in ("retired", "stopped"):

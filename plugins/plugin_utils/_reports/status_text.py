@@ -17,7 +17,7 @@ from .times import ago, clock_time
 WIDTH = 100
 MOST_FINDINGS = 10  # in the terminal, if the files have the rest
 MOST_NAMES = 6
-INSTANCE_HEADINGS = ("NODE", "STATE", "MODEL", "ENGINE", "DEVICE", "CONTEXT", "TOKENS/S", "RESTARTS")
+INSTANCE_HEADINGS = ("NODE", "STATE", "MODEL", "ENGINE", "DEVICE", "CONTEXT", "TOKENS/S", "CACHED", "RESTARTS")
 NODE_HEADINGS = ("NODE", "IN USE", "BUDGET", "ROOM", "DISK FREE", "TEMP", "POWER", "DRIFT")
 
 
@@ -82,7 +82,8 @@ def instance_row(node: HostStatus, instance: InstanceStatus, now: datetime) -> l
     state = instance["state"].upper() if instance["state"] in UNHEALTHY else instance["state"]
     speed = instance["tokens_per_second"] and f"{instance['tokens_per_second']:.1f}"
     engine = instance["build"] or (instance["engine"] or "").rpartition("llama.cpp ")[2]
-    cells = [instance["model"], engine, instance["device"], instance["context"], speed, restarts(instance, now)]
+    cached = None if instance["cached_share"] is None else f"{instance['cached_share']:.0%}"
+    cells = [instance["model"], engine, instance["device"], instance["context"], speed, cached, restarts(instance, now)]
     return [label(node["name"], instance["name"]), state, *("" if cell is None else str(cell) for cell in cells)]
 
 

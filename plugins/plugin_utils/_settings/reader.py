@@ -60,7 +60,7 @@ _CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "external_key": values.one_key,
     "key_limits": values.key_limits,
     "ctx_size": values.context_size,
-    "parallel": values.number(1, 256),
+    "parallel": values.number(1, 256, "auto"),
     "gpu_layers": values.gpu_layers,
     "threads": values.number(1, 1024, "auto", "all"),
     "args": pasted.read,
@@ -238,7 +238,7 @@ class Reader:
         command: pasted.Command = typed.pop("args")
         inherited = {**shared, **typed}
         shares_cache = shared.get("args", {}).get(SHARED_CACHE, False) is None
-        slots = absorbed.Slots(inherited.get("parallel", 1), shares_cache, typed.get("ctx_size"))
+        slots = absorbed.Slots(_least_slots(inherited), shares_cache, typed.get("ctx_size"))
         try:
             found = absorbed.absorb(command, slots)
         except (BadValueError, FleetError) as error:
@@ -373,6 +373,7 @@ class Reader:
         own = _layered(shared, overrides)
         values = self._with_defaults(_over_profile(self._profile(own.get("profile"), where), own), _SERVER_FIELDS)
         _split_names(values)
+        values["parallel"] = _least_slots(values)
         if values["workers"]:
             try:
                 values["workers"] = self._other_hosts(values["workers"])
@@ -422,6 +423,12 @@ class Reader:
         if value and "-----BEGIN" not in text:
             raise FleetError("not PEM")
         return f"{text.strip()}\n" if value else ""
+
+
+def _least_slots(values: Values) -> int:
+    """Spare memory may add more to `auto`."""
+    parallel = values.get("parallel", "auto")
+    return 1 if parallel == "auto" else int(parallel)
 
 
 def _split_names(values: Values) -> None:

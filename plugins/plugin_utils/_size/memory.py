@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from ...module_utils._base.sizes import human_size
@@ -17,7 +17,7 @@ from .._plan.sized import Boost, Choice, Sized
 from .._resolve.kinds import pooling_warnings
 from .._resolve.wishes import ResolvedNode
 from .._settings.typed import ServerSettings
-from . import needs, speed, workers
+from . import needs, spare, speed, workers
 from .workers import Capacities
 
 Choices = Mapping[str, list[Choice]]  # by instance
@@ -39,7 +39,9 @@ def lent_memory(resolved: ResolvedNode) -> list[PlannedMemory]:
     return [max(running, key=lambda memory: memory["main"] + memory["gpu"])] if running else []
 
 
-def fit_node(draft: Draft, choices: Choices, resolved: ResolvedNode, capacities: Capacities) -> Fit:
+def fit_node(
+    draft: Draft, choices: Choices, resolved: ResolvedNode, capacities: Capacities, as_deployed: spare.AsDeployed
+) -> Fit:
     node, hardware = resolved.node, resolved.node.state["hardware"]
     room = sizing.room_of(hardware).without(_of_unlisted(node))
     gateway = gateway_memory(hardware["memory"]["total"]) if node.settings.is_gateway else 0
@@ -67,13 +69,21 @@ def fit_node(draft: Draft, choices: Choices, resolved: ResolvedNode, capacities:
             own = [tenants[place] for place in places]
             added = {tenants[place].server.alias: boosts[place] for place in places}
             sized[server.name] = Sized(server, choices[server.name], own, sizing.memory_of(own), boosts=added)
-    left = left.beside(tenants)
+    to_fill, whole, left = left, list(sized.values()), left.beside(tenants)
     for server in servers:
         if server.workers:  # it has other nodes to turn to, so it comes last
             head = draft.attempt(_fit_split, draft, server, choices[server.name], left, resolved, capacities)
             if head:
                 sized[server.name] = head
                 left = left.without([head.memory])
+    if lent or resolved.is_asked_to_lend:
+        whole = spare.withhold(whole, as_deployed)
+    else:
+        heads = [instance.memory for instance in sized.values() if instance.split]
+        whole = spare.spend(whole, to_fill.without(heads), beside_gateway.without(heads), as_deployed)
+    sized.update({instance.server.name: instance for instance in whole})
+    if beside_gateway.without(lent).holds(tenants):
+        draft.warnings += _crowding([tenant for instance in whole for tenant in instance.tenants], node)
     for instance in sized.values():
         for choice in instance.choices:
             draft.problems += needs.problems(choice)
@@ -142,7 +152,7 @@ def _costs_little(before: Tenant, after: Tenant) -> bool:
 
 def _judge(draft: Draft, tenants: list[Tenant], room: Room, beside_gateway: Room, gateway: int, node: Node) -> int:
     """Return the bytes that workers could supply."""
-    settings, state = node.settings, node.state
+    settings = node.settings
     if tenants and not room.holds(tenants):
         draft.refuse_or_warn(settings.memory_check, advice.refusal(tenants, room))
         largest = max(tenants, key=lambda tenant: tenant.footprint.total)
@@ -153,11 +163,15 @@ def _judge(draft: Draft, tenants: list[Tenant], room: Room, beside_gateway: Room
             f"The servers leave less than the {human_size(gateway)} that the gateway on this host may take under load. "
             "Lower llama_ctx_size, or put the gateway on another host."
         )
-    elif not state["compiling"]:
-        ours = [state["instances"][server.name] for server in settings.instances]
-        held = sum(found["release"]["memory"]["main"] for found in ours if found["release"] and found["active"])
-        draft.warnings += advice.crowding(tenants, state["hardware"]["memory"]["available"] + held)
     return 0
+
+
+def _crowding(tenants: list[Tenant], node: Node) -> Iterator[str]:
+    state = node.state
+    if not state["compiling"]:
+        ours = [state["instances"][server.name] for server in node.settings.instances]
+        held = sum(found["release"]["memory"]["main"] for found in ours if found["release"] and found["active"])
+        yield from advice.crowding(tenants, state["hardware"]["memory"]["available"] + held)
 
 
 def _fit_split(
@@ -193,4 +207,5 @@ def _cache_now(tenant: Tenant, node: Node) -> object:
         return None
     models = models_of(release["spec"])
     same = next((model for model in models if model["alias"] == tenant.server.alias), models[0])
-    return dict(same["flags"]).get("--cache-ram")
+    whole = str(dict(same["flags"]).get("--cache-ram"))
+    return int(whole) - same["spare"]["cache"] if "spare" in same and whole.isdecimal() else whole

@@ -21,7 +21,8 @@ from .._platforms.versions import build_number, version_in
 from .._settings.server_flags import flags_in_environment, kind_of
 from .._settings.typed import ServerSettings
 
-CODING_PROFILES = ("qwen-coder-3b", "deepseek-coder-6.7b")
+# In a model's name. Encoder and decoder are no such words.
+_FOR_CODE = re.compile(r"(?<!en)(?<!de)(?<!uni)(?<!trans)(?<!vo)cod(?:e|ing)|devstral", re.IGNORECASE)
 # A CPU pays for each drafted token, so the engine's own 48 make a wrong guess dear, and a right one little better.
 SHORT_DRAFT = {"--spec-ngram-simple-size-m": "16"}
 SMALLER_CACHE = Boost({"--cache-type-k": "q8_0", "--cache-type-v": "q8_0"}, "the f16 cache does not fit in memory")
@@ -50,11 +51,17 @@ def boosts_for(choice: Choice, node: Node) -> Iterator[Boost]:
     if not is_decided(server, "--spec-type") and "--spec-type" not in {*server.args, *measured}:
         if can_draft(header, choice.engine.recipe):
             yield Boost({"--spec-type": "draft-mtp"}, "the model has layers for multi-token prediction")
-        elif server.profile in CODING_PROFILES:
+        elif is_for_code(choice):
             length = SHORT_DRAFT if choice.engine.backend == "cpu" else {}
             yield Boost({"--spec-type": "ngram-simple", **length}, "a code edit repeats much of its prompt")
     if measured:
         yield Boost(measured, "calibrate.yml measured that to be faster")
+
+
+def is_for_code(choice: Choice) -> bool:
+    resolution = choice.pin["resolution"]
+    names = [choice.server.profile, resolution["header"]["name"], resolution["files"][0]["name"]]
+    return any(_FOR_CODE.search(name or "") for name in names)
 
 
 def _calibration(choice: Choice, node: Node) -> Calibration | None:
@@ -120,6 +127,7 @@ def boosted(choice: Choice, boost: Boost) -> Choice:
         threads=flags.pop("--threads", None) or server.threads,
         flash_attn=flags.pop("--flash-attn", None) or server.flash_attn,
         parallel=int(flags.pop("--parallel", None) or server.parallel),
+        own_flags=server.own_flags | ({"--parallel"} & boost.flags.keys()),  # spare memory leaves a measured one alone
     )
     return replace(choice, server=replace(server, args={**server.args, **flags}))
 

@@ -11,14 +11,14 @@ from ...module_utils._contracts import preset
 from ...module_utils._contracts.hardware import Hardware
 from ...module_utils._contracts.jobs import ReleaseOrder
 from ...module_utils._contracts.model import Pin
-from ...module_utils._contracts.spec import ServerSpec
+from ...module_utils._contracts.spec import ServerSpec, serves_alike
 from .._plan.draft import Draft
 from .._plan.sized import Choice, Sized
 from .._plan.spec import make_spec
 from .._platforms import versions
 from .._platforms.backends import is_jetson
 from .._resolve.wishes import ResolvedFleet, ResolvedNode
-from . import memory, returns, workers
+from . import memory, returns, spare, workers
 from .memory import Choices
 from .workers import Capacities, WorkerCapacity
 
@@ -65,7 +65,7 @@ def _size_node(resolved: ResolvedNode, capacities: Capacities, nodes: Mapping[st
     if "service" not in node.scope.roles:
         return SizedNode(resolved, problems=draft.problems, warnings=draft.warnings)
     choices = {server.settings.name: models for server in resolved.servers if (models := server.models)}
-    fit = draft.attempt(memory.fit_node, draft, choices, resolved, capacities)
+    fit = draft.attempt(memory.fit_node, draft, choices, resolved, capacities, _as_deployed(resolved))
     if fit is None:
         return SizedNode(resolved, problems=draft.problems, warnings=draft.warnings)
     if fit.shortfall and (helpers := workers.suggested(resolved, fit.shortfall, nodes)):
@@ -84,6 +84,22 @@ def _size_node(resolved: ResolvedNode, capacities: Capacities, nodes: Mapping[st
     if resolved.worker and resolved.worker.engine:
         capacity = draft.attempt(workers.capacity_of, resolved, resolved.worker, resolved.worker.engine, fit.left)
     return SizedNode(resolved, releases, capacity, draft.problems, draft.warnings)
+
+
+def _as_deployed(resolved: ResolvedNode) -> spare.AsDeployed:
+    """Settings that were rolled back keep their sizes too, so that they are recognized."""
+    node = resolved.node
+
+    def as_deployed(sized: Sized) -> Sized | None:
+        found = node.state["instances"][sized.server.name]
+        for release in (None if sized.server.restart else found["release"], found["rejected"]):
+            if release:
+                same = spare.as_in(sized, release["spec"])
+                if serves_alike(release["spec"], make_spec(same, node.state["hardware"], node.settings)):
+                    return same
+        return None
+
+    return as_deployed
 
 
 def _release(sized: Sized, resolved: ResolvedNode, capacities: Capacities) -> NewRelease:
@@ -114,7 +130,7 @@ def _as_first_sized(choices: Choices, resolved: ResolvedNode, capacities: Capaci
     if estimated == choices:
         return None
     unseen = Draft()
-    fit = unseen.attempt(memory.fit_node, unseen, estimated, resolved, capacities)
+    fit = unseen.attempt(memory.fit_node, unseen, estimated, resolved, capacities, _as_deployed(resolved))
     if fit is None or len(fit.servers) < len(choices):
         return None
     releases = []

@@ -364,9 +364,9 @@ settings:
   llama_parallel:
     description: >-
       How many requests the server handles at the same time. Each one gets the full context size, unless O(llama_args)
-      holds C(--kv-unified), with which they share it.
-    type: int
-    default: 1
+      holds C(--kv-unified), with which they share it. V(auto) is up to 4 on a GPU, where they fit, and 1 on a CPU.
+    type: str
+    default: auto
     roles: [service]
   llama_gpu_layers:
     description: >-

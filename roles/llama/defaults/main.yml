@@ -45,7 +45,7 @@ llama_allow_tools: false
 
 # The server
 llama_ctx_size: "{{ 'auto' }}"
-llama_parallel: "{{ 1 }}"
+llama_parallel: "{{ 'auto' }}"
 llama_gpu_layers: "{{ 'auto' }}"
 llama_flash_attn: "{{ 'auto' }}"
 llama_threads: "{{ 'auto' }}"

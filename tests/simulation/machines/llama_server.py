@@ -18,8 +18,8 @@ BAD = "--override-kv llama.block_count=int:99"  # it passes every check, and fai
 _WITH_VALUE = """
     alias api-key-file batch-size cache-ram cache-type-k cache-type-v cors-origins ctx-checkpoints ctx-size device fit
     flash-attn host load-mode model models-max models-memory-margin models-preset n-gpu-layers override-kv parallel
-    path port rpc sleep-idle-seconds spec-ngram-simple-size-m spec-ngram-simple-size-n spec-type temp tensor-split
-    threads threads-batch ubatch-size
+    path port rpc sleep-idle-seconds slot-prompt-similarity spec-ngram-simple-size-m spec-ngram-simple-size-n
+    spec-type temp tensor-split threads threads-batch ubatch-size
 """
 _SWITCHES = "embeddings rerank help metrics no-slots no-webui no-ui offline verbose version"
 TAKES_VALUE = {f"--{name}": True for name in _WITH_VALUE.split()} | {f"--{name}": False for name in _SWITCHES.split()}

@@ -47,9 +47,8 @@ def test_a_changed_unit_is_tried_and_a_missing_one_just_written(installed, tried
 
 def test_removing_an_instance_restarts_no_other():
     state = serving({"llama_instances": {"default": {}, "old": {"port": 8081}}})
-    small = {"llama_args": {"cache-ram": 512}}
-    assert "llama_remove_instances" in plan(small, state).warnings[0]
-    planned = plan(small | {"llama_remove_instances": True}, state)
+    assert "llama_remove_instances" in plan({}, state).warnings[0]
+    planned = plan({"llama_remove_instances": True}, state)
     switch = planned.work["switch"]
     assert (set(switch), switch["remove"], planned.pending) == ({"remove", "run"}, ["old"], [])
 

@@ -40,7 +40,10 @@ def context(planned, instance=0):
 
 
 def memory(planned):
-    return planned.work["releases"][0]["memory"]
+    """Without the cache that fills what is spare."""
+    order = planned.work["releases"][0]
+    spent = order["spec"]["model"].get("spare", {"cache": 0})["cache"]
+    return order["memory"] | {"main": order["memory"]["main"] - spent * MIB}
 
 
 @pytest.mark.parametrize(
@@ -59,9 +62,9 @@ def memory(planned):
 )
 def test_experts_that_stay_in_main_memory_leave_the_card_to_the_rest(header, variables, blocks):
     found = resolution(header(EXPERTS))
-    planned = plan(variables, node(1536, main=2 * GIB), found)
+    planned = plan(variables | {"llama_parallel": 1}, node(1536, main=2 * GIB), found)
     assert (context(planned), flags(planned)["--n-gpu-layers"], planned.warnings) == (32768, "all", [])
-    all_on_card = memory(plan({}, node(8192, main=2 * GIB), found))
+    all_on_card = memory(plan({"llama_parallel": 1}, node(8192, main=2 * GIB), found))
     assert memory(planned)["main"] - all_on_card["main"] == blocks * 96 * MIB
 
 
@@ -77,7 +80,7 @@ def test_the_tensors_of_all_parts_of_a_split_model_count(header):
 
 @pytest.mark.parametrize(("flag", "mebibytes"), [("--n-cpu-ffn 4", 4 * 3), ("--no-kv-offload", 128), ("-nkvo", 128)])
 def test_other_parts_can_stay_in_main_memory(header, flag, mebibytes):
-    found, size = resolution(header(LONG)), {"llama_ctx_size": 4096}
+    found, size = resolution(header(LONG)), {"llama_ctx_size": 4096, "llama_parallel": 1}
     before, after = (memory(plan(size | {"llama_args": each}, node(8192), found)) for each in ("", flag))
     assert after["main"] - before["main"] == mebibytes * MIB
 

@@ -24,7 +24,7 @@ def with_memory(state, **memory):
 
 @pytest.mark.parametrize(("setting", "tokens"), [("auto", 32768), ("max", 131072)])
 def test_a_large_node_gives_the_cap_or_the_trained_context(setting, tokens):
-    assert context(plan({"llama_ctx_size": setting}, bare("spark"))) == tokens
+    assert context(plan({"llama_ctx_size": setting}, bare("spark"))) == 4 * tokens
 
 
 def test_max_is_the_largest_context_that_fits():
@@ -63,7 +63,7 @@ def test_memory_that_other_programs_hold_gets_a_warning_until_the_server_has_it(
 def test_the_caches_are_always_bounded(board):
     state = bare(board)
     found = flags(plan({}, state))
-    assert 0 < int(found["--cache-ram"]) * MIB <= state["hardware"]["memory"]["total"] / 32
+    assert 1 / 33 < int(found["--cache-ram"]) * MIB / state["hardware"]["memory"]["total"] < 1 / 2
     assert int(found["--ctx-checkpoints"]) <= 8
 
 
@@ -148,10 +148,11 @@ def test_compile_jobs_follow_the_memory_that_the_server_leaves():
     def jobs(state, variables):
         return plan({"llama_version": "b13000", **variables}, state).work["engines"][0]["request"]["limits"]["jobs"]
 
-    small = {"llama_ctx_size": 4096}
+    small = {"llama_ctx_size": 4096, "llama_parallel": 1, "llama_args": "--cache-ram 256"}
     assert jobs(bare("spark"), {}) == 20
     assert jobs(bare(NANO), {}) == 5
     assert jobs(serving(small, NANO), small) == 2
+    assert jobs(serving({"llama_ctx_size": 4096}, NANO), {"llama_ctx_size": 4096}) == 1
 
 
 def test_a_compile_that_does_not_fit_beside_the_server_is_refused():
