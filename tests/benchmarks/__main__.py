@@ -4,7 +4,7 @@ import importlib
 import sys
 
 ALL = ["planner", "no_change", "first_run", "compiles", "download", "conversion", "bundle", "tokens", "gateway"]
-ALL += ["speculation", "overlap", "on_demand", "swap", "split", "added_node", "neighbour", "added_key"]
+ALL += ["speculation", "overlap", "on_demand", "swap", "split", "added_node", "neighbour", "added_key", "team"]
 ON_REQUEST = ["cold_compile", "mitogen"]
 
 

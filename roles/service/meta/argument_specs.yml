@@ -185,9 +185,10 @@ argument_specs:
         default: auto
       llama_parallel:
         description: How many requests the server handles at the same time. Each one gets the full context
-          size, unless O(llama_args) holds C(--kv-unified), with which they share it.
-        type: int
-        default: 1
+          size, unless O(llama_args) holds C(--kv-unified), with which they share it. V(auto) is up to
+          4 on a GPU, where they fit, and 1 on a CPU.
+        type: str
+        default: auto
       llama_gpu_layers:
         description: How many layers of the model run on the GPU, as a number or V(all). V(auto) means
           all, unless a discrete GPU has too little memory for them.

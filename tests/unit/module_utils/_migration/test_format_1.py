@@ -85,8 +85,12 @@ def test_an_old_release_is_what_its_settings_give_today(stored, version, name):
     """Or the first run would take it for a change, and a rollback would lose the release before it."""
     given = CASES[version][name]
     state = states.idle(states.bare(given["board"], engines=IMAGES))
+    old = Release.at(stored[version][0] / "releases" / name).spec
+    running = states.serving(given["variables"], given["board"], gated=bool(given["how"]))["instances"]["default"]
+    # A changed key makes a release, which shows the spec.
+    state["instances"]["default"] = running | {"release": running["release"] | {"spec": old, "key_tags": ["OTHER"]}}
     (order,) = states.plan(given["variables"], state, **given["how"]).work["releases"]
-    assert Release.at(stored[version][0] / "releases" / name).spec == order["spec"]
+    assert old == order["spec"]
 
 
 def test_a_worker_keeps_its_name_and_its_head(stored):
