@@ -34,6 +34,7 @@ def test_a_healthy_fleet_passes_and_is_left_as_it_is(fleet, nodes, tmp_path):
         assert f"{name} answering tiny" in run.text
         assert (node["drift"], node["refusals"]) == ([], [])
         assert min(instance["tokens_per_second"], instance["memory_used"], node["disk_free"]) > 0
+        assert 0 <= instance["cached_share"] < 1
     assert KEY not in run.output + (tmp_path / "status.json").read_text() + (tmp_path / "status.html").read_text()
 
 

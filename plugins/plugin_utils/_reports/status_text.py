@@ -17,8 +17,8 @@ from .times import ago, clock_time
 WIDTH = 100
 MOST_FINDINGS = 10  # in the terminal, if the files have the rest
 MOST_NAMES = 6
-INSTANCE_HEADINGS = ("NODE", "STATE", "MODEL", "ENGINE", "DEVICE", "CONTEXT", "TOKENS/S", "CACHED", "RESTARTS")
-NODE_HEADINGS = ("NODE", "IN USE", "BUDGET", "ROOM", "DISK FREE", "TEMP", "POWER", "DRIFT")
+INSTANCE_HEADINGS = ("NODE", "STATE", "MODEL", "ENGINE", "DEVICE", "CONTEXT", "TOKENS/S", "RESTARTS")
+NODE_HEADINGS = ("NODE", "IN USE", "BUDGET", "ROOM", "CACHED", "DISK FREE", "TEMP", "POWER", "DRIFT")
 
 
 def verdict(report: Report) -> str:
@@ -82,9 +82,12 @@ def instance_row(node: HostStatus, instance: InstanceStatus, now: datetime) -> l
     state = instance["state"].upper() if instance["state"] in UNHEALTHY else instance["state"]
     speed = instance["tokens_per_second"] and f"{instance['tokens_per_second']:.1f}"
     engine = instance["build"] or (instance["engine"] or "").rpartition("llama.cpp ")[2]
-    cached = None if instance["cached_share"] is None else f"{instance['cached_share']:.0%}"
-    cells = [instance["model"], engine, instance["device"], instance["context"], speed, cached, restarts(instance, now)]
+    cells = [instance["model"], engine, instance["device"], instance["context"], speed, restarts(instance, now)]
     return [label(node["name"], instance["name"]), state, *("" if cell is None else str(cell) for cell in cells)]
+
+
+def cached_shares(node: HostStatus) -> str:
+    return ", ".join(f"{row['cached_share']:.0%}" for row in node["instances"] if row["cached_share"] is not None)
 
 
 def node_row(node: HostStatus) -> list[str]:
@@ -92,6 +95,7 @@ def node_row(node: HostStatus) -> list[str]:
     return [
         node["name"],
         *(human_size(size) if size else "" for size in sizes),
+        cached_shares(node),
         human_size(node["disk_free"] or 0),
         f"{node['temperature']:.0f} C" if node["temperature"] else "",
         node["power_mode"] or "",

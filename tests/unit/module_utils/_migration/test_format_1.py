@@ -87,8 +87,9 @@ def test_an_old_release_is_what_its_settings_give_today(stored, version, name):
     state = states.idle(states.bare(given["board"], engines=IMAGES))
     old = Release.at(stored[version][0] / "releases" / name).spec
     running = states.serving(given["variables"], given["board"], gated=bool(given["how"]))["instances"]["default"]
-    # A changed key makes a release, which shows the spec.
-    state["instances"]["default"] = running | {"release": running["release"] | {"spec": old, "key_tags": ["OTHER"]}}
+    # A damaged release is written again, which shows the spec.
+    state["instances"]["default"] = running | {"release": running["release"] | {"spec": old, "untouched": False}}
+    state["engines"] = {**IMAGES, engine_name(old["engine"]): True}
     (order,) = states.plan(given["variables"], state, **given["how"]).work["releases"]
     assert old == order["spec"]
 

@@ -149,9 +149,9 @@ def test_a_shared_cache_is_as_large_as_the_command_says(flags, expected):
 
 def test_a_shared_cache_is_planned_once():
     def memory(flags):
-        return plan({"llama_args": f"{flags} -ctxcp 0"}, bare("spark")).work["releases"][0]["memory"]["main"]
+        return plan({"llama_args": f"{flags} -ctxcp 0 -cram 0"}, bare("spark")).work["releases"][0]["memory"]["main"]
 
-    one, shared, four = map(memory, ("-c 16384", "-c 16384 -np 4 -kvu", "-c 65536 -np 4"))
+    one, shared, four = map(memory, ("-c 16384 -np 1", "-c 16384 -np 4 -kvu", "-c 65536 -np 4"))
     assert one <= shared < one + (four - one) / 10
 
 
