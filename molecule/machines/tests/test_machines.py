@@ -56,7 +56,7 @@ def first_run(tmp_path_factory):
             node.write(f"/etc/apt/sources.list.d/{name}", text)
     site = site_of(folder, {node.name: give_ipv6(node) for node in (stuck, other)}, [stuck.name])
     with stuck.cut_off(other), other.cut_off(stuck):
-        run = site.run("all").succeeded()
+        run = site.run("all", client_settings=True).succeeded()
     return run, folder / "output"
 
 
