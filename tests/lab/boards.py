@@ -125,7 +125,7 @@ def dress(name, board):
 def use_python(name, interpreter):
     """PYTHON becomes that interpreter, on a board."""
     home = PYTHON.removesuffix("/bin/python")
-    hosts.run(name, f"{interpreter} -m venv --clear --without-pip --system-site-packages {home}")
+    hosts.run(name, f"{interpreter} -m venv --clear --copies --without-pip --system-site-packages {home}")
     start = 'import runpy; runpy.run_path("/usr/lib/board/on_paper.py")\n'
     hosts.run(name, f"cd {home}/lib/python*/site-packages && cat > board.pth", input=start)
 
@@ -133,6 +133,7 @@ def use_python(name, interpreter):
 _DESKTOP = "[Service]\nExecStart=sleep infinity\n[Install]\nAlias=display-manager.service\n"
 _DRESS = """set -e
 test "$(findmnt --noheadings --output FSTYPE /dev)" = tmpfs  # the host's own, and not the machine's
+cp --remove-destination /usr/bin/python3.11 /usr/bin/python3  # with no version in its name, the agent takes PYTHON
 groupadd --system --force render
 systemd-tmpfiles --create board.conf
 systemctl enable gdm
