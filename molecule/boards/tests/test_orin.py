@@ -92,7 +92,9 @@ def test_a_board_converts(reader, first_run, key):
     node = Node(SECOND)
     boards.use_python(SECOND, "/usr/bin/python3")  # the lab has torch's CPU build only for this one
     node.write("/etc/pip.conf", safetensors.PIP_CONF)
-    site(reader, f"--limit={SECOND}", model=f"{smollm.REPOSITORY}:Q4_K_M", convert=True).succeeded()
+    own = f"[jetsons]\n{SECOND} llama_model={smollm.REPOSITORY}:Q4_K_M llama_convert=true\n"
+    (reader.clone / "gateway.ini").write_text(f"{own}[llama_gateway]\n{FIRST}\n")
+    site(reader, "-i gateway.ini").succeeded()
     assert node.value_of("--device") == "CUDA0"
     client = client_of(SECOND, 8080, key)
     reply = chat(client, "What is the capital of France?", "smollm2-135m-instruct", 24, temperature=0)

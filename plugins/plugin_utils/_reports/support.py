@@ -87,6 +87,7 @@ def document_of(sources: Sources) -> Section:
             {
                 "level": finding["level"],
                 "hosts": [labels[host] for host in finding["hosts"]],
+                "instances": sorted({scrubber.name(name.partition("/")[2] or "default") for name in finding["names"]}),
                 "time": finding["time"],
                 "cause": scrubber.message(finding["cause"]),
             }

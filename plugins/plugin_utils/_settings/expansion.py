@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import fnmatch
 import operator
 import re
 from collections.abc import Mapping
@@ -25,6 +26,8 @@ _EXPANSIONS = {
     "compose": re.compile(rf"\$(?P<dollar>\$)|{_VARIABLE}"),
 }
 _PARAMETER = re.compile(r"(\w+|[@*])(?:\[([@*]|[0-9]{1,4})\])?(?:(:?)([-=+?])(.*))?", re.DOTALL | re.ASCII)
+_TRIMMING = re.compile(r"(\w+)(##?|%%?)([\w./*?:-]{1,40})", re.ASCII)
+_LONGEST_TRIMMED = 300
 _ALL_CPUS = re.compile(
     r"nproc( --all)?|getconf _NPROCESSORS_(ONLN|CONF)|grep -c \W{0,2}processor\W? /proc/cpuinfo"
     r"|sysctl -n hw\.(ncpu|logicalcpu)"
@@ -78,9 +81,11 @@ def expand(text: str, variables: Variables, dialect: str = "shell") -> str:
 
 
 def _parameter(text: str, variables: Variables, dialect: str) -> str:
+    if trimming := _TRIMMING.fullmatch(text):
+        return _trimmed(variables.value(trimming[1]), trimming[2], trimming[3])
     parts = _PARAMETER.fullmatch(text)
-    if not parts:  # such as ${FILE%.gguf}
-        return unknown.OUTPUT
+    if not parts:  # such as ${FILE/a/b}
+        return unknown.REWRITTEN
     name, index, colon, operation, word = parts.groups("")
     if index.isdigit():
         value = "".join(variables.items(name)[int(index) : int(index) + 1])
@@ -95,6 +100,19 @@ def _parameter(text: str, variables: Variables, dialect: str) -> str:
     if operation == "=":
         variables.arrays[name] = [other]
     return other
+
+
+def _trimmed(value: str, operation: str, pattern: str) -> str:
+    """Without the start (#) or the end (%) that matches. Doubled, they take the longest."""
+    if not unknown.is_known(value) or len(value) > _LONGEST_TRIMMED:
+        return unknown.REWRITTEN
+    lengths = range(len(value) + 1)
+    for length in reversed(lengths) if len(operation) == 2 else lengths:
+        cut = length if operation[0] == "#" else len(value) - length
+        removed, kept = (value[:cut], value[cut:]) if operation[0] == "#" else (value[cut:], value[:cut])
+        if fnmatch.fnmatchcase(removed, pattern):
+            return kept
+    return value
 
 
 def _output(substitution: str, variables: Variables) -> str:

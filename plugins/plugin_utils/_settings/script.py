@@ -13,9 +13,11 @@ from .values import BadValueError
 _MAX_DEPTH = 5  # of scripts within scripts
 _DECLARATIONS = ("export", "declare", "typeset", "local", "readonly")
 _CONTROL = ("if", "for", "while", "until", "case", "function", "[", "[[")
+_TUNING = {"nvpmodel": "llama_power_mode", "jetson_clocks": "llama_jetson_clocks", "cpupower": "llama_cpu_governor"}
 # They change nothing of what the server does.
 _CHORES = re.compile(
-    r"(echo|printf|mkdir|ulimit|umask|sleep|sync|wait|disown|clear|pkill|killall|(docker|podman) (pull|stop|rm|logs)"
+    r"(echo|printf|mkdir|ulimit|umask|sleep|sync|wait|trap|disown|clear|pkill|killall"
+    r"|(docker|podman) (pull|stop|rm|logs)"
     r"|(source|\.)(?= \S*(setvars\.sh|oneapi-vars\.sh|setup-env\.sh|/activate|bashrc|profile)( |$)))(?= |$)"
 )
 
@@ -33,6 +35,7 @@ class Script:
     def __post_init__(self) -> None:
         self.variables = Variables(self.environment)
         self._exports_all = False
+        self._may_go_on = True  # on the next line, as people leave out the backslashes
 
     def read(self, text: str, dialect: shell.Dialect, depth: int = 0) -> None:
         if depth > _MAX_DEPTH:
@@ -41,17 +44,19 @@ class Script:
             self.dropped += dropped
             if words:
                 self.take(words, depth)
+            if dropped and self.words:
+                self._may_go_on = False
 
     def take(self, words: list[str], depth: int = 0) -> None:
         """One statement."""
         found = wrappers.unwrap(words)
         if chore := _CHORES.match(" ".join([posixpath.basename(each) for each in found.words[:1]] + found.words[1:2])):
             self.dropped.append(chore[1] if chore[1] != "." else "source")
+            self._may_go_on = not self.words
+        elif setting := _TUNING.get(posixpath.basename("".join(found.words[:1]))):
+            self.notes.append(f"{posixpath.basename(found.words[0])} was dropped. {setting} does that, at each boot.")
         elif self.words:
-            if not words[0].startswith("-") and not self.words[-1].startswith("-"):
-                # Not quoted: it may be a key.
-                raise BadValueError("holds a second command, or a line that lacks its \\. Keep only the server's.")
-            self.words += words
+            self._take_after_the_program(words, runs=bool(found.words) or found.script is not None)
         elif not self._take_builtin(found.words):
             self._start(found, depth)
 
@@ -62,6 +67,16 @@ class Script:
             for name, value in self.environment.items()
             if not (name in self.variables.used and re.match(r"\s*--?[A-Za-z]\S*\s", value))
         }
+
+    def _take_after_the_program(self, words: list[str], runs: bool) -> None:
+        is_value = len(words) == 1 and self.words[-1].startswith("-")
+        if self._may_go_on and (words[0].startswith("-") or is_value):
+            self.words += words
+        elif runs:
+            # Only the first is named. The second may be a key, on a line of its own.
+            first = posixpath.basename(self.words[0])
+            after = f" after {first}" if re.fullmatch(r"[a-z][\w.-]{0,30}", first, re.ASCII) else ""
+            raise BadValueError(f"holds a second command{after}, or a line that lacks its \\. Keep only the server's.")
 
     def _start(self, found: wrappers.Unwrapped, depth: int) -> None:
         runs = bool(found.words) or found.script is not None

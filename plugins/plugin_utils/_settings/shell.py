@@ -13,9 +13,9 @@ from .values import BadValueError
 # A list of flags, and a unit's ExecStart, never met a shell: there, `<|im_end|>` and `(1|2)` are ordinary text.
 Dialect = Literal["shell", "unit", "flags"]
 
-_TARGET = rf"""(?:{SUBSTITUTION}|"[^"\n]*"|[^\s&|;])+"""
+_TARGET = rf"""(?:{SUBSTITUTION}|"[^"\n]*"|'[^'\n]*'|[^\s&|;])+"""
 _TEE = rf"\|&?\s*(?:sudo[ \t]+)?tee\b(?:[ \t]+{_TARGET})*"
-_REDIRECTION = rf"(?:\d?>>?|&>>?)(?:&\d|[ \t]*(?!['\"-]){_TARGET})"
+_REDIRECTION = rf"(?:\d?>>?|&>>?)(?!>)(?:&\d|[ \t]*(?!['\"-]){_TARGET})"
 _ITEMS = r"""(?<!\S)"\$(?:\{(?P<array>\w+)\[@\]\}|@|\{@\})"(?![^\s;&|)])"""
 _QUOTED = rf'"(?P<double>(?:{SUBSTITUTION}|{BRACES}|\$(?![({{])|[^"\\$]|\\.)*)"'
 _SHELL = rf"""(?P<comment>(?<!\S)\#[^\n]*|\|\|[ \t]*(?:exit(?:[ \t]+\d+)?|true)\b)

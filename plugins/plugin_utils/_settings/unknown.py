@@ -13,6 +13,7 @@ from .values import BadValueError
 
 OUTPUT = "\0-output."  # of $(...)
 OLD_STYLE_OUTPUT = "\0-backticks."
+REWRITTEN = "\0-rewritten."  # by ${...}
 ALL_CPUS = "\0-cpus."
 SOME_CPUS = "\0-count."  # a number that is computed from them
 
@@ -37,6 +38,8 @@ def known(text: str) -> str:
     mark = _MARK.search(text)
     if not mark:
         return text
+    if mark[0] == REWRITTEN:
+        raise BadValueError("needs a value that the shell would compute in ${...}. Write that value.")
     if mark[1].startswith("-"):
         form = "`...`" if mark[0] == OLD_STYLE_OUTPUT else "$(...)"
         raise BadValueError(

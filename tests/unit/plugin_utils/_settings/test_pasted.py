@@ -72,6 +72,15 @@ def mistake(command, **others):
         f"systemd-run --unit llm -E LLAMA_API_KEY={KEY} llama-server -m /srv/a.gguf --temp 0.2",
         "#!/bin/bash\nset -euo pipefail\nsource /opt/intel/oneapi/setvars.sh\nulimit -l unlimited\n"
         f'cd /srv || exit 1\necho "Start (at $(date))"\nllama-server {BASICS} --temp 0.2 &\necho $! > pid\nwait',
+        f"sudo nvpmodel -m 2\nsudo /usr/bin/jetson_clocks\nllama-server {BASICS} --temp 0.2 &\nPID=$!\nwait $PID",
+        f'llama-server {BASICS} --temp\n 0.2 &\ntrap "kill 0" EXIT',
+        *(
+            f"LOG=/tmp/$(date +%F).log\nllama-server {BASICS} --temp 0.2 {redirection} {target} 2>&1"
+            for redirection in (">", ">>", "2>>", "&>>")
+            for target in ('"$LOG"', "'my log'")
+        ),
+        f"M=/old/b/a.gguf.part\nN=${{M##*/}}\nllama-server -m /srv/${{N%.*}} --api-key {KEY} --temp 0.2",
+        f"M=x/srv/a.b.c\nN=${{M#*/}}\nllama-server -m /${{N%%.*}}.gguf --api-key {KEY} --temp 0.2",
         # Unknown values that reach nothing
         f'HERE="$(cd "$(dirname "$0")" && pwd)"\ncd "$HERE"\n"$HERE/llama-server" {BASICS} --temp 0.2',
         f'llama-server {BASICS} --temp 0.2 > logs/$(date +%F).log 2> "$LOGS/my errors"',
@@ -206,6 +215,11 @@ def test_docker_run(start):
         (f"llama-server {BASICS} -a `hostname`", "`...`"),
         (f"llama-server {BASICS} --port $PORT", "$PORT"),
         (f"llama-server {BASICS}; rm -r x", "a second command"),
+        (f"./prepare.sh\nllama-server {BASICS}", "a second command after prepare.sh"),
+        (f"llama-server {BASICS} --jinja\nopen-webui serve", "a second command"),
+        (f"llama-server {BASICS} --jinja &\nopen-webui", "a second command"),
+        (f"llama-server {BASICS} --jinja\nsleep 3\nopen-webui", "a second command"),
+        (f"M=a-b\nllama-server {BASICS} -a ${{M/-/_}}", "would compute in ${...}"),
         (f"llama-server $EXTRA {BASICS}", "$EXTRA"),
         (f"llama-server {BASICS} $EXTRA", "$EXTRA"),
         (f'llama-server {BASICS} "${{EXTRA[@]}}"', "$EXTRA"),
