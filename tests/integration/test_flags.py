@@ -114,6 +114,7 @@ def test_every_flag_that_names_a_path_is_followed_by_all_of_its_names(options):
     assert {"--log-file", "--lora", "--model"} <= set(names)
     # --tts-lang takes a language, and other programs of llama.cpp take the rest.
     others = {"--tts-lang", "-mv", "--model-vocoder", "-f", "--file", "-bf", "--binary-file"}
+    others |= {"-hffv", "--hf-file-v", "LLAMA_ARG_HF_FILE_V"}  # the vocoder again, by its name in a repository
     assert [name for name in names if name not in others and not is_followed(name)] == []
 
 
