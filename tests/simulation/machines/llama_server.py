@@ -59,9 +59,9 @@ def _model(names, flags):
     bits = 8.5 if flags.get("--cache-type-k") == "q8_0" else 16
     if origins.kind_of(weights) != "completion":
         bits = 0  # an encoder has no cache
-    return Model(
-        names, flags["--model"], weights, flags, int(int(flags["--ctx-size"]) * origins.CACHE_WIDTH * bits / 8)
-    )
+    context = int(int(flags["--ctx-size"]) * origins.CACHE_WIDTH * bits / 8)
+    prompt_cache = int(flags.get("--cache-ram", 0)) * MIB if bits else 0  # as full as after a day
+    return Model(names, flags["--model"], weights, flags, context + prompt_cache)
 
 
 def _require_loadable(model):
