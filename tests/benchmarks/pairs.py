@@ -17,6 +17,7 @@ from typing import NamedTuple
 from benchmarks.common import PLAIN_PORT, Figure
 from lab.common import podman
 from lab.fleet import Node
+from lab.hosts import container
 
 TURN = 0.05  # seconds: a few tokens
 
@@ -39,7 +40,7 @@ class Server(NamedTuple):
 
 
 def _folders(node, numbers):
-    init = podman("inspect", "--format={{.State.Pid}}", node.name)
+    init = podman("inspect", "--format={{.State.Pid}}", container(node.name))
     return tuple(f"/proc/{init}/root/proc/{number}" for number in numbers.split())
 
 
