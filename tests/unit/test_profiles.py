@@ -31,7 +31,8 @@ def test_each_profile_fits_its_hardware(profile, board):
     assert (planned.problems, planned.warnings) == ([], [])
     wanted = PROFILES[profile].get("llama_ctx_size", "max")
     trained = RESOLUTIONS[profile]["header"]["metadata"]["context_length"]
-    assert flags(planned)["--ctx-size"] == str(trained if wanted == "max" else wanted)
+    slots = int(flags(planned)["--parallel"])
+    assert flags(planned)["--ctx-size"] == str(slots * (trained if wanted == "max" else wanted))
 
 
 def test_the_users_own_settings_win_and_flags_are_merged():

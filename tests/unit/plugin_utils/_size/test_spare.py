@@ -74,6 +74,7 @@ def test_the_larger_of_a_compiles_room_and_half_stays_free(board, context):
         ("spark", {"llama_args": "--embeddings"}, 1),
         ("spark", {"llama_backend": "cpu"}, 1),
         ("nvidia", {}, 2),
+        ("intel", {}, 1),
         (NANO, {}, 1),
         ("cpu", SMALL, 1),
     ],
